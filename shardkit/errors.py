@@ -1,0 +1,30 @@
+"""The errors shardkit raises on purpose. Each message gives the place, the cause and a way out."""
+
+__all__ = ["DataError", "MissingExtraError", "SampleError", "ShardkitError", "UsageError"]
+
+
+class ShardkitError(Exception):
+    """Base of every expected failure. The command line prints these without a traceback."""
+
+
+class DataError(ShardkitError):
+    """An input, shard, index or manifest is damaged or cannot be used. Exit status 1."""
+
+
+class SampleError(DataError):
+    """One sample could not be read, decoded or transformed."""
+
+
+class UsageError(ShardkitError, ValueError):
+    """The arguments are wrong, whatever the data. Exit status 2."""
+
+
+class MissingExtraError(UsageError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def cause_of(error: BaseException) -> str:
+    """Word an exception for the inside of another message."""
+    if isinstance(error, ShardkitError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

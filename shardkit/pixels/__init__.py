@@ -1,0 +1,1 @@
+"""Decoding, encoding and resampling of images, through libraries that release the GIL."""

@@ -1,0 +1,179 @@
+"""Between image files and upright RGB pixels.
+
+A *stored* image is what shards hold and loaders read: the bytes of a JPEG or PNG that every
+decoder shows as the same upright picture, or else an (H, W, 3) uint8 array.
+"""
+
+import io
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+import simplejpeg
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError
+
+Pixels = NDArray[np.uint8]
+StoredImage = bytes | Pixels
+
+_JPEG_START = b"\xff\xd8\xff"
+_JPEG_END = b"\xff\xd9"
+_PNG_START = b"\x89PNG\r\n\x1a\n"
+_PNG_END = b"IEND\xaeB`\x82"
+_PNG_RGB8 = b"\x08\x02"
+_ORIENTATION_TAG = 0x0112
+_BASELINE_FRAME, _START_OF_SCAN, _RESTART_INTERVAL, _APP1 = 0xC0, 0xDA, 0xDD, 0xE1
+_CHROMA_REACH = 4  # Rows below a pixel that can affect it.
+_PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # Huffman-coded baseline, extended and progressive.
+# libjpeg's warnings that mean lost pixels. Pillow would fill those with grey and say nothing.
+_LOST_DATA = ("remature end", "bad Huffman code", "instead of RST")
+
+
+def settle(data: bytes) -> StoredImage:
+    """An image file as a stored image: untouched if it can be, and otherwise decoded."""
+    if data.startswith(_JPEG_START):
+        if _is_plain_jpeg(data):
+            if not data.endswith(_JPEG_END):
+                decode(data)  # Padding after the end marker is harmless; a cut is not.
+            return data
+    elif _is_plain_png(data):
+        return data
+    return _decode_with_pillow(data)
+
+
+def _segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
+    """Marker, start and end of each segment of the header. Raises IndexError if it is cut."""
+    position = 2
+    while (marker := jpeg[position + 1]) != _START_OF_SCAN:
+        end = position + 2 + (jpeg[position + 2] << 8 | jpeg[position + 3])
+        yield marker, position + 4, end
+        position = end
+
+
+def _is_plain_jpeg(data: bytes) -> bool:
+    plain_frame = False
+    try:
+        for marker, start, end in _segments(data):
+            if marker in _PLAIN_FRAMES:
+                plain_frame = data[start] == 8
+            elif marker == _APP1 and _is_rotated(data[start:end]):
+                return False
+        colours = simplejpeg.decode_jpeg_header(data)[2]
+    except (IndexError, KeyError, ValueError):
+        return False
+    return plain_frame and colours in ("YCbCr", "Gray", "RGB")
+
+
+def _is_rotated(segment: bytes) -> bool:
+    if not segment.startswith(b"Exif\0\0"):
+        return False
+    exif = PIL.Image.Exif()
+    try:
+        exif.load(segment)
+    except (SyntaxError, struct.error):
+        return False  # No decoder will find an orientation in it either.
+    return exif.get(_ORIENTATION_TAG) in range(2, 9)
+
+
+def _is_plain_png(data: bytes) -> bool:
+    return (
+        data.startswith(_PNG_START)
+        and data[24:26] == _PNG_RGB8
+        and data.endswith(_PNG_END)
+        and b"eXIf" not in data
+    )
+
+
+def is_jpeg(image: StoredImage) -> bool:
+    return isinstance(image, bytes) and image.startswith(_JPEG_START)
+
+
+def size_of(image: StoredImage) -> tuple[int, int]:
+    """Height and width of a stored image, from its header."""
+    if not isinstance(image, bytes):
+        return image.shape[0], image.shape[1]
+    if image.startswith(_PNG_START):
+        width, height = struct.unpack_from(">II", image, 16)
+        return height, width
+    try:
+        height, width, _, _ = simplejpeg.decode_jpeg_header(image)
+    except ValueError as error:
+        raise DataError(f"the image is damaged ({error})") from None
+    return height, width
+
+
+def decode(image: StoredImage, fast: bool = False, out: Pixels | None = None) -> Pixels:
+    """The pixels of a stored image, put into `out` if that is given, which must have its size."""
+    if isinstance(image, bytes):
+        if image.startswith(_JPEG_START):
+            try:
+                pixels: Pixels = simplejpeg.decode_jpeg(image, fastdct=fast, buffer=out)
+            except ValueError as error:
+                if any(sign in str(error) for sign in _LOST_DATA):
+                    raise DataError(f"the JPEG is cut short or damaged ({error})") from None
+            else:
+                if out is not None and pixels.shape != out.shape:
+                    raise DataError(f"the image has shape {pixels.shape}, not {out.shape}")
+                return pixels
+        image = _decode_with_pillow(image)
+    if out is None:
+        return image
+    out[...] = image
+    return out
+
+
+def decode_top(image: StoredImage, rows: int, fast: bool = False) -> Pixels:
+    """At least the first `rows` rows of `decode`. A JPEG's header is made to claim only those."""
+    if isinstance(image, bytes) and image.startswith(_JPEG_START):
+        starts = {marker: start for marker, start, _ in _segments(image)}
+        if (frame := starts.get(_BASELINE_FRAME)) and _RESTART_INTERVAL not in starts:
+            height, width = struct.unpack_from(">HH", image, frame + 1)
+            if (rows := rows + _CHROMA_REACH) < height:
+                shortened = bytearray(image)
+                struct.pack_into(">H", shortened, frame + 1, rows)
+                pixels = np.empty((rows, width, 3), np.uint8)
+                try:
+                    simplejpeg.decode_jpeg(shortened, fastdct=fast, buffer=pixels)
+                except ValueError as first_warning:
+                    # This one comes after the last row, and is about the rows left out.
+                    if "extraneous bytes before marker 0xd9" not in str(first_warning):
+                        return decode(image, fast)
+                return pixels
+    return decode(image, fast)
+
+
+def _decode_with_pillow(data: bytes) -> Pixels:
+    if not data:
+        raise DataError("the image file is empty")
+    try:
+        with PIL.Image.open(io.BytesIO(data)) as image:
+            return from_pillow(image)
+    except PIL.UnidentifiedImageError:
+        raise DataError("it is not an image, or its header is damaged") from None
+    except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
+        raise DataError(f"the image cannot be decoded ({error})") from None
+
+
+def from_pillow(image: PIL.Image.Image) -> Pixels:
+    """Upright RGB pixels. Alpha is dropped, and 16 bits are scaled to 8."""
+    image = PIL.ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):
+        image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise DataError(
+            "the image has 32-bit values, which RGB would clip; "
+            "store it as an Array, or use `shardkit convert geotiff`"
+        )
+    return np.array(image.convert("RGB"))
+
+
+def to_file(image: StoredImage) -> bytes:
+    """A stored image as a JPEG or PNG file. Pixels become a PNG."""
+    if isinstance(image, bytes):
+        return image
+    file = io.BytesIO()
+    PIL.Image.fromarray(image).save(file, "PNG", compress_level=1)
+    return file.getvalue()

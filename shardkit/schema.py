@@ -1,0 +1,124 @@
+"""The fields of every sample, and the columns that batches are read into."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError, UsageError
+from shardkit.fields import Array, Bytes, Field, Image, Scalar, Text, field_from_json
+
+__all__ = ["Sample", "Schema"]
+
+KEY = "__key__"
+VALID = "__valid__"
+
+Sample = dict[str, Any]
+Columns = dict[str, Any]
+"""Stored values by field name: one array for a dense field, a list for others and for keys."""
+
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+
+
+class Schema(Mapping[str, Field]):
+    """Field names to fields, in order. `__key__` belongs to every sample and is not listed."""
+
+    def __init__(self, fields: Mapping[str, Field] | None = None, /, **more: Field) -> None:
+        self._fields = {**(fields or {}), **more}
+        if not self._fields:
+            raise UsageError("a schema needs at least one field")
+        for name, field in self._fields.items():
+            if not isinstance(name, str) or not name or name in (KEY, VALID):
+                raise UsageError(f"{name!r} cannot be the name of a field; choose another")
+            if not isinstance(field, Field):
+                raise UsageError(
+                    f"field {name!r} is {field!r}; it must be Image(), Array(dtype, shape), "
+                    "Scalar(dtype), Text() or Bytes()"
+                )
+
+    def __getitem__(self, name: str) -> Field:
+        return self._fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return f"Schema({self._fields})"
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether all samples have the same size."""
+        return all(field.dense for field in self.values())
+
+    def require(self, names: Iterable[str]) -> None:
+        """Raise unless each name is a field."""
+        for name in names:
+            if name not in self._fields:
+                raise UsageError(f"there is no field {name!r}; the fields are {', '.join(self)}")
+
+    def columns(
+        self, count: int, names: Iterable[str] | None = None, allocate: Allocate = np.empty
+    ) -> Columns:
+        """Empty columns for `count` samples; by default for the key and every field."""
+        columns: Columns = {}
+        for name in (KEY, *self) if names is None else names:
+            dense = None if name == KEY else self[name].dense
+            columns[name] = allocate((count, *dense[0]), dense[1]) if dense else [None] * count
+        return columns
+
+    def store(self, sample: Mapping[str, Any], columns: Columns, slot: int) -> None:
+        """Check a sample, and put those of its fields that have a column into row `slot`."""
+        if not isinstance(sample, Mapping):
+            raise DataError(f"a sample must be a dict, not {type(sample).__name__}")
+        if differing := (sample.keys() - {KEY}) ^ self._fields.keys():
+            raise DataError(
+                f"the sample and the schema differ in {sorted(differing, key=str)}; "
+                f"every sample must have exactly the fields {', '.join(self)}"
+            )
+        for name, column in columns.items():
+            try:
+                column[slot] = (Text() if name == KEY else self[name]).check(sample[name])
+            except DataError as error:
+                raise DataError(f"field {name!r}: {error}") from None
+
+    @classmethod
+    def infer(cls, sample: Mapping[str, Any]) -> "Schema":
+        """The schema of one sample. Arrays get its shapes, and only Pillow images are Images."""
+        return cls({name: _infer_field(value) for name, value in sample.items() if name != KEY})
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: field.to_json() for name, field in self.items()}
+
+    @classmethod
+    def from_json(cls, description: Mapping[str, Any]) -> "Schema":
+        return cls({name: field_from_json(field) for name, field in description.items()})
+
+
+def _infer_field(value: Any) -> Field:
+    if isinstance(value, PIL.Image.Image):
+        return Image()
+    if isinstance(value, str):
+        return Text()
+    if isinstance(value, bytes):
+        return Bytes()
+    array = np.asarray(value)
+    return Array(array.dtype, array.shape) if array.ndim else Scalar(array.dtype)
+
+
+def scatter(column: Any, slots: NDArray[np.int64], values: Any) -> None:
+    """Put values into the given rows of a column of either kind."""
+    if isinstance(column, list):
+        for slot, value in zip(slots.tolist(), values, strict=True):
+            column[slot] = value
+    else:
+        column[slots] = values
+
+
+def byte_rows(column: NDArray[Any]) -> NDArray[np.uint8]:
+    """A dense column's memory, as one row of bytes per sample."""
+    return column.reshape(len(column), column[:1].size).view(np.uint8)

@@ -1,0 +1,130 @@
+"""Running independent tasks in worker processes."""
+
+import functools
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from shardkit.errors import DataError, UsageError, cause_of
+from shardkit.units import whole_number
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Report = Callable[[int, int], None]
+"""Called with the items and bytes done since the last call."""
+
+_POLL_SECONDS = 0.05
+_FORK_UNSAFE_MODULES = ("torch", "tensorflow", "jax", "nvidia.dali", "numba")
+
+
+def usable_cores() -> int:
+    """The cores this process may use, which under Slurm or taskset are not all the machine's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def run_tasks(
+    work: Callable[[Task, Report], Result],
+    tasks: Sequence[Task],
+    workers: int | None,
+    report: Report,
+) -> list[Result]:
+    """Return `work(task, report)` for each task, in order.
+
+    `work` is sent to each worker once, so what the tasks share belongs in it. The first
+    exception stops all workers and is raised here; so is the death of a worker.
+    """
+    count = min(usable_cores() if workers is None else whole_number("workers", workers), len(tasks))
+    if count <= 1 or multiprocessing.current_process().daemon:
+        return [work(task, report) for task in tasks]
+
+    reports, report_sender = multiprocessing.Pipe(duplex=False)
+    stop_receiver, stop = multiprocessing.Pipe(duplex=False)
+    setup = (_pickled(work), report_sender, stop_receiver, os.getpid())
+    with (
+        reports,
+        report_sender,
+        stop_receiver,
+        stop,
+        ProcessPoolExecutor(count, _process_context(), _start_worker, setup) as pool,
+    ):
+        try:
+            return _collect([pool.submit(_run_task, task) for task in tasks], reports, report)
+        except BrokenProcessPool:
+            raise DataError(
+                "a worker process died, most often because memory ran out or a library crashed "
+                "on an input; try fewer workers, or one worker to see where it stops"
+            ) from None
+        except BaseException:
+            stop.send(None)
+            raise
+
+
+def _collect(futures: list[Future[Result]], reports: Connection, report: Report) -> list[Result]:
+    failed: list[Future[Result]] = []
+    for future in futures:
+        future.add_done_callback(lambda done: failed.append(done) if done.exception() else None)
+    for future in futures:
+        finished = False
+        while not finished:
+            finished = bool(wait([future], _POLL_SECONDS).done)
+            while reports.poll():
+                report(*reports.recv())
+            if failed:
+                failed[0].result()
+    return [future.result() for future in futures]
+
+
+def _pickled(work: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(work))
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
+        raise UsageError(
+            f"the source cannot be sent to worker processes ({cause_of(error)}); open files and "
+            "connections on first use instead of in __init__, or pass workers=1"
+        ) from error
+
+
+def _process_context() -> Any:
+    """Fork, which is instant, unless another thread might be holding a lock.
+
+    Otherwise loky starts fresh interpreters. Unlike "spawn" it does not run the main script
+    again, so notebooks and scripts with no `__main__` guard work.
+    """
+    threaded = threading.active_count() > 1 or any(m in sys.modules for m in _FORK_UNSAFE_MODULES)
+    if sys.platform == "linux" and not threaded:
+        return multiprocessing.get_context("fork")
+    from loky.backend import get_context
+
+    return get_context("loky")
+
+
+_worker: dict[str, Any] = {}
+
+
+def _start_worker(work: bytes, reports: Connection, stop: Connection, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    # Unpickling waits for the first task, from where an error can reach the parent.
+    _worker.update(load=functools.cache(lambda: pickle.loads(work)), reports=reports)
+    threading.Thread(target=_exit_when_unwanted, args=(stop, parent), daemon=True).start()
+
+
+def _exit_when_unwanted(stop: Connection, parent: int) -> None:
+    while os.getppid() == parent and not stop.poll(0.5):
+        pass
+    os._exit(1)
+
+
+def _run_task(task: object) -> Any:
+    return _worker["load"]()(task, lambda *done: _worker["reports"].send(done))
