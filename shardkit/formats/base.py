@@ -1,0 +1,134 @@
+"""What every shard format provides. A format knows one file, and nothing of workers or ranks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from shardkit.errors import DataError
+from shardkit.fields import Image, Scalar
+from shardkit.pixels import codec
+from shardkit.randomness import Indices
+from shardkit.schema import Columns, Schema
+from shardkit.storage.reading import OpenFile
+from shardkit.storage.writing import Piece, Sink
+from shardkit.units import format_size
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A schema, with the name under which a format stores each field."""
+
+    schema: Schema
+    names: Mapping[str, str]
+
+
+class ShardWriter(ABC):
+    """Writes one shard of at most `capacity` samples."""
+
+    max_sample_bytes: ClassVar[int]
+
+    def __init__(self, sink: Sink, layout: Layout, capacity: int) -> None:
+        self._sink, self._layout, self._schema = sink, layout, layout.schema
+
+    def prepare(self, columns: Columns) -> None:
+        """Bring columns into the form that `write` takes, and raise for what cannot be held.
+
+        This writes nothing, so a failing sample can be left out and the others tried again.
+        """
+        for name, field in self._schema.items():
+            if isinstance(field, Image):
+                columns[name] = list(map(self._image_to_store, columns[name]))
+        largest = max(map(sum, zip(*map(_sizes, columns.values()), strict=True)))
+        if largest > self.max_sample_bytes:
+            raise DataError(
+                f"it has {format_size(largest)}, and this format holds at most "
+                f"{format_size(self.max_sample_bytes)} a sample; cut it into smaller samples"
+            )
+
+    def _image_to_store(self, image: codec.StoredImage) -> codec.StoredImage:
+        return codec.to_file(image)
+
+    @abstractmethod
+    def write(self, columns: Columns) -> None:
+        """Append the samples in prepared columns."""
+
+    @abstractmethod
+    def finish(self) -> bytes | None:
+        """Complete the file, and return its DALI index if the format has one."""
+
+
+class ShardReader(ABC):
+    """Knows where one shard's values lie. It keeps no file open, and threads may share it."""
+
+    count: int
+
+    @abstractmethod
+    def __init__(self, file: OpenFile, layout: Layout, index: bytes) -> None: ...
+
+    @abstractmethod
+    def read_into(self, file: OpenFile, rows: Indices, columns: Columns, slots: Indices) -> None:
+        """Put the stored values of sample `rows[i]` into row `slots[i]` of every column."""
+
+    @abstractmethod
+    def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        """Start and end of the part of the file that holds samples `first` to `last`."""
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    """Also the suffix of its files."""
+    recognises: Callable[[bytes], bool]
+    """Tells the format from the first 4 KiB of a file."""
+    stored_names: Callable[[Schema], dict[str, str]]
+    writer: type[ShardWriter]
+    reader: type[ShardReader]
+    make_index: Callable[[Path], tuple[bytes, int]] | None
+    """Scans a file for its DALI index and sample count. None if the file indexes itself."""
+
+
+def _sizes(column: Any) -> Iterable[int]:
+    if not isinstance(column, list):
+        return [column[:1].nbytes] * len(column)
+    return [len(value) if isinstance(value, bytes | str) else value.nbytes for value in column]
+
+
+def is_class_label(schema: Schema, name: str) -> bool:
+    """Whether a field is the label of an image dataset, which other readers know by name."""
+    field = schema[name]
+    return (
+        name == "label"
+        and isinstance(field, Scalar)
+        and field.dtype.kind in "iu"
+        and isinstance(schema.get("image"), Image)
+    )
+
+
+def distinct(wanted: str, taken: set[str], limit: int, ends: Iterable[str] = ("",)) -> str:
+    """Cut a name to `limit` and number it until it is free with each of `ends`; then take those."""
+    name, number = wanted[:limit], 1
+    while any(name + end in taken for end in ends):
+        number += 1
+        name = f"{wanted[: limit - len(str(number)) - 1]}_{number}"
+    taken.update(name + end for end in ends)
+    return name
+
+
+def damaged(path: Path | str, offset: int, cause: str) -> DataError:
+    return DataError(f"{path}: {cause} (at offset {offset}); copy or write the file again")
+
+
+def raw_bytes(array: Any) -> Piece:
+    """The elements of a C-order array, without a copy."""
+    return memoryview(array.reshape(-1).view("uint8"))
+
+
+def encode_text(text: str) -> bytes:
+    # File names that are not valid UTF-8 reach Python as lone surrogates, and must survive.
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode_text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")

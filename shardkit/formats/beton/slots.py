@@ -1,0 +1,59 @@
+"""How a schema's fields become FFCV fields."""
+
+import re
+
+from shardkit.fields import Array, Field, Image, Scalar, Text
+from shardkit.formats.base import Layout, distinct
+from shardkit.formats.beton.structure import NAME_BYTES, Slot, SlotType
+from shardkit.schema import KEY, Schema
+
+
+def is_native(field: Field) -> bool:
+    """Whether an array fits FFCV's array type, which has one shape and no empty dimension."""
+    return isinstance(field, Array) and bool(field.nbytes)
+
+
+def stored_names(schema: Schema) -> dict[str, str]:
+    """Distinct ASCII names of at most 16 bytes. A name that is one already is kept."""
+    wanted = {name: re.sub(r"[^ -~]", "_", name) for name in schema}
+    names, taken = {}, {KEY}
+    for name in sorted(schema, key=lambda name: wanted[name][:NAME_BYTES] != name):
+        names[name] = distinct(wanted[name], taken, NAME_BYTES)
+    return {name: names[name] for name in schema}
+
+
+def value_slots(layout: Layout) -> dict[str, Slot]:
+    """The slot of each field, in the schema's order."""
+    return {name: _slot(layout.names[name], field) for name, field in layout.schema.items()}
+
+
+def _slot(name: str, field: Field) -> Slot:
+    if isinstance(field, Image):
+        return Slot(name, SlotType.IMAGE)
+    if isinstance(field, Scalar):
+        return Slot(name, SlotType.FLOAT if field.dtype.kind == "f" else SlotType.INT)
+    if field.dense and is_native(field):
+        shape, dtype = field.dense
+        # numba cannot compile FFCV's decoder for float16, so its bits go in as int16.
+        return Slot(name, SlotType.ARRAY, shape or (1,), "<i2" if dtype == "f2" else dtype.str)
+    return Slot(name, SlotType.JSON if isinstance(field, Text) else SlotType.BYTES)
+
+
+def shape_slots(layout: Layout) -> dict[str, Slot]:
+    """A second slot for each field stored as bytes, since FFCV returns those with no length."""
+    slots, taken = {}, {KEY, *layout.names.values()}
+    for name, slot in value_slots(layout).items():
+        if slot.type == SlotType.BYTES:
+            field = layout.schema[name]
+            axes = len(field.shape) if isinstance(field, Array) else 1
+            wanted = f"{slot.name[: NAME_BYTES - 6]}_shape"
+            slots[name] = Slot(distinct(wanted, taken, NAME_BYTES), SlotType.ARRAY, (axes,), "<i8")
+    return slots
+
+
+KEY_SLOT = Slot(KEY, SlotType.JSON)
+
+
+def all_slots(layout: Layout) -> list[Slot]:
+    """The user's fields, then the bookkeeping."""
+    return [*value_slots(layout).values(), *shape_slots(layout).values(), KEY_SLOT]

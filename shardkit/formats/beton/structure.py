@@ -1,0 +1,170 @@
+"""The parts of a beton: header, field descriptors, a row per sample, payloads, allocation table."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError
+from shardkit.formats.base import damaged
+from shardkit.formats.extents import Extents
+from shardkit.storage.reading import OpenFile
+
+VERSION = 2
+NAME_BYTES = 16
+LARGEST_PAGE = 2**31
+JPEG_MODE, RAW_MODE = 0, 1
+
+HEADER = np.dtype(
+    [("version", "<u2"), ("fields", "<u2"), ("page", "<u4"), ("samples", "<u8"), ("table", "<u8")]
+)
+DESCRIPTOR = np.dtype(
+    [("type", "u1"), ("name", "S16"), ("shape", "<u8", 32), ("length", "<u8"), ("dtype", "S760")]
+)
+ALLOCATION = np.dtype([("sample", "<u8"), ("offset", "<u8"), ("size", "<u8")])
+
+
+class SlotType(IntEnum):
+    FLOAT = 0
+    INT = 1
+    IMAGE = 2
+    BYTES = 3
+    ARRAY = 4
+    JSON = 5
+    TENSOR = 6
+
+
+_SIZED = np.dtype([("offset", "<u8"), ("size", "<u8")])
+_CELLS: dict[SlotType, np.dtype[Any]] = {
+    SlotType.FLOAT: np.dtype("<f8"),
+    SlotType.INT: np.dtype("<i8"),
+    SlotType.IMAGE: np.dtype(
+        [("mode", "u1"), ("width", "<u2"), ("height", "<u2"), ("offset", "<u8")]
+    ),
+    SlotType.BYTES: _SIZED,
+    SlotType.ARRAY: np.dtype("<u8"),
+    SlotType.JSON: _SIZED,
+    SlotType.TENSOR: np.dtype("<u8"),
+}
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A field as FFCV sees it. Arrays and tensors have a shape and a dtype."""
+
+    name: str
+    type: SlotType
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+
+    @property
+    def has_payload(self) -> bool:
+        return self.type not in (SlotType.FLOAT, SlotType.INT)
+
+    def offsets(self, rows: NDArray[Any]) -> NDArray[np.uint64]:
+        """A view of where this slot's payloads start."""
+        return rows[self.name] if self.dtype else rows[self.name]["offset"]
+
+
+def row_dtype(slots: Sequence[Slot]) -> np.dtype[Any]:
+    return np.dtype([(slot.name, _CELLS[slot.type]) for slot in slots], align=True)
+
+
+def preamble_size(slots: Sequence[Slot], samples: int) -> int:
+    """Bytes before the first payload."""
+    return HEADER.itemsize + len(slots) * DESCRIPTOR.itemsize + samples * row_dtype(slots).itemsize
+
+
+def make_preamble(slots: Sequence[Slot], rows: NDArray[Any], page: int, table_offset: int) -> bytes:
+    header = np.array((VERSION, len(slots), page, len(rows), table_offset), HEADER)
+    descriptors = np.zeros(len(slots), DESCRIPTOR)
+    for descriptor, slot in zip(descriptors, slots, strict=True):
+        descriptor["type"], descriptor["name"] = slot.type, slot.name.encode()
+        if slot.dtype:
+            descriptor["dtype"] = text = json.dumps([["", slot.dtype]]).encode()
+            descriptor["length"] = len(text)
+            descriptor["shape"][: len(slot.shape)] = slot.shape
+    return header.tobytes() + descriptors.tobytes() + rows.view(np.uint8).tobytes()
+
+
+def starts_with_header(head: bytes) -> bool:
+    if len(head) < HEADER.itemsize:
+        return False
+    version, fields, page, _, _ = np.frombuffer(head, HEADER, 1)[0].item()
+    return bool(version == VERSION and fields and page.bit_count() == 1)
+
+
+class Structure:
+    """Everything in a beton but its payloads, checked against the file."""
+
+    def __init__(self, file: OpenFile) -> None:
+        self._path = file.path
+        head = file.read(0, min(file.size, HEADER.itemsize))
+        if not starts_with_header(head):
+            raise damaged(file.path, 0, f"it has no version {VERSION} beton header")
+        _, fields, self.page, samples, table_offset = np.frombuffer(head, HEADER)[0].item()
+        if not table_offset:
+            raise damaged(file.path, 16, "the beton was never finished: it has no table offset")
+        rows_offset = HEADER.itemsize + fields * DESCRIPTOR.itemsize
+        if not rows_offset <= table_offset <= file.size:
+            raise damaged(file.path, file.size, "the beton is cut short before its table")
+
+        descriptors = file.read(HEADER.itemsize, rows_offset - HEADER.itemsize)
+        self.slots = [self._slot(each) for each in np.frombuffer(descriptors, DESCRIPTOR)]
+        if len({slot.name for slot in self.slots}) < fields:
+            raise damaged(file.path, HEADER.itemsize, "two fields have the same 16-byte name")
+        if (rows_end := preamble_size(self.slots, samples)) > table_offset:
+            raise damaged(file.path, 8, f"the file is too small for its {samples} samples")
+        rows = file.read(rows_offset, rows_end - rows_offset)
+        self.rows = np.frombuffer(rows, row_dtype(self.slots))
+
+        entries = (file.size - table_offset) // ALLOCATION.itemsize
+        table = np.frombuffer(file.read(table_offset, entries * ALLOCATION.itemsize), ALLOCATION)
+        table = table[np.lexsort((table["size"], table["offset"]))]
+        self.extents = {
+            slot.name: self._extents(slot, table, table_offset)
+            for slot in self.slots
+            if slot.has_payload
+        }
+
+    def _slot(self, descriptor: Any) -> Slot:
+        name = descriptor["name"].partition(b"\0")[0].decode("ascii", "replace")
+        if descriptor["type"] not in _CELLS:
+            raise DataError(
+                f"{self._path}: field {name!r} has a custom type, whose layout only its own class "
+                "knows; read the file with ffcv.Loader(custom_fields=...)"
+            )
+        kind = SlotType(descriptor["type"])
+        if kind not in (SlotType.ARRAY, SlotType.TENSOR):
+            return Slot(name, kind)
+        try:
+            ((_, dtype),) = json.loads(descriptor["dtype"][: descriptor["length"]])
+            if np.dtype(dtype).kind not in "biufc":
+                raise TypeError(dtype)
+        except (ValueError, TypeError):
+            cause = f"field {name!r} does not have a numeric dtype"
+            raise damaged(self._path, HEADER.itemsize, cause) from None
+        return Slot(name, kind, tuple(np.trim_zeros(descriptor["shape"], "b").tolist()), dtype)
+
+    def _extents(self, slot: Slot, table: NDArray[Any], table_offset: int) -> Extents:
+        """An image's size is only in the table, and FFCV trusts the table for every field."""
+        offsets = slot.offsets(self.rows)
+        found = np.searchsorted(table["offset"], offsets, "right") - 1
+        if (found < 0).any() or (table["offset"][found] != offsets).any():
+            cause = f"the table is cut short or damaged: it lacks a payload of {slot.name!r}"
+            raise damaged(self._path, table_offset, cause)
+        sizes = table["size"][found]
+        if slot.type in (SlotType.BYTES, SlotType.JSON):
+            sizes = self.rows[slot.name]["size"]  # An empty payload may share its table entry.
+        fits = (offsets <= table_offset) & (sizes <= table_offset - offsets)
+        if slot.dtype:
+            fits &= sizes == math.prod(slot.shape) * np.dtype(slot.dtype).itemsize
+        if not fits.all():
+            cause = f"a payload of {slot.name!r} has a wrong size or lies outside the file"
+            raise damaged(self._path, table_offset, cause)
+        return Extents(offsets.astype(np.int64), sizes.astype(np.int64))

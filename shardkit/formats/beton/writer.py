@@ -1,0 +1,122 @@
+"""Writing a beton in one pass, with pages sized to the data."""
+
+from json.encoder import encode_basestring_ascii
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError
+from shardkit.formats.base import Layout, ShardWriter, raw_bytes
+from shardkit.formats.beton import structure
+from shardkit.formats.beton.slots import KEY_SLOT, all_slots, shape_slots, value_slots
+from shardkit.formats.beton.structure import Slot, SlotType
+from shardkit.pixels import codec
+from shardkit.schema import KEY, Columns
+from shardkit.storage.writing import Piece, Sink
+
+_ALIGNMENT = 16
+_SMALLEST_PAGE = 1 << 12
+_SAMPLES_PER_PAGE = 8  # At least; so padding at the ends of pages stays under an eighth.
+_LONGEST_SIDE = 65535
+
+
+def _power_of_two(at_least: int) -> int:
+    return min(max(1 << (at_least - 1).bit_length(), _SMALLEST_PAGE), structure.LARGEST_PAGE)
+
+
+class BetonWriter(ShardWriter):
+    """Keeps each sample within a page.
+
+    The page size doubles whenever a larger sample needs it. What is written stays valid, since
+    every boundary of the larger pages was a boundary of the smaller ones.
+    """
+
+    max_sample_bytes = structure.LARGEST_PAGE - 2**20  # Less room for alignment.
+
+    def __init__(self, sink: Sink, layout: Layout, capacity: int) -> None:
+        super().__init__(sink, layout, capacity)
+        self._values, self._shapes = value_slots(layout), shape_slots(layout)
+        self._slots = all_slots(layout)
+        self._rows = np.zeros(capacity, structure.row_dtype(self._slots))
+        self._count = 0
+        self._table: list[NDArray[Any]] = []
+        self._page = _SMALLEST_PAGE
+        reserved = structure.preamble_size(self._slots, capacity)
+        sink.write([bytes(reserved + -reserved % _ALIGNMENT)])
+
+    def write(self, columns: Columns) -> None:
+        count = len(columns[KEY])
+        rows = self._rows[self._count : self._count + count]
+        payloads: dict[Slot, list[Piece]] = {}
+        for name, slot in self._values.items():
+            if slot.has_payload:
+                payloads[slot] = self._payloads(name, slot, columns[name], rows)
+            else:
+                rows[slot.name] = columns[name]
+        for name, slot in self._shapes.items():
+            shapes = [(len(v),) if isinstance(v, bytes) else v.shape for v in columns[name]]
+            payloads[slot] = list(map(raw_bytes, np.array(shapes, np.int64)))
+        payloads[KEY_SLOT] = self._payloads(KEY, KEY_SLOT, columns[KEY], rows)
+
+        sizes = np.array([list(map(len, values)) for values in payloads.values()]).T
+        offsets = self._place(sizes)
+        for place, slot in enumerate(payloads):
+            slot.offsets(rows)[:] = offsets[:, place]
+            if slot.type in (SlotType.BYTES, SlotType.JSON):
+                rows[slot.name]["size"] = sizes[:, place]
+        table = np.zeros(sizes.shape, structure.ALLOCATION)
+        table["sample"] = self._count + np.arange(count)[:, None]
+        table["offset"], table["size"] = offsets, sizes
+        self._table.append(table.ravel())
+        self._count += count
+
+        gaps = offsets.ravel() - np.append(self._sink.size, (offsets + sizes).ravel()[:-1])
+        pieces: list[Piece] = [b""] * (2 * sizes.size)
+        pieces[::2] = map(bytes, gaps.tolist())
+        for place, values in enumerate(payloads.values()):
+            pieces[2 * place + 1 :: 2 * len(payloads)] = values
+        self._sink.write(pieces)
+
+    def _payloads(self, name: str, slot: Slot, values: Any, rows: NDArray[Any]) -> list[Piece]:
+        if slot.type == SlotType.JSON:
+            return [f"{encode_basestring_ascii(text)}\0".encode() for text in values]
+        if slot.type == SlotType.IMAGE:
+            cells = rows[slot.name]
+            jpegs = [isinstance(image, bytes) for image in values]
+            cells["mode"] = np.where(jpegs, structure.JPEG_MODE, structure.RAW_MODE)
+            cells["height"], cells["width"] = zip(*map(codec.size_of, values), strict=True)
+        return [value if isinstance(value, bytes) else raw_bytes(value) for value in values]
+
+    def _image_to_store(self, image: codec.StoredImage) -> codec.StoredImage:
+        if codec.is_jpeg(image):
+            return image
+        pixels = codec.decode(image)  # FFCV decodes only JPEG.
+        if max(pixels.shape) > _LONGEST_SIDE:
+            raise DataError(
+                f"the image has a side of {max(pixels.shape)} pixels, and a beton holds at most "
+                f"{_LONGEST_SIDE}; use the tar format, or an Array field"
+            )
+        return pixels
+
+    def _place(self, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The offset of each payload. An empty one takes room too: FFCV finds sizes by offset."""
+        rooms = (np.maximum(sizes, 1) + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+        totals = rooms.sum(1)
+        page = self._page = max(self._page, _power_of_two(_SAMPLES_PER_PAGE * int(totals.max())))
+        starts, position = [], self._sink.size + -self._sink.size % _ALIGNMENT
+        for total in totals.tolist():
+            if position % page + total > page:
+                position += -position % page
+            starts.append(position)
+            position += total
+        offsets: NDArray[np.int64] = np.array(starts)[:, None] + rooms.cumsum(1) - rooms
+        return offsets
+
+    def finish(self) -> None:
+        table_offset = self._sink.size
+        self._sink.write(part.tobytes() for part in self._table)
+        # FFCV's process cache allocates whole pages, so none is larger than the file needs.
+        page = min(self._page, _power_of_two(table_offset))
+        rows = self._rows[: self._count]
+        self._sink.overwrite_start(structure.make_preamble(self._slots, rows, page, table_offset))

@@ -1,0 +1,73 @@
+"""The 512-byte member header, built and checked many at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.randomness import Indices
+
+BLOCK = 512
+NAME_BYTES = 100
+MAX_MEMBER_BYTES = 8**11 - 1
+END_MARKER = bytes(2 * BLOCK)
+
+HEADER = np.dtype(
+    [
+        ("name", "S100"),
+        ("mode", "S8"),
+        ("uid", "S8"),
+        ("gid", "S8"),
+        ("size", "u1", 12),
+        ("mtime", "S12"),
+        ("checksum", "u1", 8),
+        ("type", "S1"),
+        ("link", "S100"),
+        ("magic", "S8"),
+        ("owner", "S80"),
+        ("prefix", "S155"),
+        ("padding", "S12"),
+    ]
+)
+USTAR_MAGIC = b"ustar\x0000"
+
+
+def make_headers(names: Sequence[bytes], sizes: Indices) -> bytes:
+    """ustar headers of regular files, with no owner and no time so that output is repeatable."""
+    headers = np.zeros(len(names), HEADER)
+    headers["name"], headers["type"], headers["magic"] = names, b"0", USTAR_MAGIC
+    headers["mode"], headers["uid"], headers["gid"] = b"0000644", b"0000000", b"0000000"
+    headers["mtime"] = b"00000000000"
+    headers["size"][:, :11] = _octal_digits(sizes, 11)
+    sums = _sums(headers)
+    headers["checksum"][:, :6] = _octal_digits(sums, 6)
+    headers["checksum"][:, 7] = ord(" ")
+    return headers.tobytes()
+
+
+def _octal_digits(numbers: Indices, width: int) -> Indices:
+    return (numbers[:, None] >> np.arange(3 * width - 3, -1, -3) & 7) + ord("0")
+
+
+def _sums(headers: NDArray[Any]) -> Indices:
+    """The checksum: the sum of a header's bytes, with spaces in the place of the checksum."""
+    total = headers.view(np.uint8).reshape(-1, BLOCK).sum(1, np.uint32).astype(np.int64)
+    sums: Indices = total - headers["checksum"].sum(1, np.int64) + 8 * ord(" ")
+    return sums
+
+
+def intact(headers: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each header matches its own checksum."""
+    stated = np.zeros(len(headers), np.int64)
+    for characters in headers["checksum"].T:
+        digits = characters - np.uint8(ord("0"))
+        stated = np.where(digits < 8, stated * 8 + digits, stated)
+    matches: NDArray[np.bool_] = stated == _sums(headers)
+    return matches
+
+
+def starts_with_header(head: bytes) -> bool:
+    if head.startswith(END_MARKER) or head[257:262] == USTAR_MAGIC[:5]:
+        return True
+    return len(head) >= BLOCK and bool(intact(np.frombuffer(head, HEADER, 1))[0])

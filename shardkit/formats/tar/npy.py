@@ -1,0 +1,40 @@
+"""Arrays as `.npy` members: format 1.0, C order, the only kind that DALI decodes."""
+
+import functools
+import io
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError
+from shardkit.fields import Array
+
+
+@functools.lru_cache(maxsize=1024)
+def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    file = io.BytesIO()
+    description = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(file, description)
+    return file.getvalue()
+
+
+def header_size(start: bytes) -> int:
+    """The length of a header, from its first ten bytes."""
+    return 10 + int.from_bytes(start[8:10], "little")
+
+
+def load(data: bytes, field: Array) -> NDArray[Any]:
+    size = header_size(data)
+    return field.from_bytes(data[size:], _shape(data[:size], field.dtype))
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape(text: bytes, dtype: np.dtype[Any]) -> tuple[int, ...]:
+    file = io.BytesIO(text)
+    npy_format.read_magic(file)
+    shape, fortran_order, found = npy_format.read_array_header_1_0(file)
+    if fortran_order or found != dtype:
+        raise DataError(f"a .npy member is not C-order {dtype}; run `shardkit verify`")
+    return shape

@@ -1,0 +1,129 @@
+"""Random access to the Examples that shardkit writes, reading only the features asked for."""
+
+import operator
+import re
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from shardkit.errors import DataError
+from shardkit.fields import Array, Scalar, Text
+from shardkit.formats.base import Layout, ShardReader, decode_text
+from shardkit.formats.extents import Extents, read_dense
+from shardkit.formats.protobuf import decode_varint, decode_varints, wrap
+from shardkit.formats.tfrecord.features import Feature, Kind, features_of
+from shardkit.formats.tfrecord.framing import HEADER_BYTES, parse_index
+from shardkit.randomness import Indices
+from shardkit.schema import KEY, Columns, scatter
+from shardkit.storage.reading import OpenFile
+
+_WINDOW = 4096  # Holds a small record whole, and the small features of a large one.
+_VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
+
+Matcher = Callable[[bytes, int], re.Match[bytes] | None]
+
+
+class _Need(Enum):
+    NOTHING = auto()
+    CONTENT = auto()
+    PLACE = auto()
+    """Only where the value is, to read it straight into the batch."""
+
+
+def _header_matcher(feature: Feature, is_first: bool) -> Matcher:
+    """Matches an entry up to its value, and captures the value's size.
+
+    The features come in a known order, so one C call does the work of parsing five nested
+    fields, and checks the name and kind as well.
+    """
+    key = feature.name.encode()
+    example = rb"(?s:.{%d})\x0a" % HEADER_BYTES + _VARINT if is_first else b""
+    named = rb"\x0a" + _VARINT + re.escape(wrap(1, len(key)) + key)
+    listed = rb"\x12" + _VARINT + re.escape(wrap(feature.kind, 0)[:1]) + _VARINT
+    return re.compile(example + named + listed + rb"\x0a(" + _VARINT + rb")").match
+
+
+class TFRecordReader(ShardReader):
+    def __init__(self, file: OpenFile, layout: Layout, index: bytes) -> None:
+        self._schema = layout.schema
+        self._records = parse_index(index)
+        self.count = len(self._records.offsets)
+        self._features = features_of(layout)
+        self._matchers = [_header_matcher(f, n == 0) for n, f in enumerate(self._features)]
+        self._plans: dict[tuple[str, ...], list[tuple[Feature, Matcher, _Need]]] = {}
+
+    def _plan(self, names: tuple[str, ...]) -> list[tuple[Feature, Matcher, _Need]]:
+        """The features up to the last one that these fields need."""
+        plan = []
+        for feature, match in zip(self._features, self._matchers, strict=True):
+            field, need = self._schema.get(feature.field), _Need.NOTHING
+            if feature.field in names and not (isinstance(field, Array) and field.dense):
+                need = _Need.CONTENT
+            elif feature.field in names and not feature.is_shape:
+                need = _Need.PLACE
+            plan.append((feature, match, need))
+        while plan and plan[-1][2] is _Need.NOTHING:
+            plan.pop()
+        return plan
+
+    def read_into(self, file: OpenFile, rows: Indices, columns: Columns, slots: Indices) -> None:
+        if (names := tuple(columns)) not in self._plans:
+            self._plans[names] = self._plan(names)
+        bases, sizes = self._records.offsets[rows].tolist(), self._records.sizes[rows].tolist()
+        ends = list(map(operator.add, bases, sizes))
+        windows = file.read_many(bases, [min(size, _WINDOW) for size in sizes])
+        positions = [0] * len(bases)
+        shapes: dict[str, list[bytes]] = {}
+        for feature, match, need in self._plans[names]:
+            headers: list[Any] = list(map(match, windows, positions))
+            for row in [row for row, header in enumerate(headers) if not header]:
+                bases[row] += positions[row]  # It lies beyond the window, so move the window.
+                windows[row] = file.read(bases[row], max(0, min(ends[row] - bases[row], _WINDOW)))
+                headers[row] = match(windows[row], 0)
+                if not headers[row]:
+                    raise self._unexpected(bases[row])
+            starts = [header.end() for header in headers]
+            sizes = [decode_varint(header[1]) for header in headers]
+            positions = list(map(operator.add, starts, sizes))
+            if any(map(operator.gt, map(operator.add, bases, positions), ends)):
+                raise self._unexpected(bases[0])
+
+            if need is _Need.PLACE:
+                places = Extents(np.add(bases, starts), np.array(sizes))
+                read_dense(file, places, columns[feature.field], slots)
+            elif need is _Need.CONTENT:
+                values = [
+                    window[start:end]
+                    if end <= len(window)
+                    else file.read(base + start, end - start)
+                    for window, base, start, end in zip(
+                        windows, bases, starts, positions, strict=True
+                    )
+                ]
+                if feature.is_shape:
+                    shapes[feature.field] = values
+                else:
+                    scatter(columns[feature.field], slots, self._decode(feature, values, shapes))
+
+    @staticmethod
+    def _unexpected(offset: int) -> DataError:
+        return DataError(
+            f"the record near offset {offset} lacks the features that the manifest lists; "
+            "run `shardkit verify`"
+        )
+
+    def _decode(self, feature: Feature, values: list[bytes], shapes: dict[str, list[bytes]]) -> Any:
+        field = Text() if feature.field == KEY else self._schema[feature.field]
+        if isinstance(field, Scalar):
+            if feature.kind == Kind.INT64:
+                return np.array(list(map(decode_varint, values)), np.uint64).astype(field.dtype)
+            return np.frombuffer(b"".join(values), field.dtype)
+        if isinstance(field, Array):
+            return list(map(field.from_bytes, values, map(decode_varints, shapes[feature.field])))
+        return list(map(decode_text, values)) if isinstance(field, Text) else values
+
+    def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        offsets, sizes = self._records
+        return int(offsets[first]), int(offsets[last] + sizes[last])

@@ -1,0 +1,71 @@
+"""Writing Examples, each list as one packed run, since TensorFlow reads only the first."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from shardkit.fields import Array, Scalar, Text
+from shardkit.formats.base import Layout, ShardWriter, encode_text, raw_bytes
+from shardkit.formats.protobuf import encode_varint, wrap
+from shardkit.formats.tfrecord.features import Feature, Kind, features_of
+from shardkit.formats.tfrecord.framing import format_index, frame
+from shardkit.schema import KEY, Columns
+from shardkit.storage.writing import Piece, Sink
+
+_JOIN_BELOW = 1 << 14  # Copying this much costs less than a CRC call for each piece.
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _entry_header(name: str, kind: Kind, size: int) -> bytes:
+    """All that precedes a value of `size` bytes in its entry of the feature map."""
+    header = wrap(1, size)
+    for number in (kind, 2):
+        header = wrap(number, len(header) + size) + header
+    key = name.encode()
+    header = wrap(1, len(key)) + key + header
+    return wrap(1, len(header) + size) + header
+
+
+def example_record(values: Iterable[tuple[str, Kind, Piece]]) -> tuple[list[Piece], int]:
+    """A framed Example and its size. A value is one string, or a packed run of numbers."""
+    pieces: list[Piece] = [b""]
+    for name, kind, value in values:
+        pieces += _entry_header(name, kind, len(value)), value
+    size = sum(map(len, pieces))
+    pieces[0] = wrap(1, size)
+    return frame([b"".join(pieces)] if size < _JOIN_BELOW else pieces)
+
+
+class TFRecordWriter(ShardWriter):
+    max_sample_bytes = 2**31 - 2**20  # Protobuf's limit, less room for the feature names.
+
+    def __init__(self, sink: Sink, layout: Layout, capacity: int) -> None:
+        super().__init__(sink, layout, capacity)
+        self._features = features_of(layout)
+        self._sizes: list[int] = []
+
+    def write(self, columns: Columns) -> None:
+        by_feature = [
+            [(f.name, f.kind, value) for value in self._encode(f, columns[f.field])]
+            for f in self._features
+        ]
+        pieces: list[Piece] = []
+        for values in zip(*by_feature, strict=True):
+            record, size = example_record(values)
+            pieces += record
+            self._sizes.append(size)
+        self._sink.write(pieces)
+
+    def _encode(self, feature: Feature, values: Any) -> Iterable[Piece]:
+        field = Text() if feature.field == KEY else self._schema[feature.field]
+        if feature.is_shape:
+            return (b"".join(map(encode_varint, value.shape)) for value in values)
+        if feature.kind == Kind.INT64:
+            return map(encode_varint, values.tolist())
+        if isinstance(field, Array | Scalar):
+            return map(raw_bytes, values)
+        files: Sequence[bytes] = values
+        return map(encode_text, values) if isinstance(field, Text) else files
+
+    def finish(self) -> bytes:
+        return format_index(self._sizes)
