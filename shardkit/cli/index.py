@@ -1,0 +1,30 @@
+"""`shardkit index`."""
+
+from typing import Any
+
+import click
+
+import shardkit
+from shardkit.cli.shared import finish, json_option, progress_option, workers_option
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@click.option("-o", "--output", help="The index for a single FILE, or a folder/ for several.")
+@workers_option
+@progress_option
+@json_option
+def index(as_json: bool, **options: Any) -> None:
+    """Write DALI's FILE.idx for tar and TFRecord files.
+
+    Replaces wds2idx and tfrecord2idx. A cut, compressed or foreign file is an error and gets no
+    index.
+
+    \b
+    Examples:
+      shardkit index 'data/train-{0000..0127}.tar'
+      shardkit index train.tfrecord -o train.idx
+      shardkit index /readonly/imagenet/ -o indexes/
+    """
+    report = shardkit.index(strict=False, **options)
+    finish(report, as_json, report.errors)

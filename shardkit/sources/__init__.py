@@ -1,0 +1,20 @@
+"""The built-in sources. Each is imported on first use, since GDAL and xarray are slow to load."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shardkit.sources.era5 import ERA5
+    from shardkit.sources.geotiff import GeoTiffs
+    from shardkit.sources.images import ImageFolder
+
+__all__ = ["ERA5", "GeoTiffs", "ImageFolder"]
+
+_HOMES = {"ERA5": "era5", "GeoTiffs": "geotiff", "ImageFolder": "images"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'shardkit.sources' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"shardkit.sources.{_HOMES[name]}"), name)

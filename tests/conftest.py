@@ -1,0 +1,85 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import shardkit
+import shardkit.sources
+from tests.support import needs, sources
+
+# No client may look for credentials, grids or updates anywhere.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    PROJ_NETWORK="OFF",
+    GLOO_SOCKET_IFNAME="lo",
+    TF_CPP_MIN_LOG_LEVEL="2",
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+FORMATS = ("tar", "tfrecord", "beton")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail what skips, unless it needs a GPU"
+    )
+
+
+def _fail_if_skipped(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    return report if item.get_closest_marker("gpu") else _fail_if_skipped(report, item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield), collector.config)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(params=FORMATS)
+def format(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return needs.real_data()
+
+
+def _in_every_format(source, folder, **options):
+    for name in FORMATS:
+        shardkit.convert(source, folder / name, name, workers=1, **options)
+    return {name: folder / name for name in FORMATS}
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    """`sources.Mixed(23)` in three shards, by format."""
+    return _in_every_format(sources.Mixed(23), tmp_path_factory.mktemp("mixed"), shard_samples=9)
+
+
+@pytest.fixture(scope="session")
+def photos(real_data, tmp_path_factory):
+    """The real photographs in three shards, by format."""
+    source = shardkit.sources.ImageFolder(real_data / "photos")
+    return _in_every_format(source, tmp_path_factory.mktemp("photos"), shard_samples=20)

@@ -1,0 +1,26 @@
+"""Skips that say how to get what is absent."""
+
+from pathlib import Path
+
+import pytest
+
+from shardkit.extras import install_hint, installed
+
+ROOT = Path(__file__).parents[2]
+
+_FFCV_BUILD = "; it builds only with Debian's libopencv-dev, libturbojpeg0-dev and pkg-config"
+
+
+def extra(name):
+    if not installed(name):
+        hint = install_hint(name) + (_FFCV_BUILD if name == "ffcv" else "")
+        pytest.skip(f"needs {name}: {hint}", allow_module_level=True)
+
+
+def real_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(
+            "needs the public sample files: put them in ../shared/data, see docs/testing.md"
+        )
+    return folder

@@ -1,0 +1,54 @@
+import json
+
+import pytest
+
+from tests.support.cli import python, shardkit_cli
+
+HEAVY = {"torch", "rasterio", "xarray", "tensorflow", "nvidia", "numpy"}
+
+
+def test_help_and_import_load_no_heavy_library():
+    lines = python(
+        "-X", "importtime", "-m", "shardkit", "convert", "era5", "--help"
+    ).stderr.splitlines()
+    loaded = {line.rpartition("|")[2].strip() for line in lines}
+    assert "click" in loaded
+    assert not loaded & HEAVY
+
+
+def test_the_loader_needs_no_framework():
+    script = "import sys, shardkit.loaders, shardkit.transforms; print(*sys.modules)"
+    assert set(python("-c", script).stdout.split()) & HEAVY == {"numpy"}
+
+
+@pytest.mark.parametrize(
+    ("extra", "module"),
+    [("torch", "torch"), ("dali", "nvidia"), *((name, name) for name in ("ffcv", "tensorflow"))],
+)
+def test_a_missing_extra_says_what_to_install(extra, module):
+    script = f"import sys; sys.modules[{module!r}] = None; import shardkit.loaders.{extra}"
+    assert f'pip install ".[{extra}]"' in python("-c", script, status=1).stderr.splitlines()[-1]
+
+
+def test_convert_prints_a_summary_or_json_and_a_bar_only_when_asked(real_data, tmp_path):
+    command = ["convert", "images", real_data / "photos", "-o", tmp_path]
+    plain = shardkit_cli(*command)
+    assert plain.stdout.startswith("Wrote 47 samples")
+    assert "47 JPEGs in 'image' passed through" in plain.stdout
+    assert plain.stderr == ""
+    with_bar = shardkit_cli(*command, "--overwrite", "--json", "--progress")
+    assert json.loads(with_bar.stdout)["samples"] == 47
+    assert "/47 [00:00<" in with_bar.stderr
+
+
+def test_exit_statuses(tmp_path):
+    def convert(*arguments, status):
+        return shardkit_cli(
+            "convert", "images", *arguments, "-o", tmp_path / "out", status=status
+        ).stderr
+
+    assert "nowhere: no such file" in convert(tmp_path / "nowhere", status=2)
+    assert "no images found" in convert(tmp_path, status=1)
+    (tmp_path / "empty.jpg").touch()
+    assert "256MB" in convert(tmp_path, "--shard-size", "huge", status=2)
+    assert "empty.jpg: the image file is empty" in convert(tmp_path, status=1)
