@@ -10,10 +10,9 @@ from hypothesis import given, settings
 import shardkit
 from shardkit import Array, Bytes, Image, Scalar
 from tests.support import needs, peers, strategies
-from tests.support.sources import Listed, Mixed, assert_same, encoded, picture
+from tests.support.sources import FAST_DCT_ERROR, Listed, Mixed, assert_same, encoded, picture
 
 UTF8_KEYS = [key for key in strategies.AWKWARD_KEYS if "\udcff" not in key]
-FFCV_PIXELS = 8  # FFCV uses the fast DCT.
 
 by_reader = pytest.mark.parametrize(
     ("extra", "format", "read"),
@@ -81,7 +80,7 @@ def test_ffcv_in_each_mode(tmp_path, order, os_cache):
     found = peers.with_ffcv(tmp_path, order=OrderOption[order], os_cache=os_cache)
     labels = [int(sample["label"]) for sample in found]
     assert (labels == sorted(labels)) == (order == "SEQUENTIAL")
-    assert_read(sorted(found, key=lambda sample: sample["label"]), source, FFCV_PIXELS)
+    assert_read(sorted(found, key=lambda sample: sample["label"]), source, FAST_DCT_ERROR)
 
 
 @settings(max_examples=8)
@@ -90,7 +89,7 @@ def test_ffcv_reads_any_schema(tmp_path_factory, source):
     needs.extra("ffcv")
     folder, source = tmp_path_factory.mktemp("ffcv"), _one_image_size(source)
     shardkit.convert(source, folder, "beton", shard_samples=6, workers=1)
-    assert_read(peers.with_ffcv(folder, os_cache=False), source, FFCV_PIXELS)
+    assert_read(peers.with_ffcv(folder, os_cache=False), source, FAST_DCT_ERROR)
 
 
 def test_ffcv_reads_every_dtype(tmp_path):

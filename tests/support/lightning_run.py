@@ -51,10 +51,10 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def run(data_module, folder, devices=1, resume=None, epochs=2, **options):
-    """Train, test and predict, with a checkpoint after every step."""
+def run(data_module, folder, devices=1, resume=None, epochs=2, saving=None, **options):
+    """Train, test and predict, by default with a checkpoint after every step."""
     model = Recorder()
-    saver = ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
+    saver = ModelCheckpoint(folder, "{step}", save_top_k=-1, **saving or {"every_n_train_steps": 1})
     trainer = lightning.Trainer(
         accelerator="cpu",
         devices=devices,

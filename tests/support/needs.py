@@ -21,6 +21,6 @@ def real_data():
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
         pytest.skip(
-            "needs the public sample files: put them in ../shared/data, see docs/testing.md"
+            "needs the public sample files: put them in ../shared/data, see docs/architecture.md"
         )
     return folder

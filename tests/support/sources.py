@@ -7,6 +7,9 @@ import PIL.Image
 
 from shardkit import Array, Bytes, Image, Scalar, Schema, Source, Text
 
+FAST_DCT_ERROR = 12
+"""The most that libjpeg's fast DCT, which FFCV uses, differs from Pillow on these pictures."""
+
 
 def picture(seed, height, width):
     """Smooth colour waves with a little noise: every flip, turn and shift of it is different."""

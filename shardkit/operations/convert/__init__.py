@@ -56,12 +56,10 @@ class Conversion:
             *manifest.notes,
         ]
         for name, stats in manifest.stats.items():
-            if "jpegs" in stats:
-                others = stats["images"] - stats["jpegs"]
-                lines.append(
-                    f"{plural(stats['jpegs'], 'JPEG')} in {name!r} passed through untouched"
-                    + (f", and {plural(others, 'image')} stored losslessly" if others else "")
-                )
+            if jpegs := stats.get("jpegs"):
+                lines.append(f"{plural(jpegs, 'JPEG')} in {name!r} passed through untouched")
+            if others := stats.get("images", 0) - (jpegs or 0):
+                lines.append(f"{plural(others, 'image')} in {name!r} stored losslessly")
         if manifest.skipped:
             lines.append(
                 f"Skipped {plural(len(manifest.skipped), 'input')}; the manifest lists all:"

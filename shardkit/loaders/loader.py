@@ -1,0 +1,99 @@
+"""The batch loader."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from typing import Any, TypeVar, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms
+from shardkit.loaders.buffers import BufferPool
+from shardkit.loaders.prefetch import prefetched, read_ahead
+from shardkit.loaders.schedule import OrderOptions, Schedule
+from shardkit.order import Order, Step
+from shardkit.source import Source, as_source
+from shardkit.units import whole_number
+from shardkit.workers import usable_cores
+
+T = TypeVar("T")
+
+_MOST_THREADS_BY_DEFAULT = 16
+
+
+class LoaderOptions(OrderOptions, total=False):
+    transforms: Transforms | None
+    threads: int | None
+    prefetch: int
+    fast: bool
+
+
+class Loader(Schedule):
+    """Batches of NumPy arrays from any source, each sample once an epoch.
+
+    A batch is a dict. Fields of one size are arrays, others are lists, `__key__` is a list of
+    str, and `__valid__` is a boolean array. A batch that is still held is never overwritten.
+    Each loop is one epoch, and the next loop is the next epoch unless `set_epoch` is called.
+
+    Args:
+        source: `shardkit.open(path)`, a view of it, or any other source.
+        batch_size: Samples in one rank's batch.
+        transforms: Field names to lists from `shardkit.transforms`, or plain functions.
+        threads: Threads that read and decode; by default the usable cores, up to 16.
+        prefetch: Batches made ahead of the caller.
+        fast: Decode JPEGs with the fast DCT and shrink with an area filter, as FFCV does.
+        shuffle: True (the default) for a global shuffle, False for none, or "block" for data
+            larger than memory: shuffled shards, read in long runs and mixed within windows.
+        seed: Fixes the order and the random transforms. It must be the same on all ranks.
+        rank: This process's number, from 0.
+        world_size: The number of processes that share each epoch.
+        last_batch: "pad" (the default) gives all ranks equal steps of full batches, with
+            `__valid__` false on filler rows. "drop" gives equal steps with no filler. "partial"
+            gives short batches, and ranks may differ by a step.
+        shuffle_window: Samples that a block shuffle mixes at once; by default two shards' worth.
+        weights: One for each sample: how often it is drawn, relative to the others.
+        epoch_size: With `weights`, the draws in an epoch; by default the number of samples.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        batch_size: int,
+        *,
+        transforms: Transforms | None = None,
+        threads: int | None = None,
+        prefetch: int = 4,
+        fast: bool = False,
+        **order: Unpack[OrderOptions],
+    ) -> None:
+        self.source = as_source(source)
+        super().__init__(self.source.counts, batch_size, **order)
+        default_threads = min(usable_cores(), _MOST_THREADS_BY_DEFAULT)
+        self.threads = whole_number("threads", default_threads if threads is None else threads)
+        self.prefetch = whole_number("prefetch", prefetch)
+        self._assembler = Assembler(self.source, transforms, fast)
+        self._buffers = BufferPool(spare=(self.prefetch + 2) * len(self.source.schema))
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._run_epoch(self._produce)
+
+    def _fingerprint(self) -> str:
+        return self.source.fingerprint()
+
+    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        return self._buffers.allocate(shape, dtype)
+
+    def _produce(self, order: Order, steps: Iterator[Step]) -> Iterator[tuple[Step, Batch]]:
+        return self._assembled(order, steps, self._assembler.finish)
+
+    def _assembled(
+        self, order: Order, steps: Iterator[Step], finish: Callable[[Draft], T]
+    ) -> Generator[tuple[Step, T], None, None]:
+        """Prefetch, running `finish` on each batch in the loader's threads."""
+        with ExitStack() as stack:
+            if order.shuffle == "block":
+                window = -(-order.window_size // self.batch_size)
+                steps = stack.enter_context(closing(read_ahead(self.source, steps, window)))
+            yield from prefetched(
+                self._assembler, steps, finish, self._allocate, self.threads, self.prefetch
+            )

@@ -1,0 +1,94 @@
+"""Making batches ahead of the caller, in threads."""
+
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from shardkit.loaders.assembly import Assembler, Draft
+from shardkit.order import Step
+from shardkit.schema import Allocate
+from shardkit.source import Source
+
+T = TypeVar("T")
+
+_TASKS_PER_THREAD = 2
+
+
+class _InFlight(Generic[T]):
+    """A batch whose parts are queued. The thread that ends the last part finishes it."""
+
+    def __init__(
+        self, assembler: Assembler, draft: Draft, parts: int, finish: Callable[[Draft], T]
+    ) -> None:
+        self.step = draft.step
+        self._assembler, self._draft, self._finish = assembler, draft, finish
+        self._left, self._lock = parts, threading.Lock()
+        self._batch: list[T] = []
+        self.futures: list[Future[None]] = []
+
+    def run_part(self, start: int, stop: int) -> None:
+        self._assembler.fill(self._draft, start, stop)
+        with self._lock:
+            self._left -= 1
+            is_last = not self._left
+        if is_last:
+            self._batch.append(self._finish(self._draft))
+            del self._draft
+
+    def result(self) -> T:
+        for future in self.futures:
+            future.result()
+        return self._batch.pop()
+
+
+def prefetched(
+    assembler: Assembler,
+    steps: Iterator[Step],
+    finish: Callable[[Draft], T],
+    allocate: Allocate,
+    threads: int,
+    depth: int,
+) -> Generator[tuple[Step, T], None, None]:
+    """Batches in order, `depth` of them under way. Closing the generator ends the threads.
+
+    With many threads each batch is split among them, so memory does not grow with their number.
+    """
+    pool = ThreadPoolExecutor(threads, "shardkit-loader")
+    wanted_parts = -(-_TASKS_PER_THREAD * threads // depth)
+
+    def submit(step: Step) -> _InFlight[T]:
+        count = len(step.indices)
+        parts = min(wanted_parts, count)
+        batch = _InFlight(assembler, assembler.begin(step, allocate), parts, finish)
+        bounds = itertools.pairwise(count * part // parts for part in range(parts + 1))
+        batch.futures = [pool.submit(batch.run_part, *rows) for rows in bounds]
+        return batch
+
+    try:
+        queue = deque(map(submit, itertools.islice(steps, depth)))
+        while queue:
+            first = queue.popleft()
+            queue.extend(map(submit, itertools.islice(steps, 1)))
+            yield first.step, first.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(
+    source: Source, steps: Iterator[Step], steps_per_window: int
+) -> Generator[Step, None, None]:
+    """Pass steps on, announcing each window of a block shuffle while the one before is in use."""
+    with ThreadPoolExecutor(1, "shardkit-read-ahead") as pool:
+        current: list[Step] = []
+        while True:
+            if following := list(itertools.islice(steps, steps_per_window)):
+                # Only a hint: if it fails, the read itself will say why.
+                pool.submit(source.will_read, np.concatenate([step.indices for step in following]))
+            yield from current
+            if not (current := following):
+                return

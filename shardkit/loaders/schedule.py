@@ -1,0 +1,213 @@
+"""A loader's place in its epochs: what `len`, `set_epoch` and `state_dict` mean."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self, TypedDict, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardkit.errors import UsageError
+from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step
+from shardkit.storage.reading import checksum
+from shardkit.units import whole_number
+
+STATE_VERSION = 1
+
+T = TypeVar("T")
+
+
+class OrderOptions(TypedDict, total=False):
+    """The arguments that all exact loaders share; see `Loader`."""
+
+    shuffle: Shuffle
+    seed: int
+    rank: int | None
+    world_size: int | None
+    last_batch: LastBatch
+    shuffle_window: int | None
+    weights: ArrayLike | None
+    epoch_size: int | None
+
+
+class Schedule:
+    """Base of every loader with exact epochs. Subclasses turn its steps into batches."""
+
+    def __init__(
+        self,
+        counts: Sequence[int],
+        batch_size: int,
+        *,
+        shuffle: Shuffle = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        last_batch: LastBatch = "pad",
+        shuffle_window: int | None = None,
+        weights: ArrayLike | None = None,
+        epoch_size: int | None = None,
+    ) -> None:
+        if shuffle not in (True, False, "global", "block"):
+            raise UsageError(f"shuffle is True, False, 'global' or 'block', not {shuffle!r}")
+        if not sum(counts):
+            raise UsageError("there are no samples to load; check the selection")
+        if shuffle_window is not None and shuffle != "block":
+            raise UsageError("shuffle_window goes with shuffle='block'")
+        if epoch_size is not None and weights is None:
+            raise UsageError("epoch_size goes with weights; for a shorter epoch, use subset()")
+        if weights is not None and shuffle == "block":
+            raise UsageError("weights draw from the whole dataset; use shuffle=True with them")
+        self.batch_size, self.last_batch = batch_size, last_batch
+        self._rank, self._world_size = rank, world_size
+        self._order = Order(
+            counts,
+            shuffle="block" if shuffle == "block" else bool(shuffle),
+            seed=whole_number("seed", seed, 0),
+            window=None if shuffle_window is None else whole_number("window", shuffle_window),
+            cumulative_weights=None if weights is None else _cumulative(weights, sum(counts)),
+            draws=None if epoch_size is None else whole_number("epoch_size", epoch_size),
+        )
+        self._go_to(epoch=0)
+        len(self)  # Refuses a batch that can never be filled.
+
+    def _ranks_of_process(self) -> tuple[int, int]:
+        """The rank and world size to use where none were given."""
+        return 0, 1
+
+    def _fingerprint(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def dealer(self) -> Dealer:
+        rank, world_size = self._ranks_of_process()
+        if self._rank is None and self._world_size not in (None, 1, world_size):
+            raise UsageError(f"world_size is {self._world_size}, so give this process's rank too")
+        return Dealer(
+            self.batch_size,
+            self._rank if self._rank is not None else 0 if self._world_size == 1 else rank,
+            world_size if self._world_size is None else self._world_size,
+            self.last_batch,
+        )
+
+    def _current_order(self) -> Order:
+        lanes = self._lanes if self._position else self.dealer.world_size
+        return dataclasses.replace(self._order, epoch=self._epoch, lanes=lanes)
+
+    def _go_to(self, epoch: int, position: int = 0, lanes: int = 1) -> None:
+        self._epoch, self._position, self._lanes = epoch, position, lanes
+        self._pass: object | None = None
+        """Stands for the iteration that has begun this epoch, if one has."""
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or the next one if none is."""
+        return self._epoch
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch. After resuming, `remaining` are still to come."""
+        dealer, size = self.dealer, self._current_order().size
+        if dealer.last_batch == "drop" and not dealer.count(size):
+            raise UsageError(
+                f"{size} samples do not fill one batch of {dealer.batch_size} on each of "
+                f"{dealer.world_size} ranks; use last_batch='pad', or a smaller batch"
+            )
+        return dealer.count(size)
+
+    @property
+    def remaining(self) -> int:
+        """This rank's batches left in the current epoch."""
+        return self.dealer.count(self._current_order().size, self._position)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next loop. A state just loaded for that epoch is kept."""
+        if whole_number("epoch", epoch, 0) != self._epoch or self._pass:
+            self._go_to(int(epoch))
+
+    @property
+    def sampler(self) -> Self:
+        """Lightning and its kin call `loader.sampler.set_epoch`."""
+        return self
+
+    batch_sampler = None  # Lightning looks for this wherever it finds `sampler`.
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        order = self._order
+        weights = order.cumulative_weights
+        return {
+            "dataset": self._fingerprint(),
+            "shuffle": order.shuffle,
+            "shuffle_window": order.window,
+            "weights": None if weights is None else checksum(weights.tobytes()),
+            "epoch_size": order.size,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values, equal on all ranks. Batches handed out count; prefetched ones do not."""
+        order = self._current_order()
+        place = {"epoch": order.epoch, "position": self._position, "lanes": order.lanes}
+        return {"version": STATE_VERSION, **self._identity, "seed": order.seed, **place}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop give the rest of the saved epoch, and take over the saved seed.
+
+        The world size, batch size and threads may differ from those of the saved run.
+        """
+        if not isinstance(state, Mapping) or state.get("version") != STATE_VERSION:
+            raise UsageError(
+                f"this is not a loader state of version {STATE_VERSION}; "
+                "pass what state_dict() returned, or upgrade shardkit"
+            )
+        for name, ours in self._identity.items():
+            if state.get(name) != ours:
+                raise UsageError(
+                    f"the state was saved with another {name} ({state.get(name)}, not {ours}); "
+                    "resume with the same one, or start an epoch afresh with set_epoch()"
+                )
+        seed, epoch, position = (
+            whole_number(name, state.get(name), 0) for name in ("seed", "epoch", "position")
+        )
+        if position > self._order.size:
+            raise UsageError(f"the state is damaged: position {position} is beyond the epoch")
+        self._order = dataclasses.replace(self._order, seed=seed)
+        self._go_to(epoch, position, whole_number("lanes", state.get("lanes")))
+
+    def _run_epoch(
+        self, produce: Callable[[Order, Iterator[Step]], Iterator[tuple[Step, T]]]
+    ) -> Iterator[T]:
+        """Yield what `produce` makes of each step, and count it as it is handed out.
+
+        Nothing happens before the first `next`, as frameworks call `iter` ahead of `set_epoch`.
+        """
+        if self._pass:
+            self._go_to(self._epoch + 1)
+        self._pass = this_pass = object()
+        order = self._current_order()
+        self._lanes = order.lanes
+        produced = produce(order, self.dealer.steps(order, self._position))
+        try:
+            for step, batch in produced:
+                if self._pass is this_pass:
+                    self._position = step.position
+                yield batch
+        finally:
+            getattr(produced, "close", lambda: None)()
+        if self._pass is this_pass:
+            self._go_to(self._epoch + 1)
+
+    def __repr__(self) -> str:
+        dealer = self.dealer
+        return (
+            f"<{type(self).__name__}: {len(self):,} batches of {self.batch_size}, "
+            f"rank {dealer.rank} of {dealer.world_size}, epoch {self._epoch}>"
+        )
+
+
+def _cumulative(weights: ArrayLike, count: int) -> NDArray[np.float64]:
+    values = np.asarray(weights, np.float64)
+    if values.shape != (count,):
+        raise UsageError(f"weights has shape {values.shape}; give one for each of {count} samples")
+    if not (np.isfinite(values).all() and values.min() >= 0 and values.any()):
+        raise UsageError("weights must be finite, not negative, and not all zero")
+    return np.cumsum(values)

@@ -1,0 +1,33 @@
+"""What loaders do to a field: `Loader(..., transforms={"image": [RandomResizedCrop(224)]})`.
+
+A list may also hold plain functions of one value. Crops, resizes, flips and turns that follow
+one another are folded into one resampling. Random ones draw from the seed, the epoch and the
+sample, and not from the field, so the same list moves an image and its mask alike.
+"""
+
+from shardkit.transforms.geometric import (
+    CenterCrop,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomQuarterTurn,
+    RandomResizedCrop,
+    RandomVerticalFlip,
+    Resize,
+)
+from shardkit.transforms.normalize import Normalize
+from shardkit.transforms.pipeline import Seeded
+from shardkit.transforms.presets import eval_transforms, train_transforms
+
+__all__ = [
+    "CenterCrop",
+    "Normalize",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomQuarterTurn",
+    "RandomResizedCrop",
+    "RandomVerticalFlip",
+    "Resize",
+    "Seeded",
+    "eval_transforms",
+    "train_transforms",
+]

@@ -1,0 +1,143 @@
+"""Crops, resizes, flips and turns, with torchvision's names and arithmetic."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardkit.errors import UsageError
+from shardkit.randomness import Keys, uniform
+from shardkit.transforms.geometry import Geometry
+from shardkit.units import whole_number
+
+Size = int | tuple[int, int]
+"""One side, or height and width."""
+
+_CROP_ATTEMPTS = 10
+
+
+class Geometric(ABC):
+    """Moves pixels. On an Array it acts on the last two axes, or the two before "channel"."""
+
+    @abstractmethod
+    def apply(self, geometry: Geometry, keys: Keys) -> None:
+        """Add this step to a batch's geometry, drawing from one key for each sample."""
+
+    def output_size(self, size: tuple[int, int] | None) -> tuple[int, int] | None:
+        """The height and width of every result, if known, given those of every input."""
+        return size
+
+
+@dataclass(frozen=True)
+class _Sized(Geometric):
+    size: Size
+
+    def __post_init__(self) -> None:
+        if np.shape(self.size) not in ((), (2,)):
+            raise UsageError(f"a size is one number or (height, width), not {self.size!r}")
+        for side in self._pair:
+            whole_number("size", side)
+
+    @property
+    def _pair(self) -> tuple[int, int]:
+        height, width = np.broadcast_to(self.size, 2).tolist()
+        return height, width
+
+    def output_size(self, size: tuple[int, int] | None) -> tuple[int, int] | None:
+        return self._pair
+
+
+@dataclass(frozen=True)
+class Resize(_Sized):
+    """Resize to (height, width), or bring the shorter side to one number and keep the shape."""
+
+    def apply(self, geometry: Geometry, keys: Keys) -> None:
+        shape = geometry.shape
+        shorter_side = shape * self._pair[0] // shape.min(1, keepdims=True)
+        geometry.resize(self._pair if np.ndim(self.size) else shorter_side)
+
+    def output_size(self, size: tuple[int, int] | None) -> tuple[int, int] | None:
+        if np.ndim(self.size):
+            return self._pair
+        side = self._pair[0]
+        return size and (size[0] * side // min(size), size[1] * side // min(size))
+
+
+@dataclass(frozen=True)
+class CenterCrop(_Sized):
+    """Cut out the middle."""
+
+    def apply(self, geometry: Geometry, keys: Keys) -> None:
+        geometry.crop(np.round((geometry.shape - self._pair) / 2), self._pair)
+
+
+@dataclass(frozen=True)
+class RandomCrop(_Sized):
+    """Cut at a random place."""
+
+    def apply(self, geometry: Geometry, keys: Keys) -> None:
+        geometry.crop(np.floor(uniform(keys, 2) * (geometry.shape - self._pair + 1)), self._pair)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(_Sized):
+    """Cut a random share `scale` of the area, with width over height in `ratio`, and resize it."""
+
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, (low, high) in (("scale", self.scale), ("ratio", self.ratio)):
+            if not 0 < low <= high:
+                raise UsageError(f"{name} must be (low, high) above zero, not {(low, high)}")
+
+    def apply(self, geometry: Geometry, keys: Keys) -> None:
+        shape, draws = geometry.shape, uniform(keys, 2 + 2 * _CROP_ATTEMPTS)
+        area = shape.prod(1, keepdims=True) * np.interp(draws[:, 2::2], (0, 1), self.scale)
+        ratio = np.exp(np.interp(draws[:, 3::2], (0, 1), np.log(self.ratio)))
+        attempts = np.round(np.sqrt(np.stack([area / ratio, area * ratio], 2)))
+        fits = ((attempts >= 1) & (attempts <= shape[:, None])).all(2)
+        found = fits.any(1, keepdims=True)
+
+        # With no luck, the largest central crop of an allowed ratio.
+        height, width = shape.T
+        widest = np.stack([width / self.ratio[0], height * self.ratio[1]], 1)
+        fallback = np.clip(np.round(widest), 1, shape)
+        size = np.where(found, attempts[np.arange(len(shape)), fits.argmax(1)], fallback)
+        offset = np.where(found, draws[:, :2] * (shape - size + 1), (shape - size) / 2)
+        geometry.crop(np.floor(offset), size.astype(np.int64))
+        geometry.resize(self._pair)
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(Geometric):
+    """Swap left and right, with probability `p`."""
+
+    p: float = 0.5
+
+    def apply(self, geometry: Geometry, keys: Keys) -> None:
+        geometry.mirror((uniform(keys, 1) < self.p) & np.array([False, True]))
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlip(Geometric):
+    """Swap top and bottom, with probability `p`."""
+
+    p: float = 0.5
+
+    def apply(self, geometry: Geometry, keys: Keys) -> None:
+        geometry.mirror((uniform(keys, 1) < self.p) & np.array([True, False]))
+
+
+@dataclass(frozen=True)
+class RandomQuarterTurn(Geometric):
+    """Turn by 0, 90, 180 or 270 degrees."""
+
+    def apply(self, geometry: Geometry, keys: Keys) -> None:
+        flips = uniform(keys, 2) < 0.5
+        geometry.mirror(flips)
+        geometry.transpose(flips[:, 0] ^ flips[:, 1])  # Two reflections make a turn.
+
+    def output_size(self, size: tuple[int, int] | None) -> tuple[int, int] | None:
+        return size if size and size[0] == size[1] else None

@@ -1,0 +1,103 @@
+"""Any run of crops, resizes, flips and turns, reduced to one box and one size for each sample."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardkit.errors import DataError
+from shardkit.pixels.codec import Pixels
+from shardkit.pixels.resample import Box, resize_image, resize_planes
+from shardkit.randomness import Indices
+
+
+class Cut(NamedTuple):
+    """One sample's geometry: take a region, resize a box within it, flip, then transpose."""
+
+    rows: slice
+    columns: slice
+    box: Box | None
+    """None if the region is the result as it is."""
+    size: list[int]
+    flip: list[bool]
+    transposed: bool
+
+    def of_image(self, pixels: Pixels, area: bool) -> Pixels:
+        pixels = pixels[self.rows, self.columns]
+        if self.box:
+            pixels = resize_image(pixels, self.box, self.size[0], self.size[1], area)
+        return self._oriented(pixels.transpose(2, 0, 1)).transpose(1, 2, 0)
+
+    def of_planes(self, planes: NDArray[Any]) -> NDArray[Any]:
+        """Cut an array's last two axes."""
+        planes = planes[..., self.rows, self.columns]
+        return self._oriented(resize_planes(planes, self.box, *self.size) if self.box else planes)
+
+    def _oriented(self, planes: NDArray[Any]) -> NDArray[Any]:
+        planes = planes[..., :: -1 if self.flip[0] else 1, :: -1 if self.flip[1] else 1]
+        return planes.swapaxes(-1, -2) if self.transposed else planes
+
+
+class Geometry:
+    """The geometry of a batch. Arrays have a row per sample, and (y, x) in the source's axes."""
+
+    def __init__(self, sizes: ArrayLike) -> None:
+        self.size: Indices = np.array(sizes, np.int64)
+        self.start = np.zeros(self.size.shape)
+        self.extent = self.size.astype(np.float64)
+        self.flip = np.zeros(self.size.shape, bool)
+        self.transposed = np.zeros(len(self.size), bool)
+        # What was cropped away before a resize must not bleed in through the filter.
+        self._low, self._high = self.start.copy(), self.extent.copy()
+
+    def _swapped(self, pairs: ArrayLike) -> NDArray[Any]:
+        """Convert between the axes of the source and those of the result so far."""
+        pairs = np.broadcast_to(pairs, self.size.shape)
+        return np.where(self.transposed[:, None], pairs[:, ::-1], pairs)
+
+    @property
+    def shape(self) -> Indices:
+        """Height and width of the result so far."""
+        return self._swapped(self.size)
+
+    def crop(self, offset: ArrayLike, shape: ArrayLike) -> None:
+        size, offset = self._swapped(shape), self._swapped(offset)
+        if (too_large := (size > self.size).any(1)).any():
+            raise DataError(
+                f"a crop of {self._swapped(size)[too_large][0].tolist()} does not fit into "
+                f"{self.shape[too_large][0].tolist()}; put a Resize before it"
+            )
+        scale = self.extent / self.size
+        self.start += np.where(self.flip, self.size - offset - size, offset) * scale
+        self.extent, self.size = size * scale, size
+        self._low = np.where(scale == 1, np.floor(self.start), self._low)
+        self._high = np.where(scale == 1, np.ceil(self.start + self.extent), self._high)
+
+    def resize(self, shape: ArrayLike) -> None:
+        self.size = self._swapped(shape)
+
+    def mirror(self, axes: ArrayLike) -> None:
+        self.flip ^= self._swapped(axes)
+
+    def transpose(self, chosen: NDArray[np.bool_]) -> None:
+        self.transposed ^= chosen
+
+    def regions(self) -> tuple[Indices, Indices, NDArray[np.float64], NDArray[np.float64]]:
+        """Start and end of the pixels that the filter needs, then of the box within those."""
+        reach = np.maximum(self.extent / self.size, 1)
+        low = np.maximum(np.floor(self.start - reach), self._low)
+        high = np.minimum(np.ceil(self.start + self.extent + reach), self._high)
+        start = np.maximum(self.start - low, 0)
+        end = np.minimum(start + self.extent, high - low)
+        return low.astype(np.int64), high.astype(np.int64), start, end
+
+    def cuts(self) -> Iterator[Cut]:
+        low, high, start, end = self.regions()
+        resampled = ((high - low != self.size) | (self.extent != self.size)).any(1)
+        columns = (low, high, start, end, resampled, self.size, self.flip, self.transposed)
+        for (y0, x0), (y1, x1), (top, left), (bottom, right), resample, *rest in zip(
+            *(column.tolist() for column in columns), strict=True
+        ):
+            box = (left, top, right, bottom) if resample else None
+            yield Cut(slice(y0, y1), slice(x0, x1), box, *rest)

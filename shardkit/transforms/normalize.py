@@ -1,0 +1,68 @@
+"""Standardising each channel."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardkit.errors import UsageError
+from shardkit.fields import Array, Field, Image
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+Layout = Literal["CHW", "HWC"]
+FloatType = Literal["float32", "float16"]
+
+
+class Normalize:
+    """`(value - mean) / std` for each channel. It must be the last in its list.
+
+    An Image is first scaled to [0, 1], as in torchvision, and comes out in `layout`. An Array
+    is taken in its own units and keeps its axes.
+    """
+
+    def __init__(
+        self,
+        mean: ArrayLike = IMAGENET_MEAN,
+        std: ArrayLike = IMAGENET_STD,
+        layout: Layout = "CHW",
+        dtype: FloatType = "float32",
+    ) -> None:
+        self.mean, self.std = (np.array(given, np.float64, ndmin=1) for given in (mean, std))
+        self.layout, self.dtype = layout, np.dtype(dtype)
+        if not (
+            np.isfinite(self.mean).all() and np.isfinite(self.std).all() and self.std.min() > 0
+        ):
+            raise UsageError(f"mean must be finite and std above zero, not {mean!r} and {std!r}")
+        if layout not in ("CHW", "HWC") or self.dtype not in (np.float32, np.float16):
+            raise UsageError("layout is 'CHW' or 'HWC', and dtype is 'float32' or 'float16'")
+
+    def __repr__(self) -> str:
+        return f"Normalize({self.mean.tolist()}, {self.std.tolist()})"
+
+    def in_stored_units(self, field: Field) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Mean and std in the units of a field's values, shaped to broadcast over one of them."""
+        channels, after, scale = 3, 0, 255
+        if isinstance(field, Array):
+            channels = (field.shape or (1,))[field.channel_axis] or 1
+            after, scale = max(len(field.shape) - field.channel_axis - 1, 0), 1
+        elif not isinstance(field, Image):
+            raise UsageError(f"Normalize takes an Image or an Array, not {field}")
+        elif max(self.mean.max(), self.std.max()) > 1:
+            raise UsageError(f"{self}: images are scaled to [0, 1] first; divide these by 255")
+        if {self.mean.shape, self.std.shape} - {(1,), (channels,)}:
+            raise UsageError(f"{self} does not have one value for each of {channels} channels")
+        mean, std = (
+            (scale * values).astype(np.float32).reshape(-1, *[1] * after)
+            for values in (self.mean, self.std)
+        )
+        return mean, std
+
+
+def standardize(
+    values: NDArray[Any], mean: NDArray[np.float32], std: NDArray[np.float32], out: NDArray[Any]
+) -> None:
+    """Compute in single precision, whatever the precision of `out`."""
+    direct = out if out.dtype == np.float32 else None
+    np.divide(np.subtract(values, mean, out=direct), std, out=out)

@@ -1,0 +1,174 @@
+"""One field's way from its stored values to a batch."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardkit.errors import UsageError
+from shardkit.fields import Array, Field, Image
+from shardkit.pixels import codec
+from shardkit.pixels.thumbnails import LONGEST_THUMBNAIL_SIDE, decode_thumbnails
+from shardkit.randomness import Keys, make_key
+from shardkit.transforms.geometric import Geometric
+from shardkit.transforms.geometry import Cut, Geometry
+from shardkit.transforms.normalize import Normalize, standardize
+
+
+@dataclass(frozen=True)
+class Seeded:
+    """Your own random transform, `function(value, rng)`, made repeatable like the built-in ones."""
+
+    function: Callable[[Any, np.random.Generator], Any]
+
+
+Transform = Geometric | Normalize | Seeded | Callable[[Any], Any]
+_Salted = tuple[Any, Keys]
+
+
+class FieldPipeline:
+    """Decodes and transforms one field. It has no state, so threads share it."""
+
+    def __init__(
+        self,
+        field: Field,
+        transforms: Sequence[Transform],
+        image_size: tuple[int, int] | None,
+        fast: bool,
+    ) -> None:
+        self.field, self.fast = field, fast
+        steps = list(transforms)
+        self.normalize = steps[-1] if steps and isinstance(steps[-1], Normalize) else None
+        if self.normalize:
+            steps.pop()
+            self.mean, self.std = self.normalize.in_stored_units(field)
+        self.steps = _salted(steps)
+        for step in steps:
+            self._check(step)
+        self.has_functions = not all(isinstance(step, Geometric) for step in steps)
+        self.dense = None if self.has_functions else self._dense(image_size)
+        """Shape and dtype of every result, if they are known and shared."""
+
+    def _check(self, step: object) -> None:
+        if isinstance(step, Normalize):
+            raise UsageError("Normalize must be the last transform of its list")
+        if isinstance(step, type) or not (isinstance(step, Geometric | Seeded) or callable(step)):
+            raise UsageError(f"{step!r} is not a transform; give an instance, or a function")
+        has_planes = isinstance(self.field, Array) and len(self.field.shape) >= 2
+        if isinstance(step, Geometric) and not (has_planes or isinstance(self.field, Image)):
+            raise UsageError(f"{step} needs an Image, or an Array of two or more dimensions")
+
+    @property
+    def _channels_last(self) -> bool:
+        if isinstance(self.field, Array):
+            return (
+                len(self.field.shape) > 2 and self.field.channel_axis == len(self.field.shape) - 1
+            )
+        return True
+
+    @property
+    def _to_chw(self) -> bool:
+        return isinstance(self.field, Image) and getattr(self.normalize, "layout", "") == "CHW"
+
+    def _dense(self, image_size: tuple[int, int] | None) -> Any:
+        if isinstance(self.field, Array):
+            shape, dtype = list(self.field.shape), self.field.dtype
+        else:
+            shape, dtype = [*(image_size or (None, None)), 3], np.dtype(np.uint8)
+        plane = np.s_[-3:-1] if self._channels_last else np.s_[-2:]
+        for step, _ in self.steps:
+            size = None if None in shape[plane] else tuple(shape[plane])
+            shape[plane] = step.output_size(size) or (None, None)
+        if self._to_chw:
+            shape.insert(0, shape.pop())
+        return None if None in shape else (tuple(shape), getattr(self.normalize, "dtype", dtype))
+
+    def geometry(
+        self, sizes: ArrayLike, keys: Keys, steps: Iterable[_Salted] | None = None
+    ) -> Geometry:
+        geometry = Geometry(sizes)
+        for step, salt in self.steps if steps is None else steps:
+            step.apply(geometry, keys ^ salt)
+        return geometry
+
+    def run(self, stored: Sequence[Any], keys: Keys, out: NDArray[Any] | None) -> list[Any]:
+        """Fill `out` if there is one; otherwise return the results."""
+        is_image = isinstance(self.field, Image)
+        if is_image and out is not None and not self.steps and not self.normalize:
+            if self.fast and max(out.shape[1:]) <= LONGEST_THUMBNAIL_SIDE:
+                decode_thumbnails(stored, out)
+            else:
+                for image, target in zip(stored, out, strict=True):
+                    codec.decode(image, self.fast, target)
+            return []
+        # All lazy, so that one sample is finished while it is still in the CPU's cache.
+        values: Iterable[Any] = (
+            codec.decode(value, self.fast) if is_image else self.field.decode(value)
+            for value in stored
+        )
+        runs = itertools.groupby(self.steps, lambda pair: isinstance(pair[0], Geometric))
+        for number, (is_geometric, steps) in enumerate(runs):
+            if not is_geometric:
+                for step, salt in steps:
+                    values = _call(step, values, keys ^ salt)
+            elif is_image and number == 0:
+                geometry = self.geometry(list(map(codec.size_of, stored)), keys, steps)
+                values = map(self._decode_cut, stored, geometry.cuts())
+            else:
+                values = list(map(np.asarray, values))
+                sizes = [v.shape[-3:-1] if self._channels_last else v.shape[-2:] for v in values]
+                values = map(self._cut, values, self.geometry(sizes, keys, steps).cuts())
+        return list(map(self._deliver, values, itertools.repeat(None) if out is None else out))
+
+    def _decode_cut(self, image: codec.StoredImage, cut: Cut) -> NDArray[Any]:
+        return cut.of_image(codec.decode_top(image, cut.rows.stop, self.fast), area=self.fast)
+
+    def _cut(self, value: NDArray[Any], cut: Cut) -> NDArray[Any]:
+        if isinstance(self.field, Image) and value.dtype == np.uint8 and value.shape[2] == 3:
+            return cut.of_image(value, area=self.fast)
+        if self._channels_last:
+            return np.moveaxis(cut.of_planes(np.moveaxis(value, -1, 0)), 0, -1)
+        return cut.of_planes(value)
+
+    def _deliver(self, value: Any, target: NDArray[Any] | None) -> Any:
+        if self.normalize:
+            value, mean, std = np.asarray(value), self.mean, self.std
+            if self._to_chw:
+                value, mean, std = value.transpose(2, 0, 1), mean[:, None, None], std[:, None, None]
+            target = np.empty(value.shape, self.normalize.dtype) if target is None else target
+            standardize(value, mean, std, target)
+        elif target is None:
+            return _owned(value)
+        elif value.ndim == 3 and value.strides[1] < 0 < value.strides[2] and value.shape[2] == 3:
+            for channel in range(3):  # NumPy would copy a mirrored image three bytes at a time.
+                target[..., channel] = value[..., channel]
+        else:
+            target[...] = value
+        return target
+
+
+def _salted(steps: Sequence[Transform]) -> list[_Salted]:
+    """Give each step its own random stream, which is the same in every field's list."""
+    seen: Counter[str] = Counter()
+    salted = []
+    for step in steps:
+        kind = type(step).__name__
+        seen[kind] += 1
+        salted.append((step, make_key(kind, seen[kind])))
+    return salted
+
+
+def _owned(value: Any) -> Any:
+    """Arrays as the caller expects them: contiguous and writable."""
+    return np.require(value, None, ("C", "W")) if isinstance(value, np.ndarray) else value
+
+
+def _call(step: Any, values: Iterable[Any], keys: Keys) -> Iterable[Any]:
+    writable = map(_owned, values)
+    if isinstance(step, Seeded):
+        return map(step.function, writable, map(np.random.default_rng, keys.tolist()))
+    return map(step, writable)

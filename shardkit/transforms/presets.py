@@ -1,0 +1,21 @@
+"""The usual lists for image classification."""
+
+from typing import Any
+
+from shardkit.transforms.geometric import (
+    CenterCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize,
+)
+from shardkit.transforms.normalize import Normalize
+
+
+def train_transforms(size: int = 224, **normalize: Any) -> list[Any]:
+    """Random resized crop, flip, and `Normalize(**normalize)`, by default ImageNet's in CHW."""
+    return [RandomResizedCrop(size), RandomHorizontalFlip(), Normalize(**normalize)]
+
+
+def eval_transforms(size: int = 224, resize: int | None = None, **normalize: Any) -> list[Any]:
+    """Shorter side to `resize` (256 for 224), centre crop, and `Normalize(**normalize)`."""
+    return [Resize(resize or round(size * 256 / 224)), CenterCrop(size), Normalize(**normalize)]
