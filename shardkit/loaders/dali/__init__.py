@@ -1,0 +1,13 @@
+"""NVIDIA DALI: a loader with exact epochs, and DALI's own readers for your own graphs."""
+
+from shardkit.extras import needs
+
+with needs("dali"):
+    import nvidia.dali  # noqa: F401
+    import torch  # noqa: F401
+
+from shardkit.loaders.dali.loader import DaliLoader
+from shardkit.loaders.dali.readers import epoch_iterator, reader_nodes
+from shardkit.loaders.dali.tfrecords import FixedLength, VariableLength
+
+__all__ = ["DaliLoader", "FixedLength", "VariableLength", "epoch_iterator", "reader_nodes"]

@@ -1,0 +1,110 @@
+"""DaliLoader's graph, the same for both devices, and what the host feeds into it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia.dali import fn, types
+from torch.utils.dlpack import from_dlpack
+
+from shardkit.fields import Image
+from shardkit.pixels import codec
+from shardkit.randomness import Keys
+from shardkit.transforms import RandomQuarterTurn
+from shardkit.transforms.pipeline import FieldPipeline
+
+
+def runs_in_dali(pipeline: FieldPipeline) -> bool:
+    """Whether the graph can decode and transform a field. Others are made on the host."""
+    turns = any(isinstance(step, RandomQuarterTurn) for step, _ in pipeline.steps)
+    return isinstance(pipeline.field, Image) and not pipeline.has_functions and not turns
+
+
+@dataclass(frozen=True)
+class ImageBranch:
+    """Encoded bytes in, pixels out. The boxes come from our generator, as in `Loader`."""
+
+    pipeline: FieldPipeline
+
+    @property
+    def input_count(self) -> int:
+        return 6 if self.pipeline.steps else 1
+
+    def inputs(self, images: Sequence[codec.StoredImage], keys: Keys) -> list[Any]:
+        files = [np.frombuffer(_as_file(image), np.uint8) for image in images]
+        if not self.pipeline.steps:
+            return [files]
+        geometry = self.pipeline.geometry(list(map(codec.size_of, images)), keys)
+        low, high, start, end = geometry.regions()
+        # DALI mirrors an axis whose box runs backwards.
+        start, end = np.where(geometry.flip, end, start), np.where(geometry.flip, start, end)
+        floats = (array.astype(np.float32) for array in (start, end, geometry.size))
+        return [files, low.astype(np.int32), (high - low).astype(np.int32), *floats]
+
+    def node(self, inputs: Sequence[Any], on_gpu: bool) -> Any:
+        pipeline = self.pipeline
+        decoding: dict[str, Any] = {"device": "cpu", "use_fast_idct": pipeline.fast}
+        if on_gpu:
+            decoding = {"device": "mixed", "jpeg_fancy_upsampling": not pipeline.fast}
+        if pipeline.steps:
+            files, corner, extent, start, end, size = inputs
+            # Only the region under the crop is decoded.
+            images = fn.decoders.image_slice(
+                files, start=corner, shape=extent, axis_names="HW", **decoding
+            )
+            images = fn.resize(images, size=size, roi_start=start, roi_end=end, antialias=True)
+        else:
+            images = fn.decoders.image(inputs[0], **decoding)
+        if not pipeline.normalize:
+            return images
+        return fn.crop_mirror_normalize(
+            images,
+            mean=np.broadcast_to(pipeline.mean, 3).tolist(),
+            std=np.broadcast_to(pipeline.std, 3).tolist(),
+            output_layout=pipeline.normalize.layout,
+            dtype=types.FLOAT if pipeline.normalize.dtype == np.float32 else types.FLOAT16,
+        )
+
+    def tensors(self, output: Any) -> Any:
+        return _from_dali(output, stacked=bool(self.pipeline.dense))
+
+
+def _as_file(image: codec.StoredImage) -> bytes:
+    """Raw pixels get a PPM header, so that they can share a batch with JPEGs."""
+    if isinstance(image, bytes):
+        return image
+    return b"P6 %d %d 255\n%b" % (image.shape[1], image.shape[0], image.tobytes())
+
+
+@dataclass(frozen=True)
+class ArrayBranch:
+    """Numbers that are ready on the host, and only have to reach the device."""
+
+    stacked: bool
+    is_complex: bool
+    input_count = 1
+
+    def inputs(self, values: Any, keys: Keys) -> list[Any]:
+        if not self.is_complex:
+            return [values]
+        # DALI has no complex type, so the two parts travel along a last axis.
+        return [[np.stack([value.real, value.imag], -1) for value in values]]
+
+    def node(self, inputs: Sequence[Any], on_gpu: bool) -> Any:
+        return inputs[0].gpu() if on_gpu else inputs[0]
+
+    def tensors(self, output: Any) -> Any:
+        values = _from_dali(output, self.stacked)
+        if not self.is_complex:
+            return values
+        join = torch.view_as_complex
+        return join(values) if self.stacked else list(map(join, values))
+
+
+def _from_dali(output: Any, stacked: bool) -> Any:
+    """No copy: under the dynamic executor, an output's memory lives as long as it is held."""
+    if stacked:
+        return from_dlpack(output.as_tensor())
+    return [from_dlpack(sample) for sample in output]

@@ -1,0 +1,129 @@
+"""Named nodes on DALI's native readers, for graphs that users write."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nvidia.dali import fn
+from nvidia.dali.plugin.pytorch import DALIGenericIterator, DALIRaggedIterator, LastBatchPolicy
+
+from shardkit import dataset
+from shardkit.errors import UsageError
+from shardkit.formats import detect, recordio
+from shardkit.formats.base import Layout
+from shardkit.formats.discovery import shard_files
+from shardkit.loaders.dali.caffe import caffe_nodes
+from shardkit.loaders.dali.indexes import index_for, recordio_index
+from shardkit.loaders.dali.tars import extensions_in, tar_nodes
+from shardkit.loaders.dali.tfrecords import Spec, feature_nodes, schema_nodes
+from shardkit.manifest import index_path
+from shardkit.schema import Schema
+from shardkit.sources.images import ImageFolder
+from shardkit.storage import paths
+
+READER_NAME = "reader"
+
+_LMDB_FILE = "data.mdb"
+
+
+def reader_nodes(
+    data: dataset.Dataset | paths.Inputs,
+    fields: Sequence[str] | Mapping[str, str] | None = None,
+    *,
+    features: Mapping[str, Spec] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Add the right native reader to the current pipeline, and return its outputs by name.
+
+    Images, text and bytes come as uint8 bytes; arrays and labels are decoded. The order is DALI's
+    own, and there is no `__key__` or `__valid__`. With the default options and `epoch_iterator`,
+    each sample comes once an epoch.
+
+    Args:
+        data: A tar or TFRecord dataset, other tools' tars or TFRecords, RecordIO files, Caffe
+            LMDB folders, or a folder of images. Missing indexes are built in the cache folder.
+        fields: The fields to read. For other tools' tars these are extensions, or names for them
+            as in `{"image": "jpg;png"}`; by default the members of the first sample.
+        features: For other tools' TFRecords: a `FixedLength` or `VariableLength` for each.
+        options: For the reader, such as `shard_id`, `num_shards`, `random_shuffle` and `seed`.
+    """
+    options = {"name": READER_NAME, "pad_last_batch": True, "seed": 0, **options}
+    options.setdefault("stick_to_shard", not options.get("shuffle_after_epoch"))
+    if not isinstance(data, dataset.Dataset):
+        found = paths.expand(data)
+        if dataset.have_manifests(found):
+            data = dataset.open(found)
+        else:
+            return _foreign_nodes(found, fields, features, options)
+    return _dataset_nodes(data, fields, features, options)
+
+
+def _dataset_nodes(
+    data: dataset.Dataset, fields: Any, features: Any, options: dict[str, Any]
+) -> dict[str, Any]:
+    format = data.shards[0].format
+    if not format.make_index:
+        raise UsageError(f"DALI has no reader for {format.name} files; use DaliLoader")
+    dataset.open_as(data, format.name, "one DALI reader")
+    files = [shard.path for shard in data.shards]
+    if features:
+        return feature_nodes(files, features, options)
+    indexes = [index_path(s.path) if s.stored_index() else index_for(s.path) for s in data.shards]
+    data.schema.require(fields or ())
+    schema = Schema({name: data.schema[name] for name in fields or data.schema})
+    layout = Layout(schema, {name: data.shards[0].layout.names[name] for name in schema})
+    if format.name == "tar":
+        return tar_nodes(files, indexes, layout.names, options)
+    return schema_nodes(files, indexes, layout, options)
+
+
+def _foreign_nodes(
+    found: list[Path], fields: Any, features: Any, options: dict[str, Any]
+) -> dict[str, Any]:
+    if all((path / _LMDB_FILE).exists() or path.name == _LMDB_FILE for path in found):
+        return caffe_nodes([path if path.is_dir() else path.parent for path in found], options)
+    files = shard_files(found)
+    if not files:
+        return _image_folder_nodes(found, options)
+    if _is_recordio(files[0]):
+        index = str(recordio_index(files))
+        image, label = fn.readers.mxnet(path=list(map(str, files)), index_path=[index], **options)
+        return {"image": image, "label": label}
+    formats = {detect(file).name for file in files}
+    if formats == {"tar"}:
+        indexes = list(map(index_for, files))
+        named = fields if isinstance(fields, Mapping) else {name: name for name in fields or ()}
+        return tar_nodes(files, indexes, named or extensions_in(indexes[0]), options)
+    if formats != {"tfrecord"}:
+        raise UsageError(f"DALI has no one reader for {' and '.join(sorted(formats))} files")
+    if not features:
+        raise UsageError(f"{files[0]} has no manifest, so list what to read with features=")
+    return feature_nodes(files, features, options)
+
+
+def _is_recordio(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(recordio.MAGIC)) == recordio.MAGIC
+
+
+def _image_folder_nodes(found: list[Path], options: dict[str, Any]) -> dict[str, Any]:
+    folder = ImageFolder(found)
+    labels = folder.labels.tolist() if "label" in folder.schema else None
+    image, label = fn.readers.file(files=folder.files, labels=labels, **options)
+    return {"image": image} | ({"label": label[0]} if labels else {})
+
+
+def epoch_iterator(
+    pipeline: Any, names: Sequence[str], ragged: Sequence[str] = (), reader_name: str = READER_NAME
+) -> Any:
+    """DALI's PyTorch iterator, set so that each loop gives each of the shard's samples once.
+
+    `names` label the pipeline's outputs; those in `ragged` come as lists of tensors. The last
+    batch is short, and on a rank with a smaller shard it can have no rows.
+    """
+    settings = {"reader_name": reader_name, "last_batch_policy": LastBatchPolicy.PARTIAL}
+    if not ragged:
+        return DALIGenericIterator(pipeline, list(names), **settings)
+    tags = {True: DALIRaggedIterator.SPARSE_LIST_TAG, False: DALIRaggedIterator.DENSE_TAG}
+    kinds = [tags[name in ragged] for name in names]
+    return DALIRaggedIterator(pipeline, list(names), output_types=kinds, **settings)

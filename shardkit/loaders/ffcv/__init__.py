@@ -1,0 +1,10 @@
+"""FFCV: many betons as one dataset, through the real `ffcv.Loader`."""
+
+from shardkit.extras import needs
+
+with needs("ffcv"):
+    import ffcv  # noqa: F401
+
+from shardkit.loaders.ffcv.loader import ChunkedLoader
+
+__all__ = ["ChunkedLoader"]

@@ -1,0 +1,133 @@
+"""Many betons made to look like one, so that FFCV compiles once and batches span chunks."""
+
+import ctypes
+import logging
+import mmap
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit import dataset
+from shardkit.errors import DataError, UsageError
+from shardkit.formats.base import Layout
+from shardkit.formats.beton import structure
+from shardkit.formats.beton.structure import Structure
+from shardkit.formats.extents import Extents
+from shardkit.source import digest
+from shardkit.storage import paths
+from shardkit.storage.reading import OpenFile, checksum
+
+_log = logging.getLogger(__name__)
+
+_MAP_FIXED = 0x10  # The same on Linux and macOS; the mmap module does not export it.
+
+
+@dataclass(frozen=True)
+class Chunk:
+    path: Path
+    size: int
+    structure: Structure
+
+
+def find_chunks(
+    data: dataset.Dataset | paths.Inputs, skip_bad: bool
+) -> tuple[list[Chunk], Layout | None, list[str]]:
+    """The usable chunks, their layout if shardkit wrote them, and why the others were skipped."""
+    if not isinstance(data, dataset.Dataset):
+        if hasattr(data, "schema"):
+            raise UsageError("ChunkedLoader reads whole betons; for a view, use TorchLoader")
+        found = paths.expand(data)
+        if dataset.have_manifests(found):
+            data = dataset.open(found)
+    openers: list[Any]
+    if isinstance(data, dataset.Dataset):
+        data.require_format("beton", "FFCV")
+        openers, layout = [shard.open for shard in data.shards], data.shards[0].layout
+    else:
+        files = [f for p in found for f in (sorted(p.rglob("[!.]*.beton")) if p.is_dir() else [p])]
+        if not files:
+            raise UsageError(f"{found[0]} holds no .beton files; check the path")
+        openers, layout = [lambda file=file: OpenFile(file) for file in files], None
+
+    chunks: list[Chunk] = []
+    skipped = []
+    for opener in openers:
+        try:
+            chunks.append(_checked(opener(), chunks))
+        except (DataError, OSError) as error:
+            if not skip_bad:
+                raise DataError(f"{error}\nTo go on without it, pass on_error='skip'.") from None
+            _log.warning("Skipping a chunk: %s", error)
+            skipped.append(str(error))
+    if not (chunks := [chunk for chunk in chunks if len(chunk.structure.rows)]):
+        raise DataError("\n".join(["there is no usable chunk with a sample in it", *skipped]))
+    return chunks, layout, skipped
+
+
+def _checked(file: OpenFile, earlier: Sequence[Chunk]) -> Chunk:
+    chunk = Chunk(Path(file.path), file.size, Structure(file))
+    if earlier and chunk.structure.slots != earlier[0].structure.slots:
+        raise DataError(f"{chunk.path} does not have the same fields as {earlier[0].path}")
+    return chunk
+
+
+class JoinedChunks:
+    """The chunks mapped side by side in memory, with their rows pointing into that range."""
+
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
+        self.paths = [chunk.path for chunk in chunks]
+        folder = os.path.commonpath([path.absolute().parent for path in self.paths])
+        self.names = [os.path.relpath(path, folder) for path in self.paths]
+        self.slots = chunks[0].structure.slots
+        self.counts = [len(chunk.structure.rows) for chunk in chunks]
+        rooms = [chunk.size + -chunk.size % mmap.PAGESIZE for chunk in chunks]
+        starts = np.cumsum(rooms) - rooms
+        self._mapping = mmap.mmap(-1, sum(rooms), mmap.MAP_PRIVATE, mmap.PROT_READ)
+        self.memory = np.frombuffer(self._mapping, np.uint8)
+        for chunk, start in zip(chunks, starts.tolist(), strict=True):
+            _map_file_at(chunk, self.memory.ctypes.data + start)
+
+        # Joined as bytes, as NumPy would drop the padding between slots.
+        rows = np.concatenate([chunk.structure.rows.view(np.uint8) for chunk in chunks])
+        self.fingerprint = digest(checksum(rows.tobytes()), [(c.path.name, c.size) for c in chunks])
+        self.rows = rows.view(structure.row_dtype(self.slots))
+        self.extents: dict[str, Extents] = {}
+        for slot in self.slots:
+            if slot.has_payload:
+                offsets = slot.offsets(self.rows)
+                offsets += np.repeat(starts, self.counts).astype(np.uint64)
+                sizes = np.concatenate([c.structure.extents[slot.name].sizes for c in chunks])
+                self.extents[slot.name] = Extents(offsets.astype(np.int64), sizes)
+
+    def skeleton(self) -> bytes:
+        """A beton with all the rows and no payloads, for `ffcv.Loader` to learn the fields from."""
+        size = structure.preamble_size(self.slots, len(self.rows))
+        return structure.make_preamble(self.slots, self.rows, mmap.PAGESIZE, size)
+
+    def allocations(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+        """Sorted offsets and their sizes. Of two at one offset FFCV takes the first: the larger."""
+        empty = np.zeros((2, 0), np.int64)
+        offsets, sizes = np.concatenate([empty, *map(np.array, self.extents.values())], 1)
+        order = np.lexsort((-sizes, offsets))
+        return offsets[order].astype(np.uint64), sizes[order].astype(np.uint64)
+
+    def payloads(self, name: str, rows: NDArray[np.int64]) -> list[bytes]:
+        offsets, sizes = self.extents[name].take(rows)
+        bounds = zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True)
+        return [self._mapping[start:end] for start, end in bounds]
+
+
+def _map_file_at(chunk: Chunk, address: int) -> None:
+    """Python's mmap cannot choose the address, and would keep a descriptor for every chunk."""
+    call = ctypes.CDLL(None, use_errno=True).mmap
+    call.restype = ctypes.c_void_p
+    call.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+    with chunk.path.open("rb") as file:
+        flags = mmap.MAP_SHARED | _MAP_FIXED
+        if call(address, chunk.size, mmap.PROT_READ, flags, file.fileno(), 0) != address:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(chunk.path))

@@ -1,0 +1,126 @@
+"""A Lightning data module over any of the exact loaders."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shardkit import dataset
+from shardkit.errors import UsageError
+from shardkit.extras import needs
+from shardkit.loaders.schedule import Schedule
+from shardkit.loaders.torch import TorchLoader
+from shardkit.schema import KEY, VALID
+from shardkit.source import Source
+from shardkit.storage.paths import Inputs
+
+with needs("lightning"):
+    import torch
+    from lightning.pytorch import LightningDataModule
+
+__all__ = ["ShardDataModule", "predictions_by_key"]
+
+Data = Source | Inputs
+
+# What shapes the training order and must not reach evaluation, which takes each sample once.
+_TRAINING_ONLY = ("shuffle", "shuffle_window", "weights", "epoch_size", "last_batch", "rotate")
+
+
+class ShardDataModule(LightningDataModule):
+    """Training is reshuffled each epoch and resumes from mid-epoch checkpoints.
+
+    Evaluation keeps the order and pads, so that all ranks take equal steps: weight metrics by
+    `batch["__valid__"]`, and they equal those of one process.
+
+    Args:
+        train, val, test, predict: Each a source, or a path for `shardkit.open`.
+        batch_size: For each rank.
+        loader: `TorchLoader`, `DaliLoader`, `ChunkedLoader` or `Loader`.
+        train_options, eval_options: Loader arguments for one side, such as `transforms`.
+        options: Loader arguments for both. Those that shape the order go to training alone.
+    """
+
+    def __init__(
+        self,
+        train: Data | None = None,
+        val: Data | None = None,
+        test: Data | None = None,
+        predict: Data | None = None,
+        *,
+        batch_size: int,
+        loader: Callable[..., Schedule] = TorchLoader,
+        train_options: Mapping[str, Any] | None = None,
+        eval_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.batch_size = batch_size
+        self._data = {"train": train, "val": val, "test": test, "predict": predict}
+        self._loader = loader
+        self._train_options = {**options, **(train_options or {})}
+        shared = {name: value for name, value in options.items() if name not in _TRAINING_ONLY}
+        self._eval_options = {"shuffle": False, **shared, **(eval_options or {})}
+        self._train_loader: Schedule | None = None
+        self._restored: dict[str, Any] | None = None
+
+    def _make(self, split: str, options: Mapping[str, Any]) -> Schedule:
+        if (data := self._data[split]) is None:
+            raise UsageError(f"this ShardDataModule has no {split} data; pass {split}=")
+        is_path = isinstance(data, str | os.PathLike | list | tuple)
+        if is_path and not getattr(self._loader, "takes_paths", False):
+            data = dataset.open(data)  # type: ignore[arg-type]
+        given = {"batch_size": self.batch_size, **options}
+        if trainer := self.trainer:
+            given = {"rank": trainer.global_rank, "world_size": trainer.world_size, **given}
+        return self._loader(data, **given)
+
+    def train_dataloader(self) -> Schedule:
+        earlier, loader = self._train_loader, self._make("train", self._train_options)
+        self._train_loader, state, self._restored = loader, self._restored, None
+        if state:
+            loader.load_state_dict(state)
+        if not (trainer := self.trainer):
+            return loader
+        if self._train_options.get("rotate"):
+            # Its length changes with the epoch, and Lightning asks for it only on a reload.
+            trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+            loader.set_epoch(trainer.current_epoch)
+        if state and state["position"]:
+            self._align_batch_counter(len(loader) - loader.remaining)
+        elif trainer.fit_loop.restarting and earlier is not None and not earlier.remaining:
+            # Resumed at an epoch's last batch: Lightning must still see that epoch as complete.
+            self._align_batch_counter(len(loader))
+        return loader
+
+    def _align_batch_counter(self, done: int) -> None:
+        """Lightning ends an epoch by its batch count, which another epoch length makes stale."""
+        assert self.trainer
+        counter = self.trainer.fit_loop.epoch_loop.batch_progress.current
+        if counter.ready:
+            shift = done - counter.ready
+            for stage in ("ready", "started", "processed", "completed"):
+                setattr(counter, stage, getattr(counter, stage) + shift)
+
+    def val_dataloader(self) -> Schedule | list[Schedule]:
+        return [] if self._data["val"] is None else self._make("val", self._eval_options)
+
+    def test_dataloader(self) -> Schedule:
+        return self._make("test", self._eval_options)
+
+    def predict_dataloader(self) -> Schedule:
+        return self._make("predict", self._eval_options)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self._train_loader is None else {"train": self._train_loader.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._restored = state_dict.get("train")
+
+
+def predictions_by_key(batch: Mapping[str, Any], outputs: Any) -> dict[str, Any]:
+    """Each real row of `outputs` under its sample's key. Return this from `predict_step`."""
+    rows = outputs.detach().cpu() if isinstance(outputs, torch.Tensor) else outputs
+    return {
+        key: row
+        for key, row, valid in zip(batch[KEY], rows, batch[VALID].tolist(), strict=True)
+        if valid
+    }

@@ -1,0 +1,95 @@
+"""A ready `tf.data.Dataset` over TFRecord shards, in TensorFlow's own operators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shardkit import dataset
+from shardkit.extras import needs
+from shardkit.fields import Array, Field, Image, Scalar
+from shardkit.formats.tfrecord.features import SHAPE_SUFFIX, Kind, kind_of
+from shardkit.order import Dealer
+from shardkit.schema import KEY
+from shardkit.storage.paths import Inputs
+
+with needs("tensorflow"):
+    import tensorflow as tf
+
+__all__ = ["tf_dataset"]
+
+_SHARDS_INTERLEAVED = 8
+
+
+def tf_dataset(
+    data: dataset.Dataset | Inputs,
+    fields: Sequence[str] | None = None,
+    *,
+    shuffle: bool = True,
+    shuffle_buffer: int = 1000,
+    seed: int = 0,
+    rank: int = 0,
+    world_size: int = 1,
+    decode_images: bool = True,
+) -> Any:
+    """Unbatched dicts of tensors, with `__key__`. Ranks share no sample, but may differ in count.
+
+    Each pass reshuffles. With `decode_images=False`, images stay encoded strings.
+    """
+    shards = dataset.open_as(data, "tfrecord", "tf.data")
+    Dealer(1, rank, world_size)  # Checks the two.
+    shards.schema.require(fields or ())
+    schema = {name: shards.schema[name] for name in fields or shards.schema}
+    names = shards.shards[0].layout.names
+
+    paths = [str(shard.path) for shard in shards.shards]
+    by_file = len(paths) >= world_size
+    files = tf.data.Dataset.from_tensor_slices(paths[rank::world_size] if by_file else paths)
+    if not by_file:
+        records = files.flat_map(tf.data.TFRecordDataset).shard(world_size, rank)
+    elif shuffle:
+        files = files.shuffle(len(paths), seed)
+        records = files.interleave(tf.data.TFRecordDataset, _SHARDS_INTERLEAVED)
+    else:
+        records = files.flat_map(tf.data.TFRecordDataset)
+    if shuffle:
+        records = records.shuffle(shuffle_buffer, seed)
+
+    features = {KEY: tf.io.FixedLenFeature((), tf.string)}
+    for name, field in schema.items():
+        features |= _features(names[name], field)
+
+    def parse(record: Any) -> dict[str, Any]:
+        found = tf.io.parse_single_example(record, features)
+        values = {n: _value(found, names[n], f, decode_images) for n, f in schema.items()}
+        return {KEY: found[KEY], **values}
+
+    parse = tf.autograph.experimental.do_not_convert(parse)
+    return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def _features(name: str, field: Field) -> dict[str, Any]:
+    dtype = {Kind.BYTES: tf.string, Kind.FLOAT: tf.float32, Kind.INT64: tf.int64}[kind_of(field)]
+    features = {name: tf.io.FixedLenFeature((), dtype)}
+    if isinstance(field, Array):
+        if dtype == tf.float32:
+            features[name] = tf.io.FixedLenSequenceFeature((), dtype, allow_missing=True)
+        if not field.dense:
+            features[name + SHAPE_SUFFIX] = tf.io.FixedLenFeature([len(field.shape)], tf.int64)
+    return features
+
+
+def _value(found: dict[str, Any], name: str, field: Field, decode_images: bool) -> Any:
+    value = found[name]
+    if isinstance(field, Image) and decode_images:
+        # This operator reads PNG too.
+        return tf.io.decode_jpeg(value, channels=3, dct_method="INTEGER_ACCURATE")
+    if not isinstance(field, Array | Scalar):
+        return value
+    dtype = tf.as_dtype(field.dtype)
+    if kind_of(field) == Kind.BYTES:
+        # decode_raw lacks the wider unsigned types.
+        raw = tf.as_dtype(f"int{8 * field.dtype.itemsize}") if field.dtype.kind == "u" else dtype
+        value = tf.io.decode_raw(value, raw)
+    value = tf.cast(value, dtype)
+    if field.dense:
+        return tf.reshape(value, field.dense[0])
+    return tf.ensure_shape(tf.reshape(value, found[name + SHAPE_SUFFIX]), field.shape)

@@ -1,0 +1,87 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import shardkit
+from shardkit import UsageError
+from shardkit.loaders import Loader
+from shardkit.transforms import train_transforms
+from tests.support import needs
+from tests.support.sources import Mixed, Numbers, assert_same_sample, keys, rows
+
+needs.extra("torch")
+
+import torch
+from torch.utils.data import DataLoader
+
+from shardkit.loaders.torch import BatchSampler, TorchDataset, TorchLoader, collate
+
+
+def test_tensors_borrow_the_batchs_memory(mixed):
+    batch = next(iter(TorchLoader(shardkit.open(mixed["tar"]), 4)))
+    tensors = [batch["grid"], batch["label"], batch["__valid__"], batch["image"][0]]
+    assert [t.dtype for t in tensors] == [torch.float32, torch.int64, torch.bool, torch.uint8]
+    assert not any(tensor.untyped_storage().resizable() for tensor in tensors)
+
+
+def test_ranks_come_from_torchruns_variables_unless_given(monkeypatch):
+    made_before = TorchLoader(Numbers(12), 2, shuffle=False)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    assert keys(made_before) == ["n1", "n4", "n7", "n10"]
+    assert len(TorchLoader(Numbers(12), 2, world_size=1)) == 6
+
+
+def test_other_devices(mixed):
+    batch = next(iter(TorchLoader(shardkit.open(mixed["tar"]), 4, device="meta")))
+    assert batch["grid"].is_meta
+    assert batch["boxes"][0].is_meta
+    if not torch.cuda.is_available():
+        with pytest.raises(UsageError, match="no GPU"):
+            TorchLoader(Numbers(1), 1, device="cuda")
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_stock_dataloader_gives_the_same_batches(mixed, start):
+    data, transforms = shardkit.open(mixed["beton"]), {"image": train_transforms(16)}
+    data[0]  # Workers must cope with files that are already open.
+    ours = Loader(data, 4, rank=1, world_size=2, transforms=transforms)
+    stock = DataLoader(
+        TorchDataset(data, transforms),
+        batch_sampler=BatchSampler(data, 4, rank=1, world_size=2),
+        collate_fn=collate,
+        num_workers=2,
+        multiprocessing_context=start,
+        persistent_workers=True,
+    )
+    assert len(stock) == len(ours)
+    for _ in range(2):
+        for found, expected in zip(stock, ours, strict=True):
+            assert found["__key__"] == expected["__key__"]
+            for name in ("image", "half", "__valid__"):
+                assert np.array_equal(found[name], expected[name])
+
+
+def test_a_plain_dataset_works_with_the_default_collate(mixed):
+    data = shardkit.open(mixed["tar"]).select("label", "grid", "caption")
+    sampler = BatchSampler(data, 5, last_batch="partial")
+    batches = list(DataLoader(data, batch_sampler=sampler, num_workers=1))
+    found = rows(batch | {"__valid__": batch["label"] >= 0} for batch in batches)
+    assert sorted(int(row["label"]) for row in found) == list(range(23))
+    assert_same_sample(data.schema, found[0], Mixed(23)[int(found[0]["label"])])
+
+
+def test_the_sampler_resumes_from_what_was_consumed_though_workers_draw_ahead():
+    def stock(sampler, workers):
+        return DataLoader(
+            TorchDataset(Numbers(21)),
+            batch_sampler=sampler,
+            collate_fn=collate,
+            num_workers=workers,
+        )
+
+    first, second = BatchSampler(Numbers(21), 4), BatchSampler(Numbers(21), 3)
+    seen = keys(itertools.islice(stock(first, 2), 3))
+    second.load_state_dict(first.state_dict(consumed=3))
+    assert seen + keys(stock(second, 0)) == keys(Loader(Numbers(21), 21))
