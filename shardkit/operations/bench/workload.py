@@ -1,0 +1,31 @@
+"""The work that every loader is given."""
+
+from dataclasses import dataclass
+
+from shardkit.dataset import Dataset
+from shardkit.fields import Image
+
+CROP = 224
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Shuffle, read and decode all fields; the images in `cropped` get a random resized crop."""
+
+    path: str
+    batch_size: int
+    threads: int
+    seconds: float
+    cropped: list[str]
+
+    @classmethod
+    def of(
+        cls, data: Dataset, path: str, batch_size: int, threads: int, seconds: float
+    ) -> "Workload":
+        sizes = {n: data.image_size(n) for n, field in data.schema.items() if field == Image()}
+        cropped = [name for name, size in sizes.items() if not size or max(size) > CROP]
+        return cls(path, batch_size, threads, seconds, cropped)
+
+    def __str__(self) -> str:
+        crop = f", random resized crop to {CROP}" if self.cropped else ""
+        return f"{self.path}: shuffled batches of {self.batch_size}{crop}, {self.threads} threads"
