@@ -9,13 +9,13 @@ from shardkit.version import __version__
 if TYPE_CHECKING:
     from shardkit.dataset import Dataset, open
     from shardkit.fields import Array, Bytes, Image, Scalar, Text
+    from shardkit.joining import concat
     from shardkit.operations.bench import bench
     from shardkit.operations.convert import convert
     from shardkit.operations.index import index
     from shardkit.operations.verify import verify
     from shardkit.schema import Schema
     from shardkit.source import Source
-    from shardkit.views import concat
 
 __all__ = [
     "Array",
@@ -47,7 +47,7 @@ _HOMES = {
     **{name: f"operations.{name}" for name in ("bench", "convert", "index", "verify")},
     "Schema": "schema",
     "Source": "source",
-    "concat": "views",
+    "concat": "joining",
 }
 
 if not TYPE_CHECKING:

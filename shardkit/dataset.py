@@ -1,21 +1,34 @@
 """Shards seen as one source."""
 
 import functools
+import io
 import itertools
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from shardkit.compression import decompress_into, stored_schema
 from shardkit.errors import DataError, ShardkitError, UsageError
 from shardkit.formats import FORMATS
 from shardkit.formats.base import Format, Layout, ShardReader
-from shardkit.manifest import INDEX_SUFFIX, MANIFEST_NAME, Manifest, Shard, index_path
+from shardkit.formats.extents import read_entries
+from shardkit.joining import Partition, common_attrs, common_static
+from shardkit.manifest import (
+    INDEX_SUFFIX,
+    MANIFEST_NAME,
+    STATIC_NAME,
+    Manifest,
+    Shard,
+    index_path,
+    split_folders,
+)
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns
 from shardkit.source import ColumnSource, digest
@@ -23,7 +36,6 @@ from shardkit.stats import merge_all
 from shardkit.storage import paths
 from shardkit.storage.reading import OpenFile, checksum
 from shardkit.units import format_size, plural
-from shardkit.views import Partition, common_attrs
 
 __all__ = ["Dataset", "open"]
 
@@ -40,6 +52,7 @@ class ShardFile:
     entry: Shard
     format: Format
     layout: Layout
+    """The fields as they are stored: a compressed array is Bytes."""
 
     def open(self) -> OpenFile:
         try:
@@ -88,7 +101,10 @@ class Folder:
 
     @classmethod
     def read(cls, path: Path, names: Sequence[str] = ()) -> "Folder":
-        manifest = Manifest.read(path)
+        return cls.of(path, Manifest.read(path), names)
+
+    @classmethod
+    def of(cls, path: Path, manifest: Manifest, names: Sequence[str] = ()) -> "Folder":
         if manifest.format not in FORMATS:
             raise DataError(f"{path} has the unknown format {manifest.format!r}; upgrade shardkit")
         entries = {entry.name: entry for entry in manifest.shards}
@@ -97,12 +113,22 @@ class Folder:
                 f"{path / unlisted[0]} is not a shard in {path / MANIFEST_NAME}; "
                 "give the folder, or only its shards"
             )
-        format, layout = FORMATS[manifest.format], Layout(manifest.schema, manifest.names)
+        format = FORMATS[manifest.format]
+        layout = Layout(stored_schema(manifest.schema, manifest.compressed), manifest.names)
         home = path.absolute()
         shards = [
             ShardFile(home / name, entries[name], format, layout) for name in names or entries
         ]
-        return cls(path, manifest, shards)
+        return cls(home, manifest, shards)
+
+    def read_static(self) -> dict[str, NDArray[Any]]:
+        if not self.manifest.static_checksum:
+            return {}
+        path = self.path / STATIC_NAME
+        content = path.read_bytes() if path.exists() else b""
+        if checksum(content) != self.manifest.static_checksum:
+            raise DataError(f"{path} is missing or damaged; copy or convert it again")
+        return dict(np.load(io.BytesIO(content), allow_pickle=False))
 
     @property
     def is_whole(self) -> bool:
@@ -114,13 +140,12 @@ def locate_folders(inputs: paths.Inputs) -> Iterator[tuple[Path, list[str]]]:
     for (folder, whole), group in itertools.groupby(
         paths.expand(inputs), lambda path: (path, True) if path.is_dir() else (path.parent, False)
     ):
-        names = [p.name for p in group if p.name != MANIFEST_NAME and p.suffix != INDEX_SUFFIX]
+        names = [
+            p.name
+            for p in group
+            if p.name not in (MANIFEST_NAME, STATIC_NAME) and p.suffix != INDEX_SUFFIX
+        ]
         yield folder, [] if whole else names
-
-
-def have_manifests(found: Sequence[Path]) -> bool:
-    """Whether all these folders or files belong to shardkit datasets."""
-    return all(((p if p.is_dir() else p.parent) / MANIFEST_NAME).exists() for p in found)
 
 
 class Dataset(ColumnSource):
@@ -131,6 +156,7 @@ class Dataset(ColumnSource):
     """
 
     def __init__(self, folders: Sequence[Folder]) -> None:
+        self._folders = folders
         self.manifests = [folder.manifest for folder in folders]
         self.shards = [shard for folder in folders for shard in folder.shards]
         self.schema = self.manifests[0].schema
@@ -140,7 +166,7 @@ class Dataset(ColumnSource):
         # A manifest's statistics bound those of some of its shards, but do not describe them.
         self._bounds = merge_all([manifest.stats for manifest in self.manifests])
         self.stats = self._bounds if all(folder.is_whole for folder in folders) else {}
-        self._partition = Partition(self.counts)
+        self._partition = Partition(self.shard_counts)
         self._start_caches()
 
     def _start_caches(self) -> None:
@@ -175,6 +201,10 @@ class Dataset(ColumnSource):
             f"{self.schema}>"
         )
 
+    @functools.cached_property
+    def static(self) -> dict[str, NDArray[Any]]:  # type: ignore[override]
+        return common_static([folder.read_static() for folder in self._folders])
+
     @property
     def size(self) -> int:
         """Bytes in all the shards."""
@@ -186,14 +216,40 @@ class Dataset(ColumnSource):
                 f"{reader} reads {name} shards, and {other.path} is not one; "
                 f"convert with --format {name}, or use TorchLoader"
             )
+        if any(manifest.compressed for manifest in self.manifests):
+            raise UsageError(
+                f"{reader} cannot unpack compressed arrays; use DaliLoader or TorchLoader, "
+                "or convert without --compression"
+            )
 
     @property
-    def counts(self) -> Sequence[int]:
+    def shard_counts(self) -> Sequence[int]:
         return [shard.entry.samples for shard in self.shards]
 
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         for number, rows, places in self._partition.split(indices):
-            self._reader(number).read_into(self._file(number), rows, columns, slots[places])
+            packed = {name: [None] * len(columns[name]) for name in self._packed(number, columns)}
+            reader, file = self._reader(number), self._file(number)
+            reader.read_into(file, rows, columns | packed, slots[places])
+            for name, values in packed.items():
+                for slot in slots[places].tolist():
+                    decompress_into(values[slot], columns[name][slot])
+
+    def _packed(self, number: int, names: Iterable[str]) -> list[str]:
+        stored = self.shards[number].layout.schema
+        return [n for n in names if n != KEY and stored[n].kind != self.schema[n].kind]
+
+    def read_channels(
+        self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
+    ) -> None:
+        count = self.schema.columns(0, [name])[name].shape[1]
+        for number, rows, which in self._partition.split(indices):
+            if self._packed(number, [name]):
+                super().read_channels(name, indices[which], channels, out, places[which])
+            else:
+                file = self._file(number)
+                extents = self._reader(number).locate(file, name, rows)
+                read_entries(file, extents, count, channels, out, places[which])
 
     def will_read(self, indices: Indices) -> None:
         for number, rows, _ in self._partition.split(indices):
@@ -201,17 +257,17 @@ class Dataset(ColumnSource):
                 start, end = self._reader(number).byte_range(int(run[0]), int(run[-1]))
                 self._file(number).will_need(start, end - start)
 
-    def image_size(self, name: str) -> tuple[int, int] | None:
+    def fixed_image_size(self, name: str) -> tuple[int, int] | None:
         sizes = self._bounds.get(name)
         if sizes and sizes["min_size"] == sizes["max_size"]:
             return sizes["min_size"][0], sizes["min_size"][1]
         return None
 
-    def describe(self, index: int) -> str:
+    def describe_sample(self, index: int) -> str:
         number, row = self._partition.locate(index)
         place = f"{self.shards[number].path}, sample {row}"
         try:
-            return f"{place} with key {self.read(np.array([index]), [KEY])[KEY][0]!r}"
+            return f"{place} with key {self.read_columns(np.array([index]), [KEY])[KEY][0]!r}"
         except (ShardkitError, OSError, ValueError):
             return place
 
@@ -228,12 +284,29 @@ def open(inputs: paths.Inputs) -> Dataset:
     return Dataset([Folder.read(path, names) for path, names in locate_folders(inputs)])
 
 
+def foreign_paths(data: Dataset | paths.Inputs) -> list[Path]:
+    """The paths, if they are other tools' files and not a shardkit dataset."""
+    found = [] if hasattr(data, "schema") else paths.expand(data)
+    is_ours = all(
+        (path / MANIFEST_NAME).exists() or split_folders(path)
+        if path.is_dir()
+        else path.with_name(MANIFEST_NAME).exists()
+        for path in found
+    )
+    return [] if is_ours else found
+
+
+def whole_shards(data: Dataset | paths.Inputs, reader: str) -> Dataset:
+    if isinstance(data, Dataset):
+        return data
+    if hasattr(data, "schema"):
+        raise UsageError(f"{reader} reads whole shards; for a view, use DaliLoader or TorchLoader")
+    return open(data)
+
+
 def open_as(data: Dataset | paths.Inputs, format: str, reader: str) -> Dataset:
     """A dataset for another library's reader, which takes one format and may not notice a cut."""
-    if not isinstance(data, Dataset):
-        if hasattr(data, "schema"):
-            raise UsageError(f"{reader} reads whole shards; for a view, use TorchLoader")
-        data = open(data)
+    data = whole_shards(data, reader)
     data.require_format(format, reader)
     for shard in data.shards:
         shard.open()

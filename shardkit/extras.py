@@ -9,6 +9,7 @@ from shardkit.errors import MissingExtraError
 _MODULES = {
     "dali": ("nvidia.dali", "torch"),
     "ffcv": ("ffcv", "torch"),
+    "grib": ("eccodes",),
     "lightning": ("lightning", "torch"),
     "lmdb": ("lmdb",),
     "tensorflow": ("tensorflow",),

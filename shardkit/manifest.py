@@ -17,6 +17,7 @@ from shardkit.storage.writing import write_atomically
 MANIFEST_NAME = "manifest.json"
 FORMAT_VERSION = 1
 INDEX_SUFFIX = ".idx"
+STATIC_NAME = "static.npz"
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,14 @@ class Manifest:
     shards: list[Shard]
     attrs: dict[str, Any] = field(default_factory=dict)
     stats: Stats = field(default_factory=dict)
+    compressed: dict[str, str] = field(default_factory=dict)
+    """The codec of each array field that is stored compressed."""
+    static_checksum: str | None = None
+    """Of `static.npz`, if there is one."""
     options: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    omitted: dict[str, int] = field(default_factory=dict)
+    """How many samples the source's own filters left out, by reason."""
     skipped: list[str] = field(default_factory=list)
     """One message for each input that `on_error="skip"` left out."""
 
@@ -87,6 +94,11 @@ class Manifest:
             if not manifest.names.keys() >= manifest.schema.keys():
                 raise ValueError("its field names do not match its schema")
         except FileNotFoundError:
+            if splits := split_folders(folder):
+                raise UsageError(
+                    f"{folder} holds the splits {', '.join(split.name for split in splits)}; "
+                    f"give one of them, such as {splits[0]}"
+                ) from None
             raise DataError(
                 f"{folder} has no {MANIFEST_NAME}, so it is not a finished shardkit dataset; "
                 "check the path, or run `shardkit convert` to make one"
@@ -94,7 +106,7 @@ class Manifest:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(
                 f"{path} is damaged or was not written by shardkit ({cause_of(error)}); "
-                "restore it, or convert again"
+                "restore it, or convert again into a new folder"
             ) from None
         return manifest
 
@@ -119,6 +131,13 @@ def to_plain_json(value: Any) -> Any:
 
 def _restore_float(value: dict[str, Any]) -> Any:
     return float(value["$float"]) if value.keys() == {"$float"} else value
+
+
+def split_folders(folder: Path) -> list[Path]:
+    """The datasets directly inside a folder that is not one itself."""
+    if (folder / MANIFEST_NAME).exists():
+        return []
+    return sorted(path.parent for path in folder.glob(f"[!.]*/{MANIFEST_NAME}"))
 
 
 def index_path(shard: Path) -> Path:

@@ -159,8 +159,7 @@ class Dealer:
 
     def __post_init__(self) -> None:
         whole_number("batch_size", self.batch_size)
-        if whole_number("rank", self.rank, 0) >= whole_number("world_size", self.world_size):
-            raise UsageError(f"rank {self.rank} must be below world_size {self.world_size}")
+        choose_ranks(self.rank, self.world_size)
         if self.last_batch not in ("pad", "drop", "partial"):
             raise UsageError(f"last_batch is 'pad', 'drop' or 'partial', not {self.last_batch!r}")
 
@@ -188,3 +187,16 @@ class Dealer:
                 rows = np.s_[(number - first) * size : (number - first + 1) * size]
                 reached = min(position + (number + 1) * stride, order.size)
                 yield Step(indices[rows], positions[rows] < order.size, keys[rows], reached)
+
+
+def choose_ranks(
+    rank: int | None, world_size: int | None, found: tuple[int, int] = (0, 1)
+) -> tuple[int, int]:
+    """The given rank and world size, with `found` ones for what is not given."""
+    if rank is None and world_size not in (None, 1, found[1]):
+        raise UsageError(f"world_size is {world_size}, so give this process's rank too")
+    world_size = whole_number("world_size", found[1] if world_size is None else world_size)
+    rank = whole_number("rank", (found[0] if world_size > 1 else 0) if rank is None else rank, 0)
+    if rank >= world_size:
+        raise UsageError(f"rank {rank} must be below world_size {world_size}")
+    return rank, world_size

@@ -50,11 +50,6 @@ class Schema(Mapping[str, Field]):
     def __repr__(self) -> str:
         return f"Schema({self._fields})"
 
-    @property
-    def is_dense(self) -> bool:
-        """Whether all samples have the same size."""
-        return all(field.dense for field in self.values())
-
     def require(self, names: Iterable[str]) -> None:
         """Raise unless each name is a field."""
         for name in names:

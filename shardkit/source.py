@@ -4,11 +4,12 @@ import json
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from shardkit.errors import SampleError, UsageError, cause_of
 from shardkit.fields import Field
@@ -17,7 +18,16 @@ from shardkit.schema import KEY, Columns, Sample, Schema
 from shardkit.stats import Stats, measure
 from shardkit.storage.reading import checksum
 
+if TYPE_CHECKING:
+    from shardkit.series.normalization import Normalization
+    from shardkit.series.times import Date, Durations
+    from shardkit.series.windows import Windows
+
 __all__ = ["Source"]
+
+
+class Omitted(Exception):
+    """Raised for a candidate sample that the user's own filter leaves out; the text says which."""
 
 
 class Source(ABC):
@@ -33,8 +43,12 @@ class Source(ABC):
     """What holds for the whole source, such as class names. It is kept in the manifest."""
     stats: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """Statistics by field, where they are known without reading the samples."""
+    static: Mapping[str, NDArray[Any]] = MappingProxyType({})
+    """Arrays that all samples share, such as a land-sea mask. They are stored once."""
     notes: Sequence[str] = ()
     """What the user should know about the inputs, such as files that were passed over."""
+    faults: Sequence[str] = ()
+    """Inputs that were found unreadable before any sample was, and that it goes on without."""
     shuffle_on_write = False
     """Whether `convert` shuffles the samples unless it is told otherwise."""
 
@@ -72,9 +86,43 @@ class Source(ABC):
         return Mapped(as_source(self), function, schema)
 
     def __add__(self, other: "Source") -> "Source":
-        from shardkit.views import concat
+        from shardkit.joining import concat
 
         return concat([self, other])
+
+    def between(self, start: "Date | None" = None, end: "Date | None" = None) -> "Source":
+        """A view of the samples with a `time` in a range. An end such as "2019" includes it all."""
+        from shardkit.series.selection import between
+
+        return between(as_source(self), start, end)
+
+    def windows(
+        self,
+        inputs: str | Sequence[str] | None = None,
+        targets: str | Sequence[str] | None = None,
+        history: "Durations" = "0h",
+        lead: "Durations" = "6h",
+        *,
+        normalize: "Normalization | Source | bool" = False,
+        time_features: bool = False,
+    ) -> "Windows":
+        """Forecast pairs from time steps: `inputs` at `time - history`, `targets` at `time + lead`.
+
+        A window exists where all its times do. Finding them reads no frames.
+
+        Args:
+            inputs: Channels, static fields, or variables for all their levels; by default all
+                the channels.
+            targets: The same, for the targets.
+            history: A duration such as "6h". A list adds a leading time axis, in its order.
+            lead: The same, for the targets.
+            normalize: A `Normalization`, the training source to take one from, or True for that
+                of the "train" split that was converted with this one.
+            time_features: Add a field with the sine and cosine of the time of day and of year.
+        """
+        from shardkit.series.windows import Windows
+
+        return Windows(as_source(self), inputs, targets, history, lead, normalize, time_features)
 
     # Loaders and `convert` use the rest. Override them to be faster or more precise.
 
@@ -86,36 +134,66 @@ class Source(ABC):
                 sample = {KEY: f"{index:09d}", **sample}
             self.schema.store(sample, columns, slot)
 
-    def read(self, indices: Indices, names: Iterable[str] | None = None) -> Columns:
+    def read_columns(self, indices: Indices, names: Iterable[str] | None = None) -> Columns:
         """New columns with the stored values of these samples; images stay encoded."""
         columns = self.schema.columns(len(indices), names)
         self.read_into(indices, columns, np.arange(len(indices)))
         return columns
 
-    def measure(self, indices: Indices, columns: Columns) -> Stats:
-        """Mergeable statistics of samples that were just read."""
-        return measure(self.schema, columns)
+    def read_channels(
+        self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
+    ) -> None:
+        """Put entry `channels[c]` of sample `indices[i]`'s array into `out[places[i, c]]`."""
+        for index, place in zip(indices[:, None], places, strict=True):
+            out[place] = self.read_columns(index, [name])[name][0, channels]
+
+    def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
+        """All the columns of these samples, and their mergeable statistics."""
+        columns = self.read_columns(indices)
+        return columns, measure(self.schema, columns)
+
+    def for_writing(self, seed: int | None) -> "Source":
+        """What `convert` goes through, in order: shuffled by `seed` if there is one.
+
+        It may hold more samples than this source, if reading those raises `Omitted`.
+        """
+        from shardkit.views import Shuffled
+
+        return self if seed is None else Shuffled(self, seed)
+
+    @property
+    def read_units(self) -> Sequence[int] | None:
+        """Lengths of runs of samples that share compressed input, for one worker to take whole."""
+        return None
 
     def will_read(self, indices: Indices) -> None:  # noqa: B027
         """A hint that these samples are needed soon."""
 
     @property
-    def counts(self) -> Sequence[int]:
+    def shard_counts(self) -> Sequence[int]:
         """Lengths of the consecutive runs of samples that are stored together."""
         return [len(self)]
 
-    def image_size(self, name: str) -> tuple[int, int] | None:
+    def fixed_image_size(self, name: str) -> tuple[int, int] | None:
         """Height and width of an Image field, if all samples are known to share them."""
         return None
 
-    def describe(self, index: int) -> str:
+    def describe_sample(self, index: int) -> str:
         """Name a sample in an error message. This must work when the sample cannot be read."""
         return f"sample {index} of {type(self).__name__}"
 
     def fingerprint(self) -> str:
         """Tells this source from others, so that a loader can refuse a foreign state."""
         probed = np.unique(np.linspace(0, len(self) - 1, 3, dtype=np.int64))
-        return digest(len(self), self.schema.to_json(), self.read(probed, [KEY])[KEY])
+        parts = []
+        for index in probed[:, None]:
+            with suppress(Exception):  # Loading will report it.
+                parts += [checksum(_as_bytes(c[0])) for c in self.read_columns(index).values()]
+        return digest(len(self), self.schema.to_json(), parts)
+
+
+def _as_bytes(value: Any) -> bytes:
+    return ascii(value).encode() if isinstance(value, str | bytes) else bytes(value.tobytes())
 
 
 class ColumnSource(Source):
@@ -132,7 +210,9 @@ class ColumnSource(Source):
             raise IndexError(f"index {index} is outside the {count:,} samples")
         index = operator.index(index) % count
         try:
-            stored = {name: column[0] for name, column in self.read(np.array([index])).items()}
+            stored = {
+                name: column[0] for name, column in self.read_columns(np.array([index])).items()
+            }
             return {KEY: stored[KEY]} | {n: f.decode(stored[n]) for n, f in self.schema.items()}
         except Exception as error:
             raise sample_error(self, index, error) from error
@@ -145,6 +225,7 @@ class _Adapted(Source):
         self._inner = inner
         self.schema = Schema(inner.schema)
         self.attrs = dict(getattr(inner, "attrs", {}))
+        self.static = getattr(inner, "static", {})
         self.shuffle_on_write = getattr(inner, "shuffle_on_write", False)
 
     def __len__(self) -> int:
@@ -154,9 +235,9 @@ class _Adapted(Source):
         sample: Sample = self._inner[index]
         return sample
 
-    def describe(self, index: int) -> str:
+    def describe_sample(self, index: int) -> str:
         if isinstance(self._inner, Source):
-            return self._inner.describe(index)
+            return self._inner.describe_sample(index)
         return f"sample {index} of {type(self._inner).__name__}"
 
 
@@ -176,7 +257,7 @@ def sample_error(source: Source, index: int, error: Exception) -> SampleError:
     """An error that says which sample failed."""
     if isinstance(error, SampleError):
         return error
-    return SampleError(f"{source.describe(index)}: {cause_of(error)}")
+    return SampleError(f"{source.describe_sample(index)}: {cause_of(error)}")
 
 
 def digest(*parts: object) -> str:

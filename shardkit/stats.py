@@ -14,6 +14,9 @@ from shardkit.schema import Columns, Schema
 Stats = dict[str, dict[str, Any]]
 """Statistics by field name."""
 
+_MOMENTS = ("count", "mean", "std")
+DIFFERENCE_MOMENTS = ("diff_count", "diff_mean", "diff_std")
+
 _VALUES_AT_ONCE = 1 << 16  # Keeps the float64 copy in the CPU's cache.
 
 
@@ -26,7 +29,7 @@ def measure(schema: Schema, columns: Columns) -> Stats:
         elif isinstance(field, Array) and field.channels and field.dtype.kind != "c":
             batches = [columns[name]] if field.dense else [one[None] for one in columns[name]]
             channels_first = (np.moveaxis(b, field.channel_axis + 1, 0) for b in batches)
-            stats[name] = functools.reduce(_merge_field, map(channel_stats, channels_first))
+            stats[name] = functools.reduce(_merge_field, map(_batch_stats, channels_first))
     return stats
 
 
@@ -38,6 +41,15 @@ def _image_stats(images: Sequence[codec.StoredImage]) -> dict[str, Any]:
         "min_size": sizes.min(0).tolist(),
         "max_size": sizes.max(0).tolist(),
     }
+
+
+def _batch_stats(values: NDArray[Any]) -> dict[str, Any]:
+    """Of an array with channels first and samples second."""
+    stats = channel_stats(values) | {"all_nan_samples": [0] * len(values)}
+    if any(stats["nan_count"]):
+        empty = np.isnan(values).all(tuple(range(2, values.ndim)))
+        stats["all_nan_samples"] = empty.sum(1).tolist()
+    return stats
 
 
 def channel_stats(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> dict[str, Any]:
@@ -90,7 +102,7 @@ def _pool(count: NDArray[Any], mean: NDArray[Any], variance: NDArray[Any]) -> li
 
 
 _COMBINE: dict[str, np.ufunc] = {
-    **dict.fromkeys(("images", "jpegs", "nan_count"), np.add),
+    **dict.fromkeys(("images", "jpegs", "nan_count", "all_nan_samples", "histogram"), np.add),
     **dict.fromkeys(("min", "min_size"), np.fmin),
     **dict.fromkeys(("max", "max_size"), np.fmax),
 }
@@ -99,10 +111,10 @@ _COMBINE: dict[str, np.ufunc] = {
 def _merge_field(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, Any]:
     both = {key: (a[key], b[key]) for key in a if key in b}
     merged = {k: _COMBINE[k](*pair).tolist() for k, pair in both.items() if k in _COMBINE}
-    if "std" in both:
-        keys = ("count", "mean", "std")
-        count, mean, std = (np.array(both[key]) for key in keys)
-        merged.update(zip(keys, _pool(count, mean, std**2), strict=True))
+    for keys in (_MOMENTS, DIFFERENCE_MOMENTS):
+        if keys[0] in both:
+            count, mean, std = (np.array(both[key]) for key in keys)
+            merged.update(zip(keys, _pool(count, mean, std**2), strict=True))
     return {key: merged[key] for key in both if key in merged}
 
 

@@ -1,20 +1,20 @@
 """Sources made from other sources. They copy no samples."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Field
-from shardkit.randomness import Indices
+from shardkit.randomness import Indices, make_key, permute
 from shardkit.schema import KEY, Columns, Sample, Schema
-from shardkit.source import ColumnSource, Source, as_source, digest
-from shardkit.stats import merge_all
+from shardkit.source import ColumnSource, Omitted, Source, digest, sample_error
+from shardkit.stats import Stats
 from shardkit.storage.reading import checksum
-
-__all__ = ["concat"]
 
 
 class View(ColumnSource):
@@ -24,7 +24,8 @@ class View(ColumnSource):
         self.parent = parent
         self.schema = parent.schema
         self.attrs = dict(parent.attrs)
-        self.notes = parent.notes
+        self.static = dict(parent.static)
+        self.notes, self.faults = parent.notes, parent.faults
         self.shuffle_on_write = parent.shuffle_on_write
 
     def in_parent(self, indices: Indices) -> Indices:
@@ -40,20 +41,106 @@ class View(ColumnSource):
         self.parent.will_read(self.in_parent(indices))
 
     @property
-    def counts(self) -> Sequence[int]:
-        return self.parent.counts
+    def shard_counts(self) -> Sequence[int]:
+        return self.parent.shard_counts
 
-    def image_size(self, name: str) -> tuple[int, int] | None:
-        return self.parent.image_size(name)
+    def fixed_image_size(self, name: str) -> tuple[int, int] | None:
+        return self.parent.fixed_image_size(name)
 
-    def describe(self, index: int) -> str:
-        return self.parent.describe(int(self.in_parent(np.array([index]))[0]))
+    def describe_sample(self, index: int) -> str:
+        return self.parent.describe_sample(int(self.in_parent(np.array([index]))[0]))
 
     def fingerprint(self) -> str:
         return self.parent.fingerprint()
 
 
-class Selection(View):
+class FieldView(View):
+    """The same samples with other fields, so the parent's way of being written still holds."""
+
+    def for_writing(self, seed: int | None) -> Source:
+        view = copy.copy(self)
+        view.parent = self.parent.for_writing(seed)
+        return view
+
+    @property
+    def read_units(self) -> Sequence[int] | None:
+        return self.parent.read_units
+
+
+class IndexView(View):
+    """The same fields at other indices."""
+
+    def read_channels(
+        self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
+    ) -> None:
+        self.parent.read_channels(name, self.in_parent(indices), channels, out, places)
+
+    def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
+        return self.parent.read_measured(self.in_parent(indices))
+
+
+class Shuffled(IndexView):
+    """In a random order that takes no memory."""
+
+    def __init__(self, parent: Source, seed: int) -> None:
+        super().__init__(parent)
+        self._key = make_key("write", seed)
+
+    def in_parent(self, indices: Indices) -> Indices:
+        return permute(indices, len(self), self._key)
+
+
+class Filtered(IndexView):
+    """The samples of a parent that do not raise `Omitted`.
+
+    `convert` filters as it writes. Any other use must first read all the candidates once.
+    """
+
+    def __init__(self, parent: Source, may_omit: bool = True) -> None:
+        super().__init__(parent)
+        self.may_omit = may_omit
+
+    @cached_property
+    def _kept(self) -> Source:
+        if not self.may_omit:
+            return self.parent
+        return Subset(self.parent, [i for i in range(len(self.parent)) if self._is_kept(i)])
+
+    def _is_kept(self, index: int) -> bool:
+        try:
+            self.parent.read_columns(np.array([index]))
+        except Omitted:
+            return False
+        except Exception as error:
+            raise sample_error(self.parent, index, error) from error
+        return True
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def in_parent(self, indices: Indices) -> Indices:
+        return (
+            self._kept.indices[indices]
+            if isinstance(self._kept, Subset) and self.may_omit
+            else indices
+        )
+
+    def for_writing(self, seed: int | None) -> Source:
+        return self.parent.for_writing(seed)
+
+    @property
+    def shard_counts(self) -> Sequence[int]:
+        return self._kept.shard_counts
+
+    @property
+    def read_units(self) -> Sequence[int] | None:
+        return self._kept.read_units
+
+    def fingerprint(self) -> str:
+        return self._kept.fingerprint()
+
+
+class Selection(FieldView):
     """Some of the fields."""
 
     def __init__(self, parent: Source, names: Sequence[str]) -> None:
@@ -63,8 +150,13 @@ class Selection(View):
         self.schema = Schema({name: parent.schema[name] for name in names})
         self.stats = {name: parent.stats[name] for name in names if name in parent.stats}
 
+    def read_channels(
+        self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
+    ) -> None:
+        self.parent.read_channels(name, indices, channels, out, places)
 
-class Subset(View):
+
+class Subset(IndexView):
     """Some of the samples. The parent's statistics do not describe it, so it has none."""
 
     def __init__(self, parent: Source, indices: ArrayLike | slice) -> None:
@@ -78,10 +170,18 @@ class Subset(View):
         return self.indices[indices]
 
     @property
-    def counts(self) -> Sequence[int]:
+    def shard_counts(self) -> Sequence[int]:
+        return self._runs(self.parent.shard_counts) or [len(self)]
+
+    @property
+    def read_units(self) -> Sequence[int] | None:
+        return self._runs(units) if (units := self.parent.read_units) else None
+
+    def _runs(self, parents_runs: Sequence[int]) -> list[int] | None:
+        """What is left of the parent's runs, if the order is kept."""
         if (np.diff(self.indices) < 0).any():
-            return [len(self)]
-        ends = np.searchsorted(self.indices, np.cumsum(self.parent.counts))
+            return None
+        ends = np.searchsorted(self.indices, np.cumsum(parents_runs))
         return [count for count in np.diff(ends, prepend=0).tolist() if count]
 
     def fingerprint(self) -> str:
@@ -102,7 +202,7 @@ def _resolve(chosen: ArrayLike | slice, count: int) -> Indices:
     return np.where(indices < 0, indices.astype(np.int64) + count, indices).astype(np.int64)
 
 
-class Mapped(View):
+class Mapped(FieldView):
     """A function applied to each decoded sample."""
 
     def __init__(
@@ -116,7 +216,9 @@ class Mapped(View):
         self.schema = self._infer_schema() if schema is None else Schema(schema)
 
     def _apply(self, index: int) -> Sample:
-        stored = {name: column[0] for name, column in self.parent.read(np.array([index])).items()}
+        stored = {
+            name: column[0] for name, column in self.parent.read_columns(np.array([index])).items()
+        }
         sample = {name: field.decode(stored[name]) for name, field in self.parent.schema.items()}
         result = self._function({KEY: stored[KEY], **sample})
         if not isinstance(result, Mapping):
@@ -137,7 +239,7 @@ class Mapped(View):
         for index, slot in zip(indices.tolist(), slots.tolist(), strict=True):
             self.schema.store(self._apply(index), columns, slot)
 
-    def image_size(self, name: str) -> None:
+    def fixed_image_size(self, name: str) -> None:
         return None
 
 
@@ -150,106 +252,3 @@ def _still_fits(field: Field, value: Any) -> bool:
     if hasattr(value, "dtype"):
         return bool(value.dtype == getattr(stored, "dtype", None))
     return type(field.decode(stored)) is type(value)
-
-
-class Partition:
-    """Consecutive runs of indices, such as the shards of a dataset."""
-
-    def __init__(self, counts: Sequence[int]) -> None:
-        self.starts: Indices = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
-
-    def __len__(self) -> int:
-        return int(self.starts[-1])
-
-    def locate(self, index: int) -> tuple[int, int]:
-        """The run that holds an index, and the row within it."""
-        part = int(np.searchsorted(self.starts, index, "right")) - 1
-        return part, index - int(self.starts[part])
-
-    def split(self, indices: Indices) -> Iterator[tuple[int, Indices, Indices]]:
-        """For each run touched: its number, its rows ascending, and their places in `indices`."""
-        places = np.argsort(indices, kind="stable")
-        ordered = indices[places]
-        if len(ordered) and not 0 <= ordered[0] <= ordered[-1] < len(self):
-            raise IndexError(f"an index is outside the {len(self):,} samples")
-        parts = np.searchsorted(self.starts, ordered, "right") - 1
-        rows = ordered - self.starts[parts]
-        firsts = np.flatnonzero(np.diff(parts, prepend=-1)).tolist()
-        for first, end in zip(firsts, [*firsts[1:], len(parts)], strict=False):
-            yield int(parts[first]), rows[first:end], places[first:end]
-
-
-class Concatenation(ColumnSource):
-    """Sources one after another."""
-
-    def __init__(self, parts: Sequence[Source]) -> None:
-        self.parts = parts
-        self.attrs = common_attrs([(repr(part), part.schema, part.attrs) for part in parts])
-        self.schema = parts[0].schema
-        self.stats = merge_all([part.stats for part in parts])
-        self.notes = [note for part in parts for note in part.notes]
-        self.shuffle_on_write = any(part.shuffle_on_write for part in parts)
-        self._partition = Partition([len(part) for part in parts])
-
-    def __len__(self) -> int:
-        return len(self._partition)
-
-    def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
-        for part, rows, places in self._partition.split(indices):
-            self.parts[part].read_into(rows, columns, slots[places])
-
-    def will_read(self, indices: Indices) -> None:
-        for part, rows, _ in self._partition.split(indices):
-            self.parts[part].will_read(rows)
-
-    @property
-    def counts(self) -> Sequence[int]:
-        return [count for part in self.parts for count in part.counts]
-
-    def image_size(self, name: str) -> tuple[int, int] | None:
-        sizes = {part.image_size(name) for part in self.parts}
-        return sizes.pop() if len(sizes) == 1 else None
-
-    def describe(self, index: int) -> str:
-        part, row = self._partition.locate(index)
-        return self.parts[part].describe(row)
-
-    def fingerprint(self) -> str:
-        return digest(*(part.fingerprint() for part in self.parts if len(part)))
-
-
-def concat(sources: Iterable[Source]) -> Source:
-    """Join sources that have the same fields; `a + b` does the same for two."""
-    parts = [as_source(source) for source in sources]
-    if not parts:
-        raise UsageError("concat needs at least one source")
-    return Concatenation(parts)
-
-
-# Samples would mean different things on the two sides of a join if these differed.
-_DEFINING_ATTRS = ("classes", "latitude", "longitude")
-
-
-def common_attrs(parts: Sequence[tuple[str, Schema, Mapping[str, Any]]]) -> dict[str, Any]:
-    """The attrs that named parts share. Raises if their samples cannot be mixed."""
-    first_name, first_schema, first_attrs = parts[0]
-    shared = dict(first_attrs)
-    for name, schema, attrs in parts[1:]:
-        if schema != first_schema:
-            raise DataError(
-                f"{first_name} and {name} cannot be joined: one has {first_schema} and the other "
-                f"{schema}; select() the fields they share, or convert them alike"
-            )
-        # Compared as text, so that NaN equals NaN and a tuple equals a list.
-        shared = {k: v for k, v in shared.items() if k in attrs and _text(attrs[k]) == _text(v)}
-        for key in _DEFINING_ATTRS:
-            if (key in first_attrs or key in attrs) and key not in shared:
-                raise DataError(
-                    f"{first_name} and {name} cannot be joined: their {key!r} differ; "
-                    "convert them alike, or together"
-                )
-    return shared
-
-
-def _text(value: Any) -> str:
-    return repr(np.asarray(value, dtype=object).tolist())

@@ -20,5 +20,5 @@ def test_chunked_betons_learns(tmp_path):
     needs.extra("ffcv")
     needs.extra("lightning")
     shown = python("recipes/chunked_betons/run.py", "--output", tmp_path).stdout
-    assert shardkit.open(tmp_path / "train").counts == [64, 64, 64, 8]
+    assert shardkit.open(tmp_path / "train").shard_counts == [64, 64, 64, 8]
     assert float(re.findall(r"validation IoU (\S+)", shown)[-1]) > 0.7

@@ -148,3 +148,29 @@ def test_mistakes():
     ]:
         with pytest.raises(UsageError, match=words):
             apply(transforms, pixels)
+
+
+def test_arrays_are_not_mistaken_for_images():
+    with pytest.raises(UsageError, match="its own units"):
+        apply([Normalize()], np.zeros((3, 9, 9), "uint8"), Array("uint8", (3, 9, 9)))
+    with pytest.raises(UsageError, match="declare dims"):
+        apply([RandomCrop(2)], np.zeros((9, 9, 3)), Array("float64", (9, 9, 3)))
+    declared = Array("float64", (9, 9, 3), dims=("y", "x", "channel"))
+    assert apply([RandomCrop(2)], np.zeros((9, 9, 3)), declared).shape == (1, 2, 2, 3)
+
+
+def test_integer_bands_are_antialiased():
+    stripes = np.tile(np.array([0, 1000], "uint16"), (1, 64, 32))
+    resized = apply([Resize(16)], stripes, Array("uint16", stripes.shape, channels=["red"]))
+    assert set(resized[..., 1:-1].ravel()) == {500}
+
+
+def test_shrinking_and_enlarging_again_blurs():
+    pixels = picture(0, 64, 64)
+    expected = PIL.Image.fromarray(pixels).resize((8, 8), BILINEAR).resize((64, 64), BILINEAR)
+    assert np.abs(apply([Resize(8), Resize(64)], pixels)[0].astype(int) - expected).max() <= 2
+
+
+def test_a_functions_stop_iteration_is_an_error():
+    with pytest.raises(SampleError, match="StopIteration"):
+        apply([lambda _: next(iter(()))], picture(0, 4, 4))

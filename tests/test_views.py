@@ -24,7 +24,7 @@ def test_subset_takes_slices_masks_and_indices():
 def test_concatenation_reads_across_its_parts():
     joined = Numbers(2) + Numbers(0) + Numbers(3)
     assert numbers(joined) == [0, 1, 0, 1, 2]
-    assert joined.read(np.array([4, 0, 2]))["number"].tolist() == [2, 0, 0]
+    assert joined.read_columns(np.array([4, 0, 2]))["number"].tolist() == [2, 0, 0]
 
 
 def test_different_fields_or_classes_are_not_joined():

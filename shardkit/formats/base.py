@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from shardkit.errors import DataError
 from shardkit.fields import Image, Scalar
+from shardkit.formats.extents import Extents
 from shardkit.pixels import codec
 from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema
@@ -70,6 +71,10 @@ class ShardReader(ABC):
     @abstractmethod
     def read_into(self, file: OpenFile, rows: Indices, columns: Columns, slots: Indices) -> None:
         """Put the stored values of sample `rows[i]` into row `slots[i]` of every column."""
+
+    @abstractmethod
+    def locate(self, file: OpenFile, name: str, rows: Indices) -> Extents:
+        """Where the elements of a dense array field lie, so that a part of them can be read."""
 
     @abstractmethod
     def byte_range(self, first: int, last: int) -> tuple[int, int]:

@@ -61,10 +61,34 @@ class ExtentTable:
 def read_dense(file: OpenFile, extents: Extents, column: NDArray[Any], slots: Indices) -> None:
     """Read fixed-size arrays straight into the batch's memory."""
     targets = byte_rows(column)
-    if (extents.sizes != targets.shape[1]).any():
-        raise DataError(
-            f"an array does not have the {targets.shape[1]} bytes that the schema says; "
-            "run `shardkit verify`"
-        )
+    _require_size(extents, targets.shape[1])
     for offset, slot in zip(extents.offsets.tolist(), slots.tolist(), strict=True):
         file.read_into(offset, targets[slot])
+
+
+def read_entries(
+    file: OpenFile,
+    extents: Extents,
+    count: int,
+    entries: Indices,
+    out: NDArray[Any],
+    places: Indices,
+) -> None:
+    """Of arrays with `count` entries along their first axis, read some into `out[places]`."""
+    targets = byte_rows(out)
+    size = targets.shape[1]
+    _require_size(extents, count * size)
+    for offset, place in zip(extents.offsets.tolist(), places, strict=True):
+        apart = (np.diff(entries) != 1) | (np.diff(place) != 1)
+        for run in np.split(np.arange(len(entries)), np.flatnonzero(apart) + 1):
+            first = place[run[0]]
+            file.read_into(
+                offset + int(entries[run[0]]) * size, targets[first : first + len(run)].ravel()
+            )
+
+
+def _require_size(extents: Extents, size: int) -> None:
+    if (extents.sizes != size).any():
+        raise DataError(
+            f"an array does not have the {size} bytes that the schema says; run `shardkit verify`"
+        )

@@ -1,7 +1,9 @@
 """Making one batch: read, decode and transform its rows, in parts that threads can share."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,8 +41,16 @@ class Assembler:
             given = transforms.get(name) or ()
             if given or isinstance(field, Image):
                 steps = given if isinstance(given, Sequence) else [given]
-                size = source.image_size(name) if isinstance(field, Image) else None
+                size = source.fixed_image_size(name) if isinstance(field, Image) else None
                 self.pipelines[name] = FieldPipeline(field, steps, size, fast)
+
+    @cached_property
+    def varying(self) -> set[str]:
+        """The fields that are lists in every batch."""
+        makers: dict[str, Any] = {**self.source.schema, **self.pipelines}
+        return {
+            n for n, m in makers.items() if not m.dense and not getattr(m, "has_functions", False)
+        }
 
     def begin(self, step: Step, allocate: Allocate) -> Draft:
         count = len(step.indices)
@@ -87,7 +97,8 @@ class Assembler:
 def stack_if_alike(values: list[Any]) -> Any:
     """One array of numbers or of arrays that share a shape; otherwise the list."""
     if all(isinstance(value, int | float) or hasattr(value, "__array__") for value in values):
-        values = [np.asarray(value, order="C") for value in values]
-        if len({value.shape for value in values}) == 1:
-            return np.stack(values)
+        with suppress(TypeError):  # NumPy cannot hold every tensor: bfloat16, for one.
+            values = [np.asarray(value, order="C") for value in values]
+            if len({value.shape for value in values}) == 1:
+                return np.stack(values)
     return values

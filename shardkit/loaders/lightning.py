@@ -1,5 +1,6 @@
 """A Lightning data module over any of the exact loaders."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,7 +16,7 @@ from shardkit.storage.paths import Inputs
 
 with needs("lightning"):
     import torch
-    from lightning.pytorch import LightningDataModule
+    from lightning.pytorch import LightningDataModule, Trainer
 
 __all__ = ["ShardDataModule", "predictions_by_key"]
 
@@ -71,34 +72,32 @@ class ShardDataModule(LightningDataModule):
         given = {"batch_size": self.batch_size, **options}
         if trainer := self.trainer:
             given = {"rank": trainer.global_rank, "world_size": trainer.world_size, **given}
+            device = trainer.strategy.root_device
+            if device.type == "cuda" and "device_id" in inspect.signature(self._loader).parameters:
+                given.setdefault("device_id", device.index)  # With devices=[2, 3], not LOCAL_RANK.
         return self._loader(data, **given)
 
     def train_dataloader(self) -> Schedule:
         earlier, loader = self._train_loader, self._make("train", self._train_options)
-        self._train_loader, state, self._restored = loader, self._restored, None
-        if state:
-            loader.load_state_dict(state)
+        self._train_loader, saved, self._restored = loader, self._restored, None
+        if saved:
+            loader.load_state_dict(saved["train"])
         if not (trainer := self.trainer):
             return loader
+        epochs: Any = trainer.fit_loop.epoch_progress.current
+        counted_as_done = epochs.processed > loader.epoch
+        if saved and counted_as_done and (saved["unfinished"] or trainer.fit_loop.restarting):
+            _reopen_epoch(trainer)
         if self._train_options.get("rotate"):
             # Its length changes with the epoch, and Lightning asks for it only on a reload.
             trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
             loader.set_epoch(trainer.current_epoch)
-        if state and state["position"]:
-            self._align_batch_counter(len(loader) - loader.remaining)
+        if saved and saved["train"]["position"]:
+            _set_batches_done(trainer, len(loader) - loader.remaining)
         elif trainer.fit_loop.restarting and earlier is not None and not earlier.remaining:
             # Resumed at an epoch's last batch: Lightning must still see that epoch as complete.
-            self._align_batch_counter(len(loader))
+            _set_batches_done(trainer, len(loader))
         return loader
-
-    def _align_batch_counter(self, done: int) -> None:
-        """Lightning ends an epoch by its batch count, which another epoch length makes stale."""
-        assert self.trainer
-        counter = self.trainer.fit_loop.epoch_loop.batch_progress.current
-        if counter.ready:
-            shift = done - counter.ready
-            for stage in ("ready", "started", "processed", "completed"):
-                setattr(counter, stage, getattr(counter, stage) + shift)
 
     def val_dataloader(self) -> Schedule | list[Schedule]:
         return [] if self._data["val"] is None else self._make("val", self._eval_options)
@@ -110,10 +109,38 @@ class ShardDataModule(LightningDataModule):
         return self._make("predict", self._eval_options)
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self._train_loader is None else {"train": self._train_loader.state_dict()}
+        if self._train_loader is None:
+            return {}
+        # An epoch that `limit_train_batches` ended is finished, though the loader has more.
+        unfinished = self.trainer is not None and (
+            0
+            < self.trainer.fit_loop.epoch_loop.batch_progress.current.ready
+            < self.trainer.num_training_batches
+        )
+        return {"train": self._train_loader.state_dict(), "unfinished": unfinished}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restored = state_dict.get("train")
+        if self.trainer is None or self.trainer.state.fn == "fit":
+            self._restored = state_dict
+
+
+def _set_batches_done(trainer: Trainer, done: int) -> None:
+    """Lightning ends an epoch by its batch count, which another epoch length makes stale."""
+    counter = trainer.fit_loop.epoch_loop.batch_progress.current
+    if counter.ready:
+        shift = done - counter.ready
+        for stage in ("ready", "started", "processed", "completed"):
+            setattr(counter, stage, getattr(counter, stage) + shift)
+
+
+def _reopen_epoch(trainer: Trainer) -> None:
+    """Lightning counts an epoch as done when `max_steps` or `max_time` stops it halfway.
+
+    Under `max_steps` it also goes through the end of a finished one again, counting it twice.
+    """
+    for counter in (trainer.fit_loop.epoch_progress.current, trainer.fit_loop.epoch_progress.total):
+        counter.processed = counter.completed = counter.started - 1  # type: ignore[attr-defined]
+    trainer.fit_loop.restarting = True
 
 
 def predictions_by_key(batch: Mapping[str, Any], outputs: Any) -> dict[str, Any]:

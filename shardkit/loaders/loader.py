@@ -41,7 +41,7 @@ class Loader(Schedule):
         transforms: Field names to lists from `shardkit.transforms`, or plain functions.
         threads: Threads that read and decode; by default the usable cores, up to 16.
         prefetch: Batches made ahead of the caller.
-        fast: Decode JPEGs with the fast DCT and shrink with an area filter, as FFCV does.
+        fast: Decode JPEGs with the fast DCT, as FFCV does, and thumbnails many at a time.
         shuffle: True (the default) for a global shuffle, False for none, or "block" for data
             larger than memory: shuffled shards, read in long runs and mixed within windows.
         seed: Fixes the order and the random transforms. It must be the same on all ranks.
@@ -67,7 +67,7 @@ class Loader(Schedule):
         **order: Unpack[OrderOptions],
     ) -> None:
         self.source = as_source(source)
-        super().__init__(self.source.counts, batch_size, **order)
+        super().__init__(self.source.shard_counts, batch_size, **order)
         default_threads = min(usable_cores(), _MOST_THREADS_BY_DEFAULT)
         self.threads = whole_number("threads", default_threads if threads is None else threads)
         self.prefetch = whole_number("prefetch", prefetch)

@@ -9,13 +9,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardkit.errors import UsageError
-from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step
+from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step, choose_ranks
 from shardkit.storage.reading import checksum
 from shardkit.units import whole_number
 
 STATE_VERSION = 1
 
 T = TypeVar("T")
+
+_SPELT_ELSEWHERE = {
+    **dict.fromkeys(("num_workers", "num_threads"), "threads"),
+    **dict.fromkeys(
+        ("transform", "transforms", "pipelines"), "transforms, or in ChunkedLoader pipelines"
+    ),
+    "drop_last": "last_batch='drop'",
+    "prefetch_factor": "prefetch",
+    "pin_memory": "TorchLoader's device",
+}
 
 
 class OrderOptions(TypedDict, total=False):
@@ -47,7 +57,11 @@ class Schedule:
         shuffle_window: int | None = None,
         weights: ArrayLike | None = None,
         epoch_size: int | None = None,
+        **unknown: object,
     ) -> None:
+        for name in unknown:
+            hint = f"; use {_SPELT_ELSEWHERE[name]}" if name in _SPELT_ELSEWHERE else ""
+            raise UsageError(f"{type(self).__name__} has no argument {name!r}{hint}")
         if shuffle not in (True, False, "global", "block"):
             raise UsageError(f"shuffle is True, False, 'global' or 'block', not {shuffle!r}")
         if not sum(counts):
@@ -80,15 +94,8 @@ class Schedule:
 
     @property
     def dealer(self) -> Dealer:
-        rank, world_size = self._ranks_of_process()
-        if self._rank is None and self._world_size not in (None, 1, world_size):
-            raise UsageError(f"world_size is {self._world_size}, so give this process's rank too")
-        return Dealer(
-            self.batch_size,
-            self._rank if self._rank is not None else 0 if self._world_size == 1 else rank,
-            world_size if self._world_size is None else self._world_size,
-            self.last_batch,
-        )
+        ranks = choose_ranks(self._rank, self._world_size, self._ranks_of_process())
+        return Dealer(self.batch_size, *ranks, self.last_batch)
 
     def _current_order(self) -> Order:
         lanes = self._lanes if self._position else self.dealer.world_size

@@ -7,7 +7,7 @@ from shardkit import dataset
 from shardkit.extras import needs
 from shardkit.fields import Array, Field, Image, Scalar
 from shardkit.formats.tfrecord.features import SHAPE_SUFFIX, Kind, kind_of
-from shardkit.order import Dealer
+from shardkit.order import choose_ranks
 from shardkit.schema import KEY
 from shardkit.storage.paths import Inputs
 
@@ -26,8 +26,8 @@ def tf_dataset(
     shuffle: bool = True,
     shuffle_buffer: int = 1000,
     seed: int = 0,
-    rank: int = 0,
-    world_size: int = 1,
+    rank: int | None = None,
+    world_size: int | None = None,
     decode_images: bool = True,
 ) -> Any:
     """Unbatched dicts of tensors, with `__key__`. Ranks share no sample, but may differ in count.
@@ -35,7 +35,7 @@ def tf_dataset(
     Each pass reshuffles. With `decode_images=False`, images stay encoded strings.
     """
     shards = dataset.open_as(data, "tfrecord", "tf.data")
-    Dealer(1, rank, world_size)  # Checks the two.
+    rank, world_size = choose_ranks(rank, world_size)
     shards.schema.require(fields or ())
     schema = {name: shards.schema[name] for name in fields or shards.schema}
     names = shards.shards[0].layout.names

@@ -21,7 +21,7 @@ with needs("torch"):
     import torch
     import torch.distributed
 
-__all__ = ["BatchSampler", "TorchDataset", "TorchLoader", "collate"]
+__all__ = ["BatchSampler", "TorchDataset", "TorchLoader"]
 
 
 class RanksFromTorch(Schedule):
@@ -71,7 +71,9 @@ class TorchLoader(RanksFromTorch, Loader):
         device: torch.device | str | int | None = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
-        self.device = torch.device("cpu" if device is None else device)
+        self.device = torch.device(
+            "cpu" if device is None else "cuda" if device == "gpu" else device
+        )
         if self.device.type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device={device!r}, but torch sees no GPU; leave `device` out")
         super().__init__(source, batch_size, **options)
@@ -125,7 +127,7 @@ class BatchSampler(RanksFromTorch):
 
     def __init__(self, source: Source, batch_size: int, **order: Unpack[OrderOptions]) -> None:
         self.source = as_source(source.source if isinstance(source, TorchDataset) else source)
-        super().__init__(self.source.counts, batch_size, **order)
+        super().__init__(self.source.shard_counts, batch_size, **order)
         self._loop_start: dict[str, Any] | None = None
 
     def _fingerprint(self) -> str:
@@ -155,7 +157,7 @@ class BatchSampler(RanksFromTorch):
 class TorchDataset(torch.utils.data.Dataset[Sample]):
     """A source with `Loader`'s transforms and `__valid__`, for a `DataLoader`'s worker processes.
 
-    Use it with `BatchSampler` and `collate`. Under another sampler, which carries no epoch,
+    Use it with `BatchSampler` and its own `collate`. Under another sampler, which carries no epoch,
     random transforms draw from torch's generator.
     """
 
@@ -183,8 +185,8 @@ class TorchDataset(torch.utils.data.Dataset[Sample]):
         batch = self._assembler.one(Step(rows, valid, keys, position=0))
         return [{name: column[row] for name, column in batch.items()} for row in range(len(rows))]
 
-
-def collate(samples: Sequence[Sample]) -> Batch:
-    """A `collate_fn` that stacks what has one shape, and leaves the rest as lists."""
-    batch = {name: stack_if_alike([sample[name] for sample in samples]) for name in samples[0]}
-    return {name: to_tensors(column) for name, column in batch.items()}
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        """A `collate_fn` that gives `TorchLoader`'s batches: fields that can vary stay lists."""
+        batch = {name: [sample[name] for sample in samples] for name in samples[0]}
+        stacked = {n: stack_if_alike(batch[n]) for n in batch if n not in self._assembler.varying}
+        return {name: to_tensors(column) for name, column in (batch | stacked).items()}

@@ -12,7 +12,7 @@ from shardkit.fields import Image
 from shardkit.formats.base import Layout, decode_text
 from shardkit.formats.tar.names import KEY_EXTENSION, unescape_keys
 from shardkit.formats.tar.reader import stored_values
-from shardkit.order import Dealer
+from shardkit.order import choose_ranks
 from shardkit.schema import KEY, Sample
 from shardkit.storage.paths import Inputs
 
@@ -39,9 +39,8 @@ def webdataset_pipeline(
     unless given. With `decode_images=False`, images stay encoded bytes.
     """
     shards = dataset.open_as(data, "tar", "webdataset")
-    found_rank, found_size, _, _ = pytorch_worker_info()
     # Settled here, since a spawned worker has no process group.
-    ranks = Dealer(1, found_rank if rank is None else rank, world_size or found_size)
+    ranks = choose_ranks(rank, world_size, pytorch_worker_info()[:2])
     paths = [str(shard.path) for shard in shards.shards]
     return webdataset.DataPipeline(
         functools.partial(_own_samples, paths, ranks, shuffle),
@@ -50,11 +49,13 @@ def webdataset_pipeline(
     )
 
 
-def _own_samples(paths: list[str], ranks: Dealer, shuffle: bool) -> Iterator[dict[str, Any]]:
+def _own_samples(
+    paths: list[str], ranks: tuple[int, int], shuffle: bool
+) -> Iterator[dict[str, Any]]:
     """Split by shard while there are enough of them, and by sample from then on."""
     _, _, worker, workers = pytorch_worker_info()
     first, step = 0, 1
-    for part, parts in ((ranks.rank, ranks.world_size), (worker, workers)):
+    for part, parts in (ranks, (worker, workers)):
         if step == 1 and len(paths) >= parts:
             paths = paths[part::parts]
         else:

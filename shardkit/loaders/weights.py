@@ -19,7 +19,7 @@ def balanced_weights(source: Source, field: str = "label") -> NDArray[np.float64
     if not isinstance(source.schema[field], Scalar):
         raise UsageError(f"{field!r} is {source.schema[field]}; classes must be a Scalar field")
     parts = np.array_split(np.arange(len(source)), len(source) // _LABELS_AT_ONCE + 1)
-    labels = np.concatenate([source.read(part, [field])[field] for part in parts])
+    labels = np.concatenate([source.read_columns(part, [field])[field] for part in parts])
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     weights: NDArray[np.float64] = 1 / counts[classes]
     return weights

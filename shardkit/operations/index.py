@@ -108,9 +108,11 @@ def _targets(shards: list[Path], output: paths.PathLike | None) -> list[Path]:
             f"{len(shards)} files cannot share the index {target}; "
             "give a folder (ending in /), or leave out -o to write FILE.idx beside each"
         )
-    if target.exists() and target.stat().st_size and not holds_index(target):
+    if target.exists() and not (
+        target.is_file() and (holds_index(target) or not target.stat().st_size)
+    ):
         raise UsageError(f"{target} exists and is not an index; choose another name")
-    return [target]
+    return [target.resolve() if target.is_symlink() else target]
 
 
 def _index_file(task: tuple[Path, Path], report: Report) -> IndexedFile:

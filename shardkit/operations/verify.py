@@ -6,7 +6,7 @@ from typing import Any
 
 from shardkit.dataset import Folder, ShardFile, locate_folders
 from shardkit.errors import DataError
-from shardkit.manifest import index_path
+from shardkit.manifest import index_path, split_folders
 from shardkit.progress import Progress
 from shardkit.storage import paths
 from shardkit.storage.reading import file_checksum
@@ -58,17 +58,20 @@ def verify(
     """Check each shard's presence, size, checksum, sample count and index. Lists every fault.
 
     Args:
-        datasets: Folders that `convert` wrote, or some of their shards.
+        datasets: Folders that `convert` wrote, with splits or without, or some of their shards.
         workers: Processes; by default one for each usable core.
         progress: Show a bar on stderr; by default only on a terminal.
     """
     shards: list[ShardFile] = []
     findings: list[Finding] = []
-    for path, names in locate_folders(datasets):
-        try:
-            shards += Folder.read(path, names).shards
-        except DataError as error:
-            findings.append(Finding(str(path), str(error)))
+    for given, names in locate_folders(datasets):
+        for path in ([] if names else split_folders(given)) or [given]:
+            try:
+                folder = Folder.read(path, names)
+                shards += folder.shards
+                folder.read_static()
+            except DataError as error:
+                findings.append(Finding(str(path), str(error)))
     samples = sum(shard.entry.samples for shard in shards)
     with Progress("Verifying", samples, "samples", progress) as bar:
         for found in run_tasks(_verify_shard, shards, workers, bar.advance):

@@ -35,7 +35,8 @@ class ImageFolder(ColumnSource):
 
     Args:
         inputs: Folders, files, globs or brace patterns. Files that are named directly count as
-            lying in the deepest folder that holds them all.
+            lying in the deepest folder that holds them all. Sibling folders without subfolders
+            are the classes.
     """
 
     shuffle_on_write = True  # Class-sorted shards defeat the buffer shuffles of other readers.
@@ -45,7 +46,8 @@ class ImageFolder(ColumnSource):
         self.files: list[str] = []
         relative: list[str] = []
         others: list[str] = []
-        for root, names in _listings(paths.expand(inputs)):
+        found = paths.expand(inputs)
+        for root, names in _listings(found):
             images = [name for name in names if name.lower().endswith(_SUFFIXES)]
             self.files += [f"{root}/{name}" for name in images]
             relative += images
@@ -59,7 +61,10 @@ class ImageFolder(ColumnSource):
         fields: dict[str, Field] = {"image": Image()}
         folders = [name[: name.find("/") + 1] for name in relative]
         if any(folders):
-            classes = _classes(where, folders, self.files)
+            # A class with no images keeps its number, as it has one in the other splits.
+            empty = _empty_classes(found, set(folders))
+            classes = sorted(_classes(where, folders, self.files) | empty)
+            self.notes = [*self.notes, *(f"Class {name} has no images" for name in sorted(empty))]
             numbers = {f"{name}/": number for number, name in enumerate(classes)}
             self.labels = np.array([numbers[folder] for folder in folders])
             self.attrs = {"classes": classes}
@@ -79,7 +84,7 @@ class ImageFolder(ColumnSource):
             images = [codec.settle(read_file(self.files[index])) for index in chosen]
             scatter(columns["image"], slots, images)
 
-    def describe(self, index: int) -> str:
+    def describe_sample(self, index: int) -> str:
         return self.files[index]
 
     def fingerprint(self) -> str:
@@ -89,10 +94,33 @@ class ImageFolder(ColumnSource):
 def _listings(found: list[Path]) -> list[tuple[str, list[str]]]:
     """Absolute roots, each with the relative paths of its files."""
     listings = [(os.path.abspath(path), paths.walk(path)) for path in found if path.is_dir()]
+    parents = {os.path.dirname(root) for root, _ in listings}
+    if (
+        len(listings) > 1
+        and len(parents) == 1
+        and not any("/" in n for _, names in listings for n in names)
+    ):
+        # Sibling folders with no subfolders, as `photos/*/` gives, are the classes.
+        inside = [f"{os.path.basename(root)}/{name}" for root, names in listings for name in names]
+        listings = [(parents.pop(), sorted(inside))]
     if files := [os.path.abspath(path) for path in found if not path.is_dir()]:
         root = os.path.commonpath([os.path.dirname(file) for file in files])
         listings.append((root, [os.path.relpath(file, root) for file in files]))
     return listings
+
+
+def _empty_classes(found: list[Path], filled: set[str]) -> set[str]:
+    given = [path for path in found if path.is_dir()]
+    are_classes = len(given) > 1 and any(f"{path.name}/" in filled for path in given)
+    folders = given if are_classes else [each for path in given for each in path.iterdir()]
+    return {
+        folder.name
+        for folder in folders
+        if f"{folder.name}/" not in filled
+        and folder.is_dir()
+        and not paths.is_hidden(folder.name)
+        and not paths.walk(folder)
+    }
 
 
 def _keys(relative: list[str]) -> list[str]:
@@ -110,16 +138,16 @@ def _keys(relative: list[str]) -> list[str]:
     return keys
 
 
-def _classes(where: str, folders: list[str], files: list[str]) -> list[str]:
+def _classes(where: str, folders: list[str], files: list[str]) -> set[str]:
     if not all(folders):
         raise DataError(
             f"{files[folders.index('')]} lies beside the class folders, so it has no label; "
             "move it into one, or out of the input"
         )
-    classes = sorted(folder[:-1] for folder in set(folders))
+    classes = {folder[:-1] for folder in set(folders)}
     if {name.lower() for name in classes} <= _SPLIT_NAMES:
         raise DataError(
-            f"{where} holds splits ({', '.join(classes)}), not classes; "
-            f"convert each by itself, starting with its folder {classes[0]}/"
+            f"{where} holds splits ({', '.join(sorted(classes))}), not classes; "
+            f"convert each by itself, starting with its folder {min(classes)}/"
         )
     return classes

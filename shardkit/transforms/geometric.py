@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ _CROP_ATTEMPTS = 10
 
 class Geometric(ABC):
     """Moves pixels. On an Array it acts on the last two axes, or the two before "channel"."""
+
+    resizes: ClassVar[bool] = False
 
     @abstractmethod
     def apply(self, geometry: Geometry, keys: Keys) -> None:
@@ -51,6 +54,8 @@ class _Sized(Geometric):
 class Resize(_Sized):
     """Resize to (height, width), or bring the shorter side to one number and keep the shape."""
 
+    resizes = True
+
     def apply(self, geometry: Geometry, keys: Keys) -> None:
         shape = geometry.shape
         shorter_side = shape * self._pair[0] // shape.min(1, keepdims=True)
@@ -83,14 +88,15 @@ class RandomCrop(_Sized):
 class RandomResizedCrop(_Sized):
     """Cut a random share `scale` of the area, with width over height in `ratio`, and resize it."""
 
+    resizes = True
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, (low, high) in (("scale", self.scale), ("ratio", self.ratio)):
-            if not 0 < low <= high:
-                raise UsageError(f"{name} must be (low, high) above zero, not {(low, high)}")
+        for name, pair in (("scale", self.scale), ("ratio", self.ratio)):
+            if np.shape(pair) != (2,) or not 0 < pair[0] <= pair[1]:
+                raise UsageError(f"{name} must be (low, high) above zero, not {pair}")
 
     def apply(self, geometry: Geometry, keys: Keys) -> None:
         shape, draws = geometry.shape, uniform(keys, 2 + 2 * _CROP_ATTEMPTS)
@@ -111,20 +117,25 @@ class RandomResizedCrop(_Sized):
 
 
 @dataclass(frozen=True)
-class RandomHorizontalFlip(Geometric):
-    """Swap left and right, with probability `p`."""
-
+class _Flip(Geometric):
     p: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.p <= 1:
+            raise UsageError(f"p is a probability from 0 to 1, not {self.p}")
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(_Flip):
+    """Swap left and right, with probability `p`."""
 
     def apply(self, geometry: Geometry, keys: Keys) -> None:
         geometry.mirror((uniform(keys, 1) < self.p) & np.array([False, True]))
 
 
 @dataclass(frozen=True)
-class RandomVerticalFlip(Geometric):
+class RandomVerticalFlip(_Flip):
     """Swap top and bottom, with probability `p`."""
-
-    p: float = 0.5
 
     def apply(self, geometry: Geometry, keys: Keys) -> None:
         geometry.mirror((uniform(keys, 1) < self.p) & np.array([True, False]))

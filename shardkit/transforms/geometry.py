@@ -23,16 +23,18 @@ class Cut(NamedTuple):
     flip: list[bool]
     transposed: bool
 
-    def of_image(self, pixels: Pixels, area: bool) -> Pixels:
+    def of_image(self, pixels: Pixels) -> Pixels:
         pixels = pixels[self.rows, self.columns]
         if self.box:
-            pixels = resize_image(pixels, self.box, self.size[0], self.size[1], area)
+            pixels = resize_image(pixels, self.box, self.size[0], self.size[1])
         return self._oriented(pixels.transpose(2, 0, 1)).transpose(1, 2, 0)
 
-    def of_planes(self, planes: NDArray[Any]) -> NDArray[Any]:
+    def of_planes(self, planes: NDArray[Any], blend: bool) -> NDArray[Any]:
         """Cut an array's last two axes."""
         planes = planes[..., self.rows, self.columns]
-        return self._oriented(resize_planes(planes, self.box, *self.size) if self.box else planes)
+        if self.box:
+            planes = resize_planes(planes, self.box, self.size[0], self.size[1], blend)
+        return self._oriented(planes)
 
     def _oriented(self, planes: NDArray[Any]) -> NDArray[Any]:
         planes = planes[..., :: -1 if self.flip[0] else 1, :: -1 if self.flip[1] else 1]

@@ -19,7 +19,7 @@ class Normalize:
     """`(value - mean) / std` for each channel. It must be the last in its list.
 
     An Image is first scaled to [0, 1], as in torchvision, and comes out in `layout`. An Array
-    is taken in its own units and keeps its axes.
+    is taken in its own units and keeps its axes. The defaults are for images: ImageNet's, in CHW.
     """
 
     def __init__(
@@ -31,6 +31,7 @@ class Normalize:
     ) -> None:
         self.mean, self.std = (np.array(given, np.float64, ndmin=1) for given in (mean, std))
         self.layout, self.dtype = layout, np.dtype(dtype)
+        self._only_for_images = mean is IMAGENET_MEAN or std is IMAGENET_STD or layout == "HWC"
         if not (
             np.isfinite(self.mean).all() and np.isfinite(self.std).all() and self.std.min() > 0
         ):
@@ -45,6 +46,11 @@ class Normalize:
         """Mean and std in the units of a field's values, shaped to broadcast over one of them."""
         channels, after, scale = 3, 0, 255
         if isinstance(field, Array):
+            if self._only_for_images:
+                raise UsageError(
+                    "an Array is normalised in its own units and layout: give Normalize its mean "
+                    "and std, such as those in ds.stats, and no layout"
+                )
             channels = (field.shape or (1,))[field.channel_axis] or 1
             after, scale = max(len(field.shape) - field.channel_axis - 1, 0), 1
         elif not isinstance(field, Image):

@@ -47,6 +47,7 @@ class FieldPipeline:
             steps.pop()
             self.mean, self.std = self.normalize.in_stored_units(field)
         self.steps = _salted(steps)
+        self.runs = _foldable_runs(self.steps)
         for step in steps:
             self._check(step)
         self.has_functions = not all(isinstance(step, Geometric) for step in steps)
@@ -61,6 +62,11 @@ class FieldPipeline:
         has_planes = isinstance(self.field, Array) and len(self.field.shape) >= 2
         if isinstance(step, Geometric) and not (has_planes or isinstance(self.field, Image)):
             raise UsageError(f"{step} needs an Image, or an Array of two or more dimensions")
+        if isinstance(step, Geometric) and _seems_channels_last(self.field):
+            raise UsageError(
+                f"{step} acts on the last two axes of {self.field}; if the last one holds "
+                "channels, declare dims=('y', 'x', 'channel'), and otherwise declare any other dims"
+            )
 
     @property
     def _channels_last(self) -> bool:
@@ -110,11 +116,9 @@ class FieldPipeline:
             codec.decode(value, self.fast) if is_image else self.field.decode(value)
             for value in stored
         )
-        runs = itertools.groupby(self.steps, lambda pair: isinstance(pair[0], Geometric))
-        for number, (is_geometric, steps) in enumerate(runs):
-            if not is_geometric:
-                for step, salt in steps:
-                    values = _call(step, values, keys ^ salt)
+        for number, steps in enumerate(self.runs):
+            if not isinstance(steps[0][0], Geometric):
+                values = _call(steps[0][0], values, keys ^ steps[0][1])
             elif is_image and number == 0:
                 geometry = self.geometry(list(map(codec.size_of, stored)), keys, steps)
                 values = map(self._decode_cut, stored, geometry.cuts())
@@ -125,14 +129,16 @@ class FieldPipeline:
         return list(map(self._deliver, values, itertools.repeat(None) if out is None else out))
 
     def _decode_cut(self, image: codec.StoredImage, cut: Cut) -> NDArray[Any]:
-        return cut.of_image(codec.decode_top(image, cut.rows.stop, self.fast), area=self.fast)
+        return cut.of_image(codec.decode_top(image, cut.rows.stop, self.fast))
 
     def _cut(self, value: NDArray[Any], cut: Cut) -> NDArray[Any]:
         if isinstance(self.field, Image) and value.dtype == np.uint8 and value.shape[2] == 3:
-            return cut.of_image(value, area=self.fast)
+            return cut.of_image(value)
+        # Integers may be class codes, unless they are named channels such as a scene's bands.
+        blend = value.dtype.kind == "f" or bool(getattr(self.field, "channels", None))
         if self._channels_last:
-            return np.moveaxis(cut.of_planes(np.moveaxis(value, -1, 0)), 0, -1)
-        return cut.of_planes(value)
+            return np.moveaxis(cut.of_planes(np.moveaxis(value, -1, 0), blend), 0, -1)
+        return cut.of_planes(value, blend)
 
     def _deliver(self, value: Any, target: NDArray[Any] | None) -> Any:
         if self.normalize:
@@ -162,13 +168,32 @@ def _salted(steps: Sequence[Transform]) -> list[_Salted]:
     return salted
 
 
+def _foldable_runs(steps: Sequence[_Salted]) -> list[list[_Salted]]:
+    """Each function alone, and geometric steps together up to a second resize, which blurs."""
+    runs: list[list[_Salted]] = []
+    for step, salt in steps:
+        joined = [*(each for each, _ in runs[-1]), step] if runs else []
+        folds = joined and all(isinstance(each, Geometric) for each in joined)
+        if not folds or sum(each.resizes for each in joined) > 1:
+            runs.append([])
+        runs[-1].append((step, salt))
+    return runs
+
+
+def _seems_channels_last(field: Field) -> bool:
+    if not isinstance(field, Array) or field.dims or field.channels or len(field.shape) < 3:
+        return False
+    return field.shape[-1] in (1, 2, 3, 4) and field.shape[-3] not in (1, 2, 3, 4)
+
+
 def _owned(value: Any) -> Any:
     """Arrays as the caller expects them: contiguous and writable."""
     return np.require(value, None, ("C", "W")) if isinstance(value, np.ndarray) else value
 
 
 def _call(step: Any, values: Iterable[Any], keys: Keys) -> Iterable[Any]:
-    writable = map(_owned, values)
+    # Generators, since `map` would take a function's StopIteration for the end of the batch.
     if isinstance(step, Seeded):
-        return map(step.function, writable, map(np.random.default_rng, keys.tolist()))
-    return map(step, writable)
+        generators = map(np.random.default_rng, keys.tolist())
+        return (step.function(_owned(v), rng) for v, rng in zip(values, generators, strict=True))
+    return (step(_owned(value)) for value in values)

@@ -11,7 +11,14 @@ from hypothesis import strategies as st
 import shardkit
 from shardkit import Array, Bytes, DataError, Scalar
 from tests.support import strategies
-from tests.support.sources import Listed, Mixed, Numbers, assert_same_sample, folder_bytes
+from tests.support.sources import (
+    Listed,
+    Mixed,
+    Numbers,
+    assert_same_sample,
+    bytes_read,
+    folder_bytes,
+)
 
 
 @settings(max_examples=150)
@@ -34,7 +41,7 @@ def test_awkward_keys_come_back(format, tmp_path):
 
 def test_a_batch_may_repeat_and_reorder_samples(format, mixed):
     data, chosen = shardkit.open(mixed[format]), [22, 0, 9, 9, 8, 17, 0]
-    columns = data.read(np.array(chosen))
+    columns = data.read_columns(np.array(chosen))
     for row, index in enumerate(chosen):
         found = {name: column[row] for name, column in columns.items()}
         found["image"] = data.schema["image"].decode(found["image"])
@@ -48,11 +55,6 @@ def test_each_field_reads_alone(format, mixed, name):
     assert_same_sample(alone.schema, alone[5], Mixed(23)[5])
 
 
-def _bytes_read():
-    with open("/proc/self/io") as counters:
-        return int(counters.readline().split()[1])
-
-
 def test_unselected_fields_are_not_read(format, tmp_path):
     schema = {
         "before": Bytes(),
@@ -63,9 +65,9 @@ def test_unselected_fields_are_not_read(format, tmp_path):
     shardkit.convert(Listed(schema, [sample] * 8), tmp_path, format)
     small = shardkit.open(tmp_path).select("small")
     small[0]
-    before = _bytes_read()
+    before = bytes_read()
     assert [found["small"].tolist() for found in small] == [list(range(9))] * 8
-    assert _bytes_read() - before < 100_000
+    assert bytes_read() - before < 100_000
 
 
 def test_a_100_mb_sample_among_small_ones(format, tmp_path):

@@ -12,8 +12,6 @@ from shardkit import Array, Bytes, Image, Scalar
 from tests.support import needs, peers, strategies
 from tests.support.sources import FAST_DCT_ERROR, Listed, Mixed, assert_same, encoded, picture
 
-UTF8_KEYS = [key for key in strategies.AWKWARD_KEYS if "\udcff" not in key]
-
 by_reader = pytest.mark.parametrize(
     ("extra", "format", "read"),
     [
@@ -42,14 +40,16 @@ def test_every_field_kind(mixed, extra, format, read):
 @by_reader
 def test_awkward_keys(tmp_path, extra, format, read):
     needs.extra(extra)
-    source = Listed({"n": Scalar()}, [{"__key__": key, "n": n} for n, key in enumerate(UTF8_KEYS)])
+    source = Listed(
+        {"n": Scalar()}, [{"__key__": key, "n": n} for n, key in enumerate(strategies.UTF8_KEYS)]
+    )
     shardkit.convert(source, tmp_path, format)
     assert_read(read(tmp_path), source)
 
 
 @by_reader
 @settings(max_examples=40)
-@given(source=strategies.sources(keys=UTF8_KEYS))
+@given(source=strategies.sources(keys=strategies.UTF8_KEYS))
 def test_any_schema(tmp_path_factory, extra, format, read, source):
     needs.extra(extra)
     folder = tmp_path_factory.mktemp("peer")
@@ -84,7 +84,11 @@ def test_ffcv_in_each_mode(tmp_path, order, os_cache):
 
 
 @settings(max_examples=8)
-@given(source=strategies.sources(keys=UTF8_KEYS).filter(lambda source: len(source.schema) > 2))
+@given(
+    source=strategies.sources(keys=strategies.UTF8_KEYS).filter(
+        lambda source: len(source.schema) > 2
+    )
+)
 def test_ffcv_reads_any_schema(tmp_path_factory, source):
     needs.extra("ffcv")
     folder, source = tmp_path_factory.mktemp("ffcv"), _one_image_size(source)

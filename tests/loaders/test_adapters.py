@@ -5,7 +5,6 @@ from hypothesis import given, settings
 
 import shardkit
 from shardkit import UsageError
-from tests.formats.test_peers import UTF8_KEYS
 from tests.support import needs, strategies
 from tests.support.sources import Mixed, assert_same_sample
 
@@ -27,7 +26,7 @@ def webdataset_pipeline():
 
 
 @settings(max_examples=40)
-@given(source=strategies.sources(keys=UTF8_KEYS))
+@given(source=strategies.sources(keys=strategies.UTF8_KEYS))
 def test_tf_data_gives_any_schemas_values(tf_dataset, tmp_path_factory, source):
     folder = tmp_path_factory.mktemp("tf")
     shardkit.convert(source, folder, "tfrecord", shard_samples=4, workers=1)
@@ -76,8 +75,11 @@ def test_webdataset_splits_by_rank_and_worker(webdataset_pipeline, mixed, world_
     assert sorted(seen) == sorted(sample["__key__"] for sample in Mixed(23))
 
 
-def test_the_wrong_format_says_how_to_convert(tf_dataset, webdataset_pipeline, mixed):
+def test_mistakes_are_explained(tf_dataset, webdataset_pipeline, mixed):
     with pytest.raises(UsageError, match="--format tfrecord"):
         tf_dataset(mixed["tar"])
+    for adapter, format in ((tf_dataset, "tfrecord"), (webdataset_pipeline, "tar")):
+        with pytest.raises(UsageError, match="rank too"):
+            adapter(mixed[format], world_size=2)
     with pytest.raises(UsageError, match="--format tar"):
         webdataset_pipeline(mixed["beton"])

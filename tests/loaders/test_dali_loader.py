@@ -31,7 +31,7 @@ def test_the_graph_serialises_with_each_operator_in_its_place(mixed, on_gpu):
     loader = DaliLoader(data, 4, device="cpu", transforms={"image": train_transforms(16)})
     pipeline = Pipeline(4, 1, None)
     with pipeline:
-        nodes = loader.define_graph(list, on_gpu)
+        nodes = loader.define_graph(lambda: pytest.fail("no data runs"), on_gpu)
         pipeline.set_outputs(*nodes.values())
     assert (b"mixed" in pipeline.serialize()) == on_gpu
     device = "gpu" if on_gpu else "cpu"

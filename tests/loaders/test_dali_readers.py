@@ -142,7 +142,8 @@ def write_examples(path, records):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"random_shuffle": True, "initial_fill": 5}, {"shuffle_after_epoch": True}]
+    "options",
+    [{}, {"random_shuffle": True, "initial_fill": 5, "seed": None}, {"shuffle_after_epoch": True}],
 )
 def test_absent_features_are_empty_or_default_and_stay_with_their_record(tmp_path, options):
     def record(n):
@@ -244,3 +245,8 @@ def test_what_cannot_be_read_says_what_to_do(mixed, tmp_path):
     (tmp_path / "cut/shard-000000.tar").write_bytes(bytes(700))
     with pytest.raises(DataError, match="cut short"):
         read(tmp_path / "cut")
+
+
+def test_the_iterator_takes_uint16(mixed):
+    (batch,) = next(epoch_iterator(*build(mixed["tar"], ["volume"]), ragged=["volume"]))
+    assert np.array_equal(batch["volume"][1], Mixed(23)[1]["volume"])

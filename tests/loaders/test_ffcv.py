@@ -60,9 +60,13 @@ def test_your_own_pipelines(mixed):
         ToTensor(),
         ToTorchImage(convert_back_int16=False),
     ]
-    pipelines = dict.fromkeys(Mixed.schema.keys() - {"label"}) | {"image": crop}
+    pipelines = dict.fromkeys(Mixed.schema.keys() - {"label"}) | {
+        "image": crop,
+        "half": [NDArrayDecoder(), ToTensor()],
+    }
     batches = list(ChunkedLoader(mixed["beton"], 2, pipelines=pipelines, prefetch=1))
-    assert list(batches[0]) == ["__key__", "image", "label", "__valid__"]
+    assert list(batches[0]) == ["__key__", "image", "label", "half", "__valid__"]
+    assert np.array_equal(batches[0]["half"][0], Mixed(23)[int(batches[0]["label"][0])]["half"])
     assert batches[0]["image"].shape == (2, 3, 16, 16)
     assert len({row["image"].numpy().tobytes() for row in rows(batches)}) == 23
     with pytest.raises(UsageError, match="no field 'imag'"):

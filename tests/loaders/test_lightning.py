@@ -10,9 +10,11 @@ from tests.support.sources import Numbers
 
 needs.extra("lightning")
 
+from lightning import Trainer
+
 from shardkit.loaders import Loader
 from shardkit.loaders.lightning import ShardDataModule
-from tests.support.lightning_run import run
+from tests.support.lightning_run import Recorder, run
 
 ALL_KEYS = sorted(f"n{n}" for n in range(101))
 MEAN_SQUARE = sum(n * n for n in range(101)) / 101
@@ -22,7 +24,7 @@ MEAN_SQUARE = sum(n * n for n in range(101)) / 101
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("numbers")
     shardkit.convert(Numbers(101), folder, "beton", shard_samples=47, workers=1)
-    assert shardkit.open(folder).counts == [47, 47, 7]
+    assert shardkit.open(folder).shard_counts == [47, 47, 7]
     return folder
 
 
@@ -140,3 +142,39 @@ def test_training_options_do_not_reach_evaluation():
         [4, 5, 6, 7],
         [8, 9, 0, 1],
     ]
+
+
+@pytest.mark.parametrize("step", [2, 4, 7])
+@pytest.mark.parametrize("later_limit", [-1, 99])
+def test_resuming_after_max_steps_finishes_the_stopped_epoch(data, tmp_path, step, later_limit):
+    module = functools.partial(ShardDataModule, *[data] * 4, batch_size=30)
+    options = {"saving": {"save_on_train_epoch_end": True}, "epochs": 3}
+    whole = run(module(), tmp_path / "whole", **options)
+    run(module(), tmp_path, max_steps=step, **options)
+    rest = run(
+        module(),
+        tmp_path / "rest",
+        resume=tmp_path / f"step={step}.ckpt",
+        max_steps=later_limit,
+        **options,
+    )
+    assert rest["trained"] == whole["trained"][step:]
+
+
+def test_an_epoch_ended_by_limit_train_batches_is_not_reopened(data, tmp_path):
+    module = functools.partial(ShardDataModule, *[data] * 4, batch_size=30)
+    options = {"saving": {"save_on_train_epoch_end": True}, "limit_train_batches": 2}
+    first = run(module(), tmp_path, **options)
+    assert (
+        run(module(), tmp_path / "rest", resume=tmp_path / "step=2.ckpt", **options)["trained"]
+        == first["trained"][2:]
+    )
+
+
+def test_validating_a_checkpoint_does_not_move_a_later_fit(data, tmp_path):
+    module = ShardDataModule(*[data] * 4, batch_size=30)
+    first = run(module, tmp_path)
+    Trainer(accelerator="cpu", barebones=True).validate(
+        Recorder(), module, tmp_path / "step=2.ckpt"
+    )
+    assert run(module, tmp_path / "again")["trained"] == first["trained"]

@@ -38,6 +38,7 @@ def test_one_shard_on_eight_ranks(tmp_path):
         ({"rank": 2, "world_size": 2}, "below world_size"),
         ({"world_size": 2}, "rank too"),
         ({"shuffle": "quasi"}, "shuffle is"),
+        ({"num_workers": 2}, "use threads"),
         ({"threads": 0}, "threads"),
         ({"weights": [1, 1]}, "one for each of 3"),
         ({"weights": [1, -1, 1]}, "not negative"),
@@ -131,3 +132,9 @@ def test_a_jpeg_that_lost_data_is_never_filled_with_grey(tmp_path, fast):
     shardkit.convert(Listed({"image": Image()}, [{"image": file} for file in files]), tmp_path)
     with pytest.raises(shardkit.SampleError, match=r"sample 2 .*cut short"):
         list(Loader(shardkit.open(tmp_path), 4, fast=fast))
+
+
+def test_a_state_from_a_source_with_other_values_is_refused():
+    first, second = (Listed({"x": Array("int64", (1,))}, [{"x": [n]}]) for n in (1, 2))
+    with pytest.raises(UsageError, match="another dataset"):
+        Loader(second, 1).load_state_dict(Loader(first, 1).state_dict())

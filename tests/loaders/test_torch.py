@@ -15,7 +15,7 @@ needs.extra("torch")
 import torch
 from torch.utils.data import DataLoader
 
-from shardkit.loaders.torch import BatchSampler, TorchDataset, TorchLoader, collate
+from shardkit.loaders.torch import BatchSampler, TorchDataset, TorchLoader
 
 
 def test_tensors_borrow_the_batchs_memory(mixed):
@@ -47,10 +47,11 @@ def test_a_stock_dataloader_gives_the_same_batches(mixed, start):
     data, transforms = shardkit.open(mixed["beton"]), {"image": train_transforms(16)}
     data[0]  # Workers must cope with files that are already open.
     ours = Loader(data, 4, rank=1, world_size=2, transforms=transforms)
+    samples = TorchDataset(data, transforms)
     stock = DataLoader(
-        TorchDataset(data, transforms),
+        samples,
         batch_sampler=BatchSampler(data, 4, rank=1, world_size=2),
-        collate_fn=collate,
+        collate_fn=samples.collate,
         num_workers=2,
         multiprocessing_context=start,
         persistent_workers=True,
@@ -73,11 +74,13 @@ def test_a_plain_dataset_works_with_the_default_collate(mixed):
 
 
 def test_the_sampler_resumes_from_what_was_consumed_though_workers_draw_ahead():
+    samples = TorchDataset(Numbers(21))
+
     def stock(sampler, workers):
         return DataLoader(
-            TorchDataset(Numbers(21)),
+            samples,
             batch_sampler=sampler,
-            collate_fn=collate,
+            collate_fn=samples.collate,
             num_workers=workers,
         )
 
@@ -85,3 +88,11 @@ def test_the_sampler_resumes_from_what_was_consumed_though_workers_draw_ahead():
     seen = keys(itertools.islice(stock(first, 2), 3))
     second.load_state_dict(first.state_dict(consumed=3))
     assert seen + keys(stock(second, 0)) == keys(Loader(Numbers(21), 21))
+
+
+def test_collate_keeps_varying_fields_as_lists_even_when_their_shapes_agree():
+    samples = TorchDataset(Mixed(9))
+    batch = samples.collate([samples[1], samples[4]])
+    assert [tuple(boxes.shape) for boxes in batch["boxes"]] == [(1, 4), (1, 4)]
+    assert isinstance(batch["boxes"], list)
+    assert batch["grid"].shape == (2, 2, 6, 5)

@@ -89,7 +89,7 @@ def test_a_stopped_run_ends_its_workers_and_blocks_nobody(tmp_path, stop):
 
 def test_shard_samples_is_a_maximum(tmp_path):
     shardkit.convert(Numbers(25), tmp_path, shard_samples=10, workers=1)
-    assert shardkit.open(tmp_path).counts == [10, 10, 5]
+    assert shardkit.open(tmp_path).shard_counts == [10, 10, 5]
 
 
 def test_shard_size_is_close(format, tmp_path):

@@ -176,3 +176,13 @@ def test_the_output_never_replaces_a_shard(tmp_path):
             shardkit.index(files, output)
     shardkit.index([first, second], f"{tmp_path}/indexes/", workers=1)
     assert sorted(os.listdir(tmp_path / "indexes")) == ["a.tar.idx", "b.tar.idx"]
+
+
+def test_the_output_never_replaces_a_pipe_or_a_link(tmp_path):
+    shard = make_tar(tmp_path / "a.tar", ["a.x"])
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UsageError, match="not an index"):
+        shardkit.index(shard, tmp_path / "pipe")
+    (tmp_path / "link").symlink_to(tmp_path / "real.idx")
+    shardkit.index(shard, tmp_path / "link")
+    assert (tmp_path / "real.idx").read_text().startswith("v1.2 1")

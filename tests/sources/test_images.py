@@ -93,3 +93,11 @@ def test_a_broken_file_is_named_or_skipped(tmp_path, content):
         shardkit.convert(ImageFolder(tmp_path / "in"), tmp_path / "out")
     made = shardkit.convert(ImageFolder(tmp_path / "in"), tmp_path / "out", on_error="skip")
     assert (made.manifest.samples, len(made.manifest.skipped)) == (1, 1)
+
+
+@pytest.mark.parametrize("pattern", ["", "/*/"])
+def test_class_folders_given_one_by_one_and_empty_classes_keep_their_numbers(tmp_path, pattern):
+    (make_folder(tmp_path, ["a/x.jpg", "c/x.jpg"]) / "b").mkdir()
+    source = ImageFolder(f"{tmp_path}{pattern}")
+    assert [(sample["__key__"], sample["label"]) for sample in source] == [("a/x", 0), ("c/x", 2)]
+    assert source.notes == ["Class b has no images"]

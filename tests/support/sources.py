@@ -140,3 +140,9 @@ def keys(batches):
 
 def folder_bytes(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def bytes_read():
+    """By this process so far."""
+    with open("/proc/self/io") as counters:
+        return int(counters.readline().split()[1])

@@ -15,6 +15,7 @@ AWKWARD_KEYS = [
     *("日本語/ファイル", "é" * 80, "x" * 99, "x" * 300 + "1", "x" * 300 + "2", "a.b/" * 40 + "c"),
     *("same", "same", "nb\u00a0sp", "bad\udcffbyte", 'quo"te'),
 ]
+UTF8_KEYS = [key for key in AWKWARD_KEYS if "\udcff" not in key]
 _AWKWARD_NAMES = [
     *(
         "image",

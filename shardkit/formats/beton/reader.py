@@ -10,7 +10,7 @@ from shardkit.fields import Array
 from shardkit.formats.base import Layout, ShardReader
 from shardkit.formats.beton.slots import KEY_SLOT, all_slots, shape_slots, value_slots
 from shardkit.formats.beton.structure import RAW_MODE, SlotType, Structure
-from shardkit.formats.extents import ExtentTable, read_dense
+from shardkit.formats.extents import Extents, ExtentTable, read_dense
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, scatter
 from shardkit.storage.reading import OpenFile
@@ -42,7 +42,7 @@ class BetonReader(ShardReader):
             if not slot.has_payload:
                 column[slots] = self._rows[slot.name][rows]
             elif slot.type == SlotType.ARRAY:
-                read_dense(file, self._extents[slot.name].take(rows), column, slots)
+                read_dense(file, self.locate(file, name, rows), column, slots)
             else:
                 loose.append(name)
         contents = self._table.read(file, [self._values[name].name for name in loose], rows)
@@ -63,6 +63,9 @@ class BetonReader(ShardReader):
             sizes = (np.frombuffer(shape, np.int64).tolist() for shape in shapes)
             return list(map(field.from_bytes, payloads, sizes))
         return payloads
+
+    def locate(self, file: OpenFile, name: str, rows: Indices) -> Extents:
+        return self._extents[self._values[name].name].take(rows)
 
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
         start = min(int(offsets[first]) for offsets, _ in self._extents.values())

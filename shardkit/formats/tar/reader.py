@@ -54,7 +54,7 @@ class TarReader(ShardReader):
             if name == KEY:
                 scatter(column, slots, self._keys(file, rows))
             elif isinstance(field := self._layout.schema[name], Array) and field.dense:
-                read_dense(file, self._extents[name].take(rows), column, slots)
+                read_dense(file, self.locate(file, name, rows), column, slots)
             else:
                 loose.append(name)
         for name, content in zip(loose, self._table.read(file, loose, rows), strict=True):
@@ -66,6 +66,9 @@ class TarReader(ShardReader):
             if row in self._true_keys:
                 keys[place] = decode_text(file.read(*self._true_keys[row]))
         return keys
+
+    def locate(self, file: OpenFile, name: str, rows: Indices) -> Extents:
+        return self._extents[name].take(rows)
 
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
         return int(self._starts[first]), int(self._starts[last + 1])

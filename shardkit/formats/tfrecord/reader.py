@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import Any
 
@@ -69,13 +69,30 @@ class TFRecordReader(ShardReader):
         return plan
 
     def read_into(self, file: OpenFile, rows: Indices, columns: Columns, slots: Indices) -> None:
-        if (names := tuple(columns)) not in self._plans:
+        shapes: dict[str, list[bytes]] = {}
+        for feature, found in self._walk(file, rows, tuple(columns)):
+            if isinstance(found, Extents):
+                read_dense(file, found, columns[feature.field], slots)
+            elif feature.is_shape:
+                shapes[feature.field] = found
+            else:
+                scatter(columns[feature.field], slots, self._decode(feature, found, shapes))
+
+    def locate(self, file: OpenFile, name: str, rows: Indices) -> Extents:
+        ((_, found),) = self._walk(file, rows, (name,))
+        assert isinstance(found, Extents)
+        return found
+
+    def _walk(
+        self, file: OpenFile, rows: Indices, names: tuple[str, ...]
+    ) -> Iterator[tuple[Feature, Extents | list[bytes]]]:
+        """Step through all the records together, a feature at a time."""
+        if names not in self._plans:
             self._plans[names] = self._plan(names)
         bases, sizes = self._records.offsets[rows].tolist(), self._records.sizes[rows].tolist()
         ends = list(map(operator.add, bases, sizes))
         windows = file.read_many(bases, [min(size, _WINDOW) for size in sizes])
         positions = [0] * len(bases)
-        shapes: dict[str, list[bytes]] = {}
         for feature, match, need in self._plans[names]:
             headers: list[Any] = list(map(match, windows, positions))
             for row in [row for row, header in enumerate(headers) if not header]:
@@ -91,21 +108,16 @@ class TFRecordReader(ShardReader):
                 raise self._unexpected(bases[0])
 
             if need is _Need.PLACE:
-                places = Extents(np.add(bases, starts), np.array(sizes))
-                read_dense(file, places, columns[feature.field], slots)
+                yield feature, Extents(np.add(bases, starts), np.array(sizes))
             elif need is _Need.CONTENT:
+                spans = zip(windows, bases, starts, positions, strict=True)
                 values = [
                     window[start:end]
                     if end <= len(window)
                     else file.read(base + start, end - start)
-                    for window, base, start, end in zip(
-                        windows, bases, starts, positions, strict=True
-                    )
+                    for window, base, start, end in spans
                 ]
-                if feature.is_shape:
-                    shapes[feature.field] = values
-                else:
-                    scatter(columns[feature.field], slots, self._decode(feature, values, shapes))
+                yield feature, values
 
     @staticmethod
     def _unexpected(offset: int) -> DataError:

@@ -1,11 +1,14 @@
 """Named nodes on DALI's native readers, for graphs that users write."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nvidia.dali import fn
+import torch
+from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator, DALIRaggedIterator, LastBatchPolicy
+from nvidia.dali.plugin.pytorch.torch_utils import to_torch_type
 
 from shardkit import dataset
 from shardkit.errors import UsageError
@@ -47,15 +50,14 @@ def reader_nodes(
         features: For other tools' TFRecords: a `FixedLength` or `VariableLength` for each.
         options: For the reader, such as `shard_id`, `num_shards`, `random_shuffle` and `seed`.
     """
-    options = {"name": READER_NAME, "pad_last_batch": True, "seed": 0, **options}
+    options = {"name": READER_NAME, "pad_last_batch": True, **options}
+    if options.get("seed") in (None, -1):  # Two readers of one dataset must share a seed.
+        inherited = Pipeline.current().seed
+        options["seed"] = secrets.randbits(62) if inherited in (None, -1) else inherited
     options.setdefault("stick_to_shard", not options.get("shuffle_after_epoch"))
-    if not isinstance(data, dataset.Dataset):
-        found = paths.expand(data)
-        if dataset.have_manifests(found):
-            data = dataset.open(found)
-        else:
-            return _foreign_nodes(found, fields, features, options)
-    return _dataset_nodes(data, fields, features, options)
+    if found := dataset.foreign_paths(data):
+        return _foreign_nodes(found, fields, features, options)
+    return _dataset_nodes(dataset.whole_shards(data, "DALI"), fields, features, options)
 
 
 def _dataset_nodes(
@@ -64,7 +66,11 @@ def _dataset_nodes(
     format = data.shards[0].format
     if not format.make_index:
         raise UsageError(f"DALI has no reader for {format.name} files; use DaliLoader")
-    dataset.open_as(data, format.name, "one DALI reader")
+    dataset.open_as(data, format.name, "DALI's reader")
+    if options.get("num_shards", 1) > len(data):
+        raise UsageError(
+            f"DALI's readers cannot share {len(data)} samples among more ranks; use DaliLoader"
+        )
     files = [shard.path for shard in data.shards]
     if features:
         return feature_nodes(files, features, options)
@@ -121,6 +127,9 @@ def epoch_iterator(
     `names` label the pipeline's outputs; those in `ragged` come as lists of tensors. The last
     batch is short, and on a rank with a smaller shard it can have no rows.
     """
+    # The plugin's table lacks these, though torch has them.
+    for name in ("uint16", "uint32", "uint64"):
+        to_torch_type.setdefault(getattr(types, name.upper()), getattr(torch, name))
     settings = {"reader_name": reader_name, "last_batch_policy": LastBatchPolicy.PARTIAL}
     if not ragged:
         return DALIGenericIterator(pipeline, list(names), **settings)

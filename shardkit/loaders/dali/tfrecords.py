@@ -7,6 +7,7 @@ copy by a second reader with the same options and seed, which goes through the s
 
 import functools
 import json
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from shardkit.formats.tfrecord.writer import example_record
 from shardkit.loaders.dali.indexes import index_for
 from shardkit.storage.cache import cached
 from shardkit.storage.reading import mapped
+
+_log = logging.getLogger(__name__)
 
 ListType = Literal["bytes", "float32", "int64"]
 
@@ -109,9 +112,14 @@ def feature_nodes(
     """Nodes for the features that the user lists, from files that are checked against them."""
     specs = _with_shapes(features)
     lacking: set[str] = set()
+    never = set(specs)
     for file in files:
-        scan = functools.partial(_absent_features, file, specs)
-        lacking.update(json.loads(cached([file], f"absent {specs}", scan).read_bytes()))
+        scan = functools.partial(_presence, file, specs)
+        absent, present = json.loads(cached([file], f"presence {specs}", scan).read_bytes())
+        lacking.update(absent)
+        never.difference_update(present)
+    for name in sorted(never):
+        _log.warning("No record has the feature %r; check its name", name)
     whole = {name: spec for name, spec in specs.items() if name not in lacking}
     repaired = {name: spec for name, spec in specs.items() if name in lacking}
     nodes = _read(files, whole, options) if whole else {}
@@ -210,10 +218,13 @@ def _check(
         raise DataError(f"feature {name!r} has {length} values, which are not rows of {spec.row}")
 
 
-def _absent_features(file: Path, specs: Mapping[str, Spec]) -> bytes:
+def _presence(file: Path, specs: Mapping[str, Spec]) -> bytes:
+    """The features that some record lacks, and those that some record has."""
     records = _records(file, specs, read=False)
-    absent = {name for record in records for name, value in record.items() if value is None}
-    return json.dumps(sorted(absent)).encode()
+    seen = {(name, value is None) for record in records for name, value in record.items()}
+    return json.dumps(
+        [sorted(n for n, absent in seen if absent == wanted) for wanted in (True, False)]
+    ).encode()
 
 
 def _repair(file: Path, specs: Mapping[str, Spec]) -> bytes:

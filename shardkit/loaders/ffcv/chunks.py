@@ -38,14 +38,9 @@ def find_chunks(
     data: dataset.Dataset | paths.Inputs, skip_bad: bool
 ) -> tuple[list[Chunk], Layout | None, list[str]]:
     """The usable chunks, their layout if shardkit wrote them, and why the others were skipped."""
-    if not isinstance(data, dataset.Dataset):
-        if hasattr(data, "schema"):
-            raise UsageError("ChunkedLoader reads whole betons; for a view, use TorchLoader")
-        found = paths.expand(data)
-        if dataset.have_manifests(found):
-            data = dataset.open(found)
     openers: list[Any]
-    if isinstance(data, dataset.Dataset):
+    if not (found := dataset.foreign_paths(data)):
+        data = dataset.whole_shards(data, "ChunkedLoader")
         data.require_format("beton", "FFCV")
         openers, layout = [shard.open for shard in data.shards], data.shards[0].layout
     else:

@@ -20,9 +20,10 @@ from shardkit.errors import SampleError, UsageError, cause_of
 from shardkit.formats.base import Layout
 from shardkit.formats.beton.reader import parse_json
 from shardkit.formats.beton.slots import KEY_SLOT, shape_slots, value_slots
+from shardkit.joining import Partition
 from shardkit.loaders.assembly import Batch
 from shardkit.loaders.ffcv.chunks import JoinedChunks, find_chunks
-from shardkit.loaders.ffcv.outputs import Output, default_output, own_copy
+from shardkit.loaders.ffcv.outputs import Output, as_half, default_output, own_copy
 from shardkit.loaders.schedule import OrderOptions
 from shardkit.loaders.torch import RanksFromTorch
 from shardkit.order import Order, Step
@@ -30,7 +31,6 @@ from shardkit.randomness import Indices, make_key, permute
 from shardkit.schema import KEY, VALID
 from shardkit.storage.paths import Inputs
 from shardkit.units import whole_number
-from shardkit.views import Partition
 from shardkit.workers import usable_cores
 
 
@@ -168,9 +168,14 @@ def _outputs(
     for name, slot in slots.items():
         if name not in pipelines:
             outputs[name] = default_output(chunks, slot, fields.get(name), shapes.get(name))
-        elif operations := pipelines[name]:
+        elif (operations := pipelines[name]) is not None:
+            if not operations:
+                raise UsageError(f"the pipeline of {name!r} is empty; None leaves a field out")
+            is_half = slot.dtype and getattr(fields.get(name), "dtype", None) == np.float16
             # FFCV keeps a file's rows in its operations, so loaders cannot share them.
-            outputs[name] = Output(slot, list(map(copy.copy, operations)), own_copy)
+            outputs[name] = Output(
+                slot, list(map(copy.copy, operations)), as_half if is_half else own_copy
+            )
     return outputs
 
 

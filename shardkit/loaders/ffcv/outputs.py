@@ -10,6 +10,7 @@ import torch
 from ffcv.fields.decoders import NDArrayDecoder, SimpleRGBImageDecoder
 from ffcv.pipeline.allocation_query import AllocationQuery
 
+from shardkit.errors import UsageError
 from shardkit.fields import Array, Field
 from shardkit.formats.beton.reader import parse_json
 from shardkit.formats.beton.structure import Slot, SlotType
@@ -43,6 +44,16 @@ def own_copy(value: Any, rows: Indices) -> torch.Tensor:
     if value.device.type == "cpu" and value.dtype != torch.bfloat16:
         return torch.from_numpy(value.numpy().copy("K"))  # clone() would wake torch's threads.
     return value.clone()
+
+
+def as_half(value: Any, rows: Indices) -> torch.Tensor:
+    """A float16 array goes through FFCV as its bits, in int16."""
+    bits = own_copy(value, rows)
+    if bits.dtype != torch.int16:
+        raise UsageError(
+            "FFCV holds float16 as int16 bits, so its pipeline may move but not convert it"
+        )
+    return bits.view(torch.float16)
 
 
 def default_output(

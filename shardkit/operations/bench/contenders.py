@@ -13,6 +13,7 @@ import PIL.Image
 from shardkit.dataset import Dataset
 from shardkit.fields import Array, Image
 from shardkit.loaders import Loader
+from shardkit.loaders.assembly import stack_if_alike
 from shardkit.operations.bench.workload import CROP, Workload
 from shardkit.schema import KEY, VALID
 from shardkit.transforms import RandomResizedCrop
@@ -145,11 +146,16 @@ def _random_box(width: int, height: int) -> tuple[float, float, float, float]:
     return 0, 0, width, height
 
 
+def _collate(samples: list[dict[str, Any]]) -> dict[str, Any]:
+    from shardkit.loaders.torch import to_tensors
+
+    return {name: to_tensors(stack_if_alike([s[name] for s in samples])) for name in samples[0]}
+
+
 def _webdataset(data: Dataset, work: Workload) -> Epoch:
     import webdataset
     from torch.utils.data import DataLoader
 
-    from shardkit.loaders.torch import collate
     from shardkit.loaders.webdataset import webdataset_pipeline
 
     samples = webdataset_pipeline(data, shuffle_buffer=_shuffle_buffer(data), decode_images=False)
@@ -158,7 +164,7 @@ def _webdataset(data: Dataset, work: Workload) -> Epoch:
         samples,
         work.batch_size,
         num_workers=work.threads,
-        collate_fn=collate,
+        collate_fn=_collate,
         persistent_workers=True,
     )
     return lambda: (len(batch[KEY]) for batch in loader)

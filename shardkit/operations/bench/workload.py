@@ -22,7 +22,9 @@ class Workload:
     def of(
         cls, data: Dataset, path: str, batch_size: int, threads: int, seconds: float
     ) -> "Workload":
-        sizes = {n: data.image_size(n) for n, field in data.schema.items() if field == Image()}
+        sizes = {
+            n: data.fixed_image_size(n) for n, field in data.schema.items() if field == Image()
+        }
         cropped = [name for name, size in sizes.items() if not size or max(size) > CROP]
         return cls(path, batch_size, threads, seconds, cropped)
 

@@ -1,75 +1,31 @@
 """Converting a source into a folder of shards."""
 
+import dataclasses
+import re
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from shardkit.errors import DataError, UsageError
-from shardkit.formats import get_format
-from shardkit.manifest import Manifest, to_plain_json
-from shardkit.operations.convert.job import Job, OnError
-from shardkit.operations.convert.output import staged_output
-from shardkit.operations.convert.plan import plan_shards
-from shardkit.progress import Progress
+from shardkit.compression import Compression
+from shardkit.errors import UsageError
+from shardkit.manifest import Manifest
+from shardkit.operations.convert.job import OnError
+from shardkit.operations.convert.output import staged_outputs
+from shardkit.operations.convert.staging import Options, stage_dataset
+from shardkit.operations.convert.summary import Conversion
+from shardkit.series.differences import has_steps
+from shardkit.series.normalization import TRAINING, Normalization
 from shardkit.source import Source, as_source
-from shardkit.stats import merge_all
 from shardkit.storage.paths import PathLike
-from shardkit.units import format_size, parse_size, plural, whole_number
-from shardkit.workers import run_tasks
+from shardkit.units import parse_size, whole_number
 
 __all__ = ["Conversion", "convert"]
 
 DEFAULT_SHARD_SIZE = "256MB"
-_SKIPS_SHOWN = 5
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """What `convert` made. `str()` gives a short summary."""
-
-    path: Path
-    manifest: Manifest
-    seconds: float
-
-    def to_json(self) -> dict[str, Any]:
-        manifest = self.manifest
-        return {
-            "path": str(self.path),
-            "format": manifest.format,
-            "samples": manifest.samples,
-            "shards": len(manifest.shards),
-            "bytes": manifest.size,
-            "seconds": self.seconds,
-            "schema": manifest.schema.to_json(),
-            "notes": manifest.notes,
-            "skipped": manifest.skipped,
-        }
-
-    def __str__(self) -> str:
-        manifest = self.manifest
-        shards = plural(len(manifest.shards), f"{manifest.format} shard")
-        lines = [
-            f"Wrote {plural(manifest.samples, 'sample')} to {self.path}: {shards}, "
-            f"{format_size(manifest.size)}, in {self.seconds:.1f} s",
-            *(f"{name}: {field!r:.200}" for name, field in manifest.schema.items()),
-            *manifest.notes,
-        ]
-        for name, stats in manifest.stats.items():
-            if jpegs := stats.get("jpegs"):
-                lines.append(f"{plural(jpegs, 'JPEG')} in {name!r} passed through untouched")
-            if others := stats.get("images", 0) - (jpegs or 0):
-                lines.append(f"{plural(others, 'image')} in {name!r} stored losslessly")
-        if manifest.skipped:
-            lines.append(
-                f"Skipped {plural(len(manifest.skipped), 'input')}; the manifest lists all:"
-            )
-            lines += manifest.skipped[:_SKIPS_SHOWN]
-        return "\n  ".join(lines)
 
 
 def convert(
-    source: Source,
+    source: Source | Mapping[str, Source],
     output: PathLike,
     format: str = "tar",
     *,
@@ -78,6 +34,7 @@ def convert(
     workers: int | None = None,
     seed: int = 0,
     shuffle: bool | None = None,
+    compression: Compression | None = None,
     on_error: OnError = "fail",
     overwrite: bool = False,
     progress: bool | None = None,
@@ -85,7 +42,8 @@ def convert(
     """Write a source as shards. The same source and options always give the same bytes.
 
     Args:
-        source: Any object with `schema`, `__len__` and `__getitem__`; see `Source`.
+        source: Any object with `schema`, `__len__` and `__getitem__`; see `Source`. A dict of
+            them gives splits, each a whole dataset in a subfolder of its name.
         output: A new or empty folder. It is left as it was if the conversion fails.
         format: "tar", "tfrecord" or "beton".
         shard_size: Roughly how large a shard is, "256MB" by default.
@@ -93,12 +51,13 @@ def convert(
         workers: Processes that each write whole shards; by default one for each usable core.
         seed: Fixes the order in which shuffled samples are written.
         shuffle: Whether to shuffle; by default as the source prefers, which image folders do.
+        compression: "blosc" (fast) or "zstd" (smaller), for arrays of a fixed shape. Lossless.
         on_error: "fail" stops at a bad sample; "skip" lists it in the manifest and goes on.
         overwrite: Replace the dataset in `output`, once the new one is complete.
         progress: Show a bar on stderr; by default only on a terminal.
     """
     started = time.perf_counter()
-    source, folder = as_source(source), Path(output)
+    sources = _by_split(source)
     if on_error not in ("fail", "skip"):
         raise UsageError(f"on_error is 'fail' or 'skip', not {on_error!r}")
     size_limit = None
@@ -108,36 +67,34 @@ def convert(
         shard_samples = whole_number("shard_samples", shard_samples)
     else:
         raise UsageError("give a shard size or a number of samples for each shard, not both")
-    if not len(source):
-        raise DataError(f"{source!r} has no samples to convert; check the inputs and the selection")
-    to_plain_json(source.attrs)  # Fail now, not after hours of writing.
     seed = whole_number("seed", seed, 0)
-    shuffle = bool(source.shuffle_on_write if shuffle is None else shuffle)
+    options = Options(
+        format, size_limit, shard_samples, seed, shuffle, compression, workers, on_error, progress
+    )
 
-    with staged_output(folder, overwrite) as staging:
-        job = Job(source, get_format(format), staging.path, seed if shuffle else None, on_error)
-        tasks = plan_shards(job, size_limit, shard_samples)
-        with Progress("Converting", len(source), "samples", progress) as bar:
-            results = run_tasks(job.write_shard, tasks, workers, bar.advance)
-        written = [result for result in results if result.shard]
-        skipped = [message for result in results for message in result.skipped]
-        if not written:
-            raise DataError(f"no sample could be converted; the first failure: {skipped[0]}")
-        manifest = Manifest(
-            format=format,
-            schema=source.schema,
-            names=dict(job.layout.names),
-            shards=[result.shard for result in written if result.shard],
-            attrs=dict(source.attrs),
-            stats=merge_all([result.stats for result in written]),
-            options={
-                "shard_size": size_limit,
-                "shard_samples": shard_samples,
-                "shuffle": shuffle,
-                "seed": seed,
-            },
-            notes=list(source.notes),
-            skipped=skipped,
+    with staged_outputs(Path(output), list(sources), overwrite) as stagings:
+        manifests = {
+            name: stage_dataset(each, stagings[name].path, options, name)
+            for name, each in sources.items()
+        }
+        if "train" in sources and has_steps(sources["train"]):
+            manifests = _with_training_statistics(manifests, sources["train"])
+        for name, manifest in manifests.items():
+            stagings[name].commit(manifest)
+    return Conversion(Path(output), manifests, time.perf_counter() - started)
+
+
+def _by_split(source: Source | Mapping[str, Source]) -> dict[str, Source]:
+    if not isinstance(source, Mapping):
+        return {"": as_source(source)}
+    if not source or not all(isinstance(n, str) and re.fullmatch(r"\w[\w.-]*", n) for n in source):
+        raise UsageError(
+            f"splits need names that can be folders, such as 'train'; got {list(source)}"
         )
-        staging.commit(manifest)
-    return Conversion(folder, manifest, time.perf_counter() - started)
+    return {name: as_source(each) for name, each in source.items()}
+
+
+def _with_training_statistics(manifests: dict[str, Manifest], train: Source) -> dict[str, Manifest]:
+    """Every split gets the training split's statistics, so that all are normalised alike."""
+    shared = {TRAINING: Normalization.from_stats(train, manifests["train"].stats).to_json()}
+    return {name: dataclasses.replace(m, attrs=m.attrs | shared) for name, m in manifests.items()}

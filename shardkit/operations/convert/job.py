@@ -1,18 +1,21 @@
-"""What a worker does: write one whole shard, and return a small summary."""
+"""What a worker does: write whole shards, and return a small summary of each."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from shardkit.compression import compress_columns, stored_schema
 from shardkit.formats.base import Format, Layout, ShardWriter
 from shardkit.manifest import Shard, index_path
-from shardkit.randomness import Indices, make_key, permute
+from shardkit.randomness import Indices
 from shardkit.schema import Columns
-from shardkit.source import Source, sample_error
+from shardkit.series.differences import Differences
+from shardkit.source import Omitted, Source, sample_error
 from shardkit.stats import Stats, merge_all
 from shardkit.storage.reading import checksum, file_checksum
 from shardkit.storage.writing import Sink, atomic_file, write_atomically
@@ -22,8 +25,8 @@ OnError = Literal["fail", "skip"]
 
 
 @dataclass(frozen=True)
-class ShardTask:
-    """A range of positions in the write order, and how many samples to read at a time."""
+class ShardPlan:
+    """A range of the source's samples, and how many to read at a time."""
 
     number: int
     start: int
@@ -31,12 +34,14 @@ class ShardTask:
     batch_size: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class ShardResult:
-    shard: Shard | None
-    """None if every sample was skipped."""
-    stats: Stats
-    skipped: list[str]
+    shard: Shard | None = None
+    """None if no sample was left to write."""
+    stats: Stats = field(default_factory=dict)
+    differences: Stats = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)
+    omitted: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
@@ -44,72 +49,77 @@ class Job:
     """What all the shards of a conversion share. It goes to each worker once."""
 
     source: Source
+    """The candidates, in the order they are written."""
     format: Format
     folder: Path
-    shuffle_seed: int | None
+    compressed: dict[str, str]
     on_error: OnError
+    measures_steps: bool
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.source.schema, self.format.stored_names(self.source.schema))
+        schema = stored_schema(self.source.schema, self.compressed)
+        return Layout(schema, self.format.stored_names(schema))
 
-    def indices(self, positions: Indices) -> Indices:
-        """The samples at these positions of the write order."""
-        if self.shuffle_seed is None:
-            return positions
-        return permute(positions, len(self.source), make_key("write", self.shuffle_seed))
+    def prepared(self, columns: Columns, writer: ShardWriter) -> Columns:
+        stored = compress_columns(columns, self.compressed)
+        writer.prepare(stored)
+        return stored
 
-    def read(self, indices: Indices, writer: ShardWriter) -> Columns:
-        columns = self.source.read(indices)
-        writer.prepare(columns)
-        return columns
+    def write_shards(self, plans: Sequence[ShardPlan], report: Report) -> list[ShardResult]:
+        return [self._write_shard(plan, report) for plan in plans]
 
-    def write_shard(self, task: ShardTask, report: Report) -> ShardResult:
-        path = self.folder / f"shard-{task.number:06d}.{self.format.name}"
-        indices = self.indices(np.arange(task.start, task.stop))
-        stats: list[Stats] = []
-        skipped: list[str] = []
+    def _write_shard(self, plan: ShardPlan, report: Report) -> ShardResult:
+        path = self.folder / f"shard-{plan.number:06d}.{self.format.name}"
+        result, stats, changes = ShardResult(), [], []
+        differences = Differences(self.source) if self.measures_steps else None
         with atomic_file(path) as file:
             sink = Sink(file)
-            writer = self.format.writer(sink, self.layout, len(indices))
-            for first in range(0, len(indices), task.batch_size):
-                batch, size_before = indices[first : first + task.batch_size], sink.size
-                for read, columns in self._readable(batch, writer, skipped):
-                    writer.write(columns)
-                    stats.append(self.source.measure(read, columns))
+            writer = self.format.writer(sink, self.layout, plan.stop - plan.start)
+            for first in range(plan.start, plan.stop, plan.batch_size):
+                batch = np.arange(first, min(first + plan.batch_size, plan.stop))
+                size_before = sink.size
+                for columns, stored, measured in self._readable(batch, writer, result):
+                    writer.write(stored)
+                    stats.append(measured)
+                    changes += differences.add(columns) if differences else []
                 report(len(batch), sink.size - size_before)
             index = writer.finish()
         if not stats:
             path.unlink()
-            return ShardResult(None, {}, skipped)
+            return result
         if index:
             write_atomically(index_path(path), index)
-        shard = Shard(
+        result.stats, result.differences = merge_all(stats), merge_all(changes)
+        result.shard = Shard(
             name=path.name,
-            samples=len(indices) - len(skipped),
+            samples=plan.stop - plan.start - len(result.skipped) - result.omitted.total(),
             size=sink.size,
             checksum=sink.checksum or file_checksum(path),
             index_checksum=checksum(index) if index else None,
         )
-        return ShardResult(shard, merge_all(stats), skipped)
+        return result
 
     def _readable(
-        self, indices: Indices, writer: ShardWriter, skipped: list[str]
-    ) -> Iterator[tuple[Indices, Columns]]:
+        self, indices: Indices, writer: ShardWriter, result: ShardResult
+    ) -> Iterator[tuple[Columns, Columns, Stats]]:
         """The samples in one piece, or after a failure one by one, to find which are at fault."""
         try:
-            columns = self.read(indices, writer)
+            columns, stats = self.source.read_measured(indices)
+            stored = self.prepared(columns, writer)
         except MemoryError:
             raise
         except Exception as cause:
             if len(indices) > 1:
                 for one in indices[:, None]:
-                    yield from self._readable(one, writer, skipped)
-                return
-            error = sample_error(self.source, int(indices[0]), cause)
-            if self.on_error == "fail":
-                hint = "Mend or remove it, or leave it out with --on-error skip."
+                    yield from self._readable(one, writer, result)
+            elif isinstance(cause, Omitted):
+                result.omitted[str(cause)] += 1
+            elif self.on_error == "skip":
+                result.skipped.append(str(sample_error(self.source, int(indices[0]), cause)))
+            else:
+                error = sample_error(self.source, int(indices[0]), cause)
+                hint = "To leave such samples out and go on, pass --on-error skip."
                 raise type(error)(f"{error}\n{hint}") from cause
-            skipped.append(str(error))
         else:
-            yield indices, columns
+            yield columns, stored, stats

@@ -1,49 +1,91 @@
 """Deciding which samples go into which shard. The number of workers plays no part."""
 
+import bisect
 import itertools
 import math
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 
-from shardkit.operations.convert.job import Job, ShardTask
+from shardkit.fields import Text
+from shardkit.operations.convert.job import Job, ShardPlan
+from shardkit.schema import Columns
 from shardkit.storage.writing import Sink
 
 _PROBE_SAMPLES, _PROBE_BYTES = 64, 32 << 20
 _BATCH_SAMPLES, _BATCH_BYTES = 1024, 4 << 20
+_UNITS_FOR_EACH_CUT = 8  # A unit that two tasks share is decoded twice; this keeps that rare.
 
 
-def plan_shards(job: Job, shard_size: int | None, shard_samples: int | None) -> list[ShardTask]:
-    """Shards of `shard_samples` and a remainder, or of equal counts that fit `shard_size`."""
-    count, sample_size = len(job.source), estimate_sample_size(job)
+def plan_tasks(
+    job: Job, shard_size: int | None, shard_samples: int | None
+) -> list[list[ShardPlan]]:
+    """The shards, in runs that one worker writes because they share compressed input."""
+    count, sample_size = len(job.source), _estimate_sample_size(job)
+    unit_ends = list(itertools.accumulate(job.source.read_units or ()))
     if shard_size:
-        shards = math.ceil(count / max(1, int(shard_size / sample_size)))
-        bounds = [count * number // shards for number in range(shards + 1)]
+        bounds = _sized_bounds(unit_ends or [count], max(1, int(shard_size / sample_size)))
     else:
         bounds = [*range(0, count, shard_samples or count), count]
     batch_size = min(math.ceil(_BATCH_BYTES / sample_size), _BATCH_SAMPLES)
-    return [
-        ShardTask(number, start, stop, batch_size)
-        for number, (start, stop) in enumerate(itertools.pairwise(bounds))
-    ]
+
+    tasks: list[list[ShardPlan]] = []
+    for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
+        if not tasks or _may_cut(unit_ends, tasks[-1][0].start, start):
+            tasks.append([])
+        tasks[-1].append(ShardPlan(number, start, stop, batch_size))
+    return tasks
 
 
-def estimate_sample_size(job: Job) -> float:
+def _sized_bounds(unit_ends: list[int], most: int) -> list[int]:
+    """Shards of at most `most` samples that end where units do. A longer unit is cut evenly."""
+    bounds = [0]
+    while (start := bounds[-1]) < unit_ends[-1]:
+        fitting = bisect.bisect_right(unit_ends, start + most)
+        end = unit_ends[fitting - 1] if fitting else 0
+        if fitting == len(unit_ends) or end - start >= most / 2:
+            bounds.append(end)
+        else:
+            length = unit_ends[fitting] - start
+            shards = math.ceil(length / most)
+            bounds += [start + length * number // shards for number in range(1, shards + 1)]
+    return bounds
+
+
+def _may_cut(unit_ends: list[int], task_start: int, position: int) -> bool:
+    done = bisect.bisect_right(unit_ends, position)
+    if not unit_ends or (done and unit_ends[done - 1] == position):
+        return True
+    return done - bisect.bisect_right(unit_ends, task_start) >= _UNITS_FOR_EACH_CUT
+
+
+def _estimate_sample_size(job: Job) -> float:
     """Mean stored bytes of a few samples, found by writing them to nowhere."""
-    count = len(job.source)
-    if job.source.schema.is_dense:
-        positions = np.arange(min(count, _PROBE_SAMPLES))  # Neighbours are the cheapest to read.
-    else:
-        positions = np.unique(np.linspace(0, count - 1, _PROBE_SAMPLES, dtype=np.int64))
     with open(os.devnull, "wb") as nowhere:
         sink = Sink(nowhere)
-        writer = job.format.writer(sink, job.layout, len(positions))
+        writer = job.format.writer(sink, job.layout, _PROBE_SAMPLES)
         empty, written = sink.size, 0
-        for one in job.indices(positions)[:, None]:
+        for columns in _probes(job):
             with suppress(Exception):  # The worker that meets this sample reports it.
-                writer.write(job.read(one, writer))
+                writer.write(job.prepared(columns, writer))
                 written += 1
             if sink.size > _PROBE_BYTES:
                 break
     return (sink.size - empty) / written if written else _BATCH_BYTES
+
+
+def _probes(job: Job) -> Iterator[Columns]:
+    source, schema = job.source, job.layout.schema
+    # Reading would decode whole units, and the schema tells nearly as much.
+    if source.read_units and all(field.dense or field == Text() for field in schema.values()):
+        blank = schema.columns(1, allocate=np.zeros)
+        yield {name: [" "] if isinstance(each, list) else each for name, each in blank.items()}
+        return
+    last = min(len(source), _PROBE_SAMPLES) if source.read_units else len(source)
+    for index in np.unique(np.linspace(0, last - 1, _PROBE_SAMPLES, dtype=np.int64))[:, None]:
+        try:
+            yield source.read_columns(index)
+        except Exception:
+            continue

@@ -1,55 +1,123 @@
-"""The ERA5 source."""
+"""The ERA5 source: its arguments, and the steps from files to frames."""
 
+import functools
+import itertools
 from collections.abc import Sequence
+from typing import Any, Literal
 
-import numpy as np
-import xarray as xr
-
-from shardkit.fields import Array, Scalar
-from shardkit.schema import KEY, Sample, Schema
-from shardkit.source import Source
+from shardkit.errors import DataError, UsageError
+from shardkit.series.normalization import Normalization
+from shardkit.series.storing import FrameType, stored_as
+from shardkit.series.times import Date, Duration, date_range, parse_duration
+from shardkit.sources.caches import ProcessCache
+from shardkit.sources.era5 import arrays
+from shardkit.sources.era5.channels import Channel, choose_channels
+from shardkit.sources.era5.files import InputFile, find_files
+from shardkit.sources.era5.frames import Accumulate, Frames, TimeChoice
+from shardkit.sources.era5.grid import Region, check_region, place_all
+from shardkit.sources.era5.pieces import Piece, Unusable
+from shardkit.sources.era5.planes import read_placed
+from shardkit.sources.era5.statics import find_static
 from shardkit.storage import paths
+from shardkit.units import plural
+from shardkit.views import Filtered
 
-_AXES = {"valid_time": "time", "pressure_level": "level", "model_level": "level"}
+_OPEN_FILES = 32
 
 
-class ERA5(Source):
-    """Time steps of NetCDF files or Zarr stores, as `data` (C, lat, lon) and `time`."""
+class ERA5(Filtered):
+    """ERA5 as CDS, ARCO and WeatherBench2 give it: NetCDF, ZIPs of it, GRIB or Zarr.
+
+    Samples are in time order, with `data` (C, lat, lon) and `time` in seconds since 1970 UTC.
+    Latitude runs north to south and levels ascend; `schema["data"].channels` names C. Fields that
+    do not change are in `static`. Gaps and anything left out are in `notes`.
+
+    Args:
+        inputs: Files, stores, folders, globs or brace patterns, split in any way, in any order.
+        vars: Short or long names, or channels such as "z_500"; by default all, sorted by name.
+        levels: Pressure or model levels, by value; by default all.
+        start: The first time.
+        end: The last time. A date, month or year includes all of it.
+        step: Keep one time in each such duration, counted from midnight or from `start`'s time.
+        accumulate: What `step` does to accumulations such as `tp`: "sum" them, or "sample" them.
+        region: North, west, south and east. It may cross the date line or the prime meridian.
+        members: Ensemble members; by default all. Several make a sample each, with `member`.
+        nan_steps: "keep" steps in which a channel is all NaN, or make each a "gap".
+        dtype: "float32", or "float16", which refuses values that it would lose.
+        normalize: Store the frames normalised: by these figures, or with True by their own.
+    """
 
     def __init__(
         self,
         inputs: paths.Inputs,
         *,
-        vars: Sequence[str] | None = None,
-        levels: Sequence[float] | None = None,
-        start: str | None = None,
-        end: str | None = None,
+        vars: str | Sequence[str] | None = None,
+        levels: float | Sequence[float] | None = None,
+        start: Date | None = None,
+        end: Date | None = None,
+        step: Duration | None = None,
+        accumulate: Accumulate | None = None,
+        region: Region | None = None,
+        members: int | Sequence[int] | None = None,
+        nan_steps: Literal["keep", "gap"] = "keep",
+        dtype: FrameType = "float32",
+        normalize: Normalization | bool = False,
     ) -> None:
-        parts = [
-            xr.open_dataset(path, engine="zarr" if path.is_dir() else None)
-            for path in paths.expand(inputs)
+        if accumulate not in (None, "sum", "sample") or nan_steps not in ("keep", "gap"):
+            raise UsageError("accumulate is 'sum' or 'sample', and nan_steps is 'keep' or 'gap'")
+        if region is not None:
+            check_region(region)
+        date_range(start, end)  # Mistakes show before a thousand files are opened.
+        choice = TimeChoice(start, end, None if step is None else parse_duration(step), accumulate)
+
+        files, others = find_files(inputs)
+        opened: ProcessCache[Any] = ProcessCache(_OPEN_FILES)
+        found = [piece for file in files for piece in _scan(file, opened)]
+        channels = choose_channels(found, _listed(vars), _listed(levels))
+        pieces = list(dict.fromkeys(itertools.chain(*(channel.pieces for channel in channels))))
+        placements = place_all(pieces, region)
+        static = find_static(channels, functools.partial(read_placed, placements))
+        if len(static) == len(channels):  # Asked for alone, they are the samples.
+            static = {c.name: static[c.name] for c in channels if c.pieces[0].times is None}
+        if not (dynamic := [channel for channel in channels if channel.name not in static]):
+            raise DataError(f"{', '.join(static)} have no times; add a variable that has")
+
+        frames = Frames(
+            dynamic, placements, _members(dynamic, _listed(members)), choice, nan_steps == "gap"
+        )
+        frames.static = static
+        frames.notes += [f"Stored once, as static: {', '.join(static)}"] * bool(static)
+        frames.notes += (
+            [f"Passed over {plural(len(others), 'other file')}, such as {others[0]}"]
+            if others
+            else []
+        )
+        unusable = {each.name: each.reason for each in found if isinstance(each, Unusable)}
+        frames.notes += [
+            f"Left out {name}: {why}" for name, why in sorted(unusable.items()) if vars is None
         ]
-        parts = [part.rename({a: b for a, b in _AXES.items() if a in part.dims}) for part in parts]
-        data = xr.concat(parts, "time", join="exact").sortby("time").sel(time=slice(start, end))
-        data = data.sortby("latitude", ascending=False)
-        planes = {}
-        for name in vars or data.data_vars:
-            if "level" in data[name].dims:
-                for level in sorted(levels or data.level.values):
-                    planes[f"{name}_{level:g}"] = data[name].sel(level=level)
-            else:
-                planes[str(name)] = data[name]
-        self._planes = [p.transpose("time", "latitude", "longitude") for p in planes.values()]
-        self._times = data.time.values.astype("datetime64[s]")
-        shape = (len(planes), data.sizes["latitude"], data.sizes["longitude"])
-        dims = ("channel", "latitude", "longitude")
-        self.schema = Schema(data=Array("float32", shape, dims, list(planes)), time=Scalar())
-        self.attrs = {axis: data[axis].values.tolist() for axis in dims[1:]}
+        figures = Normalization.of(frames) if normalize is True else normalize or None
+        super().__init__(stored_as(frames, dtype, figures), may_omit=nan_steps == "gap")
 
-    def __len__(self) -> int:
-        return len(self._times)
 
-    def __getitem__(self, index: int) -> Sample:
-        data = np.stack([plane[index].values for plane in self._planes]).astype(np.float32)
-        time = self._times[index]
-        return {KEY: str(time), "data": data, "time": int(time.astype(np.int64))}
+def _listed(given: Any) -> list[Any] | None:
+    if isinstance(given, str):
+        return [name.strip() for name in given.split(",")]
+    return None if given is None else list(given) if hasattr(given, "__len__") else [given]
+
+
+def _scan(file: InputFile, opened: ProcessCache[Any]) -> list[Piece | Unusable]:
+    if file.kind != "grib":
+        return arrays.scan(file, opened)
+    from shardkit.sources.era5 import grib
+
+    return grib.scan(file)
+
+
+def _members(channels: Sequence[Channel], wanted: list[int] | None) -> Sequence[int | None]:
+    present = sorted(
+        {m for channel in channels for piece in channel.pieces for m in piece.members or ()}
+    )
+    if missing := [member for member in wanted or () if member not in present]:
+        raise UsageError(f"there is no member {missing[0]}; the inputs have {present or 'none'}")
+    return sorted(set(wanted or present)) or [None]

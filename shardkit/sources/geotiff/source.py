@@ -10,11 +10,11 @@ from rasterio.windows import Window
 
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array, Text
+from shardkit.joining import Partition
 from shardkit.schema import KEY, Sample, Schema
 from shardkit.source import Source
 from shardkit.storage import paths
 from shardkit.units import whole_number
-from shardkit.views import Partition
 
 
 class GeoTiffs(Source):

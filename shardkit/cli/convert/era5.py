@@ -1,0 +1,121 @@
+"""`shardkit convert era5`."""
+
+from typing import Any
+
+import click
+
+from shardkit import sources
+from shardkit.cli.convert.command import source_command
+from shardkit.cli.shared import CommaList
+
+
+def _date_ranges(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, Any]:
+    ranges = {}
+    for value in (part.strip() for given in values for part in given.split(",")):
+        name, _, dates = value.partition("=")
+        start, dots, end = dates.partition("..")
+        if not name or not dates or name in ranges:
+            raise click.BadParameter(
+                f"{value!r} is not a new NAME=START..END, such as val=2019..2020"
+            )
+        ranges[name] = start or None, (end if dots else start) or None
+    return ranges
+
+
+def _durations(context: Any, parameter: Any, value: str | None) -> str | list[str] | None:
+    """A comma makes a list, and so a time axis."""
+    return [part for part in value.split(",") if part] if value and "," in value else value
+
+
+@source_command
+@click.option("--vars", type=CommaList(), help="Variables, such as t2m,z.  [default: all]")
+@click.option("--levels", type=CommaList(float), help="Levels, such as 500,850.  [default: all]")
+@click.option("--members", type=CommaList(int), help="Ensemble members.  [default: all]")
+@click.option("--start", metavar="DATE", help="The first time, in UTC.")
+@click.option("--end", metavar="DATE", help="The last time; a date includes its whole day.")
+@click.option("--step", metavar="6h", help="Keep one time in each such step.")
+@click.option(
+    "--accumulate",
+    type=click.Choice(["sum", "sample"]),
+    help="What --step does to tp and its kind.",
+)
+@click.option(
+    "--region", type=CommaList(float), metavar="N,W,S,E", help="An area, as CDS takes it."
+)
+@click.option(
+    "--nan-steps",
+    type=click.Choice(["keep", "gap"]),
+    default="keep",
+    show_default=True,
+    help="What to do with steps in which a channel is all NaN.",
+)
+@click.option(
+    "--split",
+    multiple=True,
+    callback=_date_ranges,
+    metavar="NAME=START..END",
+    help="A split by dates; repeat it. Either end may be left open.",
+)
+@click.option(
+    "--dtype", type=click.Choice(["float32", "float16"]), default="float32", show_default=True
+)
+@click.option(
+    "--normalize", is_flag=True, help="Store normalised, by the train split's statistics."
+)
+@click.option(
+    "--stats", type=CommaList(), metavar="FILE[,FILE]", help="Normalise by your own means and stds."
+)
+@click.option(
+    "--inputs", "input_channels", type=CommaList(), help="Write forecast pairs with these inputs."
+)
+@click.option("--targets", type=CommaList(), help="The pairs' targets.  [default: all]")
+@click.option(
+    "--history", metavar="6h,0h", callback=_durations, help="The inputs' times.  [default: 0h]"
+)
+@click.option(
+    "--lead", metavar="6h", callback=_durations, help="The targets' times.  [default: 6h]"
+)
+@click.option(
+    "--time-features", is_flag=True, default=None, help="Add time of day and year to the pairs."
+)
+def era5(
+    split: dict[str, Any], dtype: Any, normalize: bool, stats: list[str] | None, **options: Any
+) -> Any:
+    """ERA5 in NetCDF, ZIP, GRIB or Zarr, with each time step stored once.
+
+    Make forecast pairs when loading, with windows(). For other tools' readers, any of --inputs,
+    --targets, --history and --lead writes the pairs themselves.
+
+    \b
+    Examples:
+      shardkit convert era5 downloads/ -o weather/
+      shardkit convert era5 'era5_*.zarr' --vars t2m,z --levels 500 --step 6h \\
+          --split train=..2018 --split val=2019 -o weather/
+      shardkit convert era5 era5.nc --targets t2m --lead 6h --format tfrecord -o pairs/
+    """
+    from shardkit import series
+
+    given = {name: options.pop(name) for name in ("targets", "history", "lead", "time_features")}
+    given["inputs"] = options.pop("input_channels")
+    pairs = {name: value for name, value in given.items() if value is not None}
+    if stats and len(stats) > 2:
+        raise click.BadParameter(
+            "give one file with both, or MEAN_FILE,STD_FILE", param_hint="--stats"
+        )
+    if normalize and not stats and split and "train" not in split:
+        raise click.UsageError("--normalize needs a split named train, or --stats")
+
+    source = sources.ERA5(**options)
+    splits: dict[str, Any] = series.split_by_date(source, split) if split else {"train": source}
+    figures = None
+    if stats:
+        channels = source.schema["data"].channels  # type: ignore[attr-defined]
+        figures = series.Normalization.from_files(*stats, channels=channels)  # type: ignore[misc]
+    elif normalize:
+        figures = series.Normalization.of(splits["train"])
+    splits = {name: series.stored_as(each, dtype, figures) for name, each in splits.items()}
+    if pairs:
+        splits = {
+            name: each.windows(**pairs, normalize=figures or False) for name, each in splits.items()
+        }
+    return splits if split else splits["train"]

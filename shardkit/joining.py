@@ -1,0 +1,140 @@
+"""Sources one after another, and the runs of indices that they make."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError, UsageError
+from shardkit.randomness import Indices
+from shardkit.schema import Columns, Schema
+from shardkit.source import ColumnSource, Source, as_source, digest
+from shardkit.stats import merge_all
+
+__all__ = ["concat"]
+
+
+class Partition:
+    """Consecutive runs of indices, such as the shards of a dataset."""
+
+    def __init__(self, counts: Sequence[int]) -> None:
+        self.starts: Indices = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def locate(self, index: int) -> tuple[int, int]:
+        """The run that holds an index, and the row within it."""
+        part = int(np.searchsorted(self.starts, index, "right")) - 1
+        return part, index - int(self.starts[part])
+
+    def split(self, indices: Indices) -> Iterator[tuple[int, Indices, Indices]]:
+        """For each run touched: its number, its rows ascending, and their places in `indices`."""
+        places = np.argsort(indices, kind="stable")
+        ordered = indices[places]
+        if len(ordered) and not 0 <= ordered[0] <= ordered[-1] < len(self):
+            raise IndexError(f"an index is outside the {len(self):,} samples")
+        parts = np.searchsorted(self.starts, ordered, "right") - 1
+        rows = ordered - self.starts[parts]
+        firsts = np.flatnonzero(np.diff(parts, prepend=-1)).tolist()
+        for first, end in zip(firsts, [*firsts[1:], len(parts)], strict=False):
+            yield int(parts[first]), rows[first:end], places[first:end]
+
+
+class Concatenation(ColumnSource):
+    """Sources one after another."""
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self.parts = parts
+        self.attrs = common_attrs([(repr(part), part.schema, part.attrs) for part in parts])
+        self.schema = parts[0].schema
+        self.stats = merge_all([part.stats for part in parts])
+        self.static = common_static([part.static for part in parts])
+        self.notes = [note for part in parts for note in part.notes]
+        self.faults = [fault for part in parts for fault in part.faults]
+        self.shuffle_on_write = any(part.shuffle_on_write for part in parts)
+        self._partition = Partition([len(part) for part in parts])
+
+    def __len__(self) -> int:
+        return len(self._partition)
+
+    def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
+        for part, rows, places in self._partition.split(indices):
+            self.parts[part].read_into(rows, columns, slots[places])
+
+    def read_channels(
+        self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
+    ) -> None:
+        for part, rows, which in self._partition.split(indices):
+            self.parts[part].read_channels(name, rows, channels, out, places[which])
+
+    def will_read(self, indices: Indices) -> None:
+        for part, rows, _ in self._partition.split(indices):
+            self.parts[part].will_read(rows)
+
+    @property
+    def shard_counts(self) -> Sequence[int]:
+        return [count for part in self.parts for count in part.shard_counts]
+
+    def fixed_image_size(self, name: str) -> tuple[int, int] | None:
+        sizes = {part.fixed_image_size(name) for part in self.parts}
+        return sizes.pop() if len(sizes) == 1 else None
+
+    def describe_sample(self, index: int) -> str:
+        part, row = self._partition.locate(index)
+        return self.parts[part].describe_sample(row)
+
+    def fingerprint(self) -> str:
+        return digest(*(part.fingerprint() for part in self.parts if len(part)))
+
+
+def concat(sources: Iterable[Source]) -> Source:
+    """Join sources that have the same fields; `a + b` does the same for two."""
+    parts = [as_source(source) for source in sources]
+    if not parts:
+        raise UsageError("concat needs at least one source")
+    return Concatenation(parts)
+
+
+# Samples would mean different things on the two sides of a join if these differed.
+_DEFINING_ATTRS = ("classes", "latitude", "longitude", "stored_normalization", "accumulated_hours")
+_DEGREES = 1e-4  # Coordinates in single and in double precision count as equal.
+
+
+def common_attrs(parts: Sequence[tuple[str, Schema, Mapping[str, Any]]]) -> dict[str, Any]:
+    """The attrs that named parts share. Raises if their samples cannot be mixed."""
+    first_name, first_schema, first_attrs = parts[0]
+    shared = dict(first_attrs)
+    for name, schema, attrs in parts[1:]:
+        if schema != first_schema:
+            raise DataError(
+                f"{first_name} and {name} cannot be joined: one has {first_schema} and the other "
+                f"{schema}; select() the fields they share, or convert them alike"
+            )
+        shared = {k: v for k, v in shared.items() if k in attrs and _alike(k, attrs[k], v)}
+        for key in _DEFINING_ATTRS:
+            if (key in first_attrs or key in attrs) and key not in shared:
+                raise DataError(
+                    f"{first_name} and {name} cannot be joined: their {key!r} differ; "
+                    "convert them alike, or together"
+                )
+    return shared
+
+
+def _alike(key: str, a: Any, b: Any) -> bool:
+    if key in ("latitude", "longitude") and np.shape(a) == np.shape(b):
+        return bool(np.allclose(a, b, rtol=0, atol=_DEGREES))
+    # As text, so that NaN equals NaN and a tuple equals a list.
+    return repr(np.asarray(a, object).tolist()) == repr(np.asarray(b, object).tolist())
+
+
+def common_static(parts: Sequence[Mapping[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    """The static arrays that all parts have. They may differ as two 16-bit packings do."""
+    shared = {name: array for name, array in parts[0].items() if all(name in p for p in parts)}
+    for name, array in shared.items():
+        slack = np.nanmax(np.abs(array), initial=0) * 2**-14
+        for other in (part[name] for part in parts[1:]):
+            if other.shape != array.shape or not np.allclose(other, array, 0, slack, True):
+                raise DataError(f"the datasets cannot be joined: their static {name!r} differ")
+    return shared

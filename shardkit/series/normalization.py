@@ -1,0 +1,140 @@
+"""Per-channel mean and standard deviation: where they come from, and applying and undoing them."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError, UsageError
+from shardkit.progress import Progress
+from shardkit.series.names import short_name
+from shardkit.series.selection import DATA, data_field
+from shardkit.series.statistics_files import read_figures, read_statistics
+from shardkit.source import Omitted, Source, as_source, sample_error
+from shardkit.stats import Stats, channel_stats, merge_all
+from shardkit.storage.paths import PathLike
+from shardkit.workers import Report, run_tasks
+
+STORED = "stored_normalization"
+"""In `attrs`: what was applied to the frames before they were stored."""
+TRAINING = "training_normalization"
+"""In the `attrs` of every split: that of the "train" split."""
+
+_MOST_TASKS = 64
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """Mean and standard deviation by channel name, in physical units."""
+
+    mean: Mapping[str, float]
+    std: Mapping[str, float]
+
+    @classmethod
+    def of(cls, source: Source, workers: int | None = None) -> "Normalization":
+        """Of a training source. A whole dataset has them ready; anything else is read once."""
+        source = as_source(source)
+        return cls.from_stats(source, source.stats or _measured(source, workers))
+
+    @classmethod
+    def from_stats(cls, source: Source, stats: Mapping[str, Mapping[str, Any]]) -> "Normalization":
+        channels = data_field(source).channels or ()
+        mean, std = (np.array(stats[DATA][name]) for name in ("mean", "std"))
+        if stored := cls.in_attrs(source, STORED):
+            shift, scale = stored.figures(channels)
+            mean, std = mean * scale + shift, std * scale
+        means, stds = (dict(zip(channels, each.tolist(), strict=True)) for each in (mean, std))
+        for name, array in source.static.items():
+            found = channel_stats(array[None])
+            means[name], stds[name] = found["mean"][0], found["std"][0]
+        return cls(means, stds)
+
+    @classmethod
+    def from_files(
+        cls, mean: PathLike, std: PathLike | None = None, channels: Sequence[str] | None = None
+    ) -> "Normalization":
+        """From one JSON file with both, or a file for each: JSON, NetCDF, `.npz` or `.npy`.
+
+        A `.npy` file has no names, so it needs `channels`, in its order.
+        """
+        if std is None:
+            return cls(*read_statistics(mean))
+        return cls(read_figures(mean, channels), read_figures(std, channels))
+
+    @classmethod
+    def in_attrs(cls, source: Source, key: str) -> "Normalization | None":
+        return cls(**source.attrs[key]) if key in source.attrs else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"mean": dict(self.mean), "std": dict(self.std)}
+
+    def figures(self, channels: Sequence[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Mean and std of these channels. A constant channel's std counts as 1."""
+        names = [name if name in self.mean else short_name(name) for name in channels]
+        for name in names:
+            if name not in self.mean or name not in self.std:
+                raise UsageError(
+                    f"there is no mean and std for {name!r}; there are for {', '.join(self.mean)}"
+                )
+            if not (np.isfinite([self.mean[name], self.std[name]]).all() and self.std[name] >= 0):
+                raise DataError(
+                    f"{name!r} has mean {self.mean[name]} and std {self.std[name]}, so it cannot "
+                    "be normalised; leave the channel out"
+                )
+        mean = np.array([self.mean[name] for name in names], np.float64)
+        return mean, np.array([self.std[name] or 1 for name in names], np.float64)
+
+    def undo(self, values: Any, channels: Sequence[str]) -> Any:
+        """Physical values from an array or a torch tensor whose last axes are (C, lat, lon)."""
+        if len(values.shape) < 3 or values.shape[-3] != len(channels):
+            raise UsageError(f"shape {tuple(values.shape)} does not end in ({len(channels)}, H, W)")
+        mean, std = (each.astype(np.float32)[:, None, None] for each in self.figures(channels))
+        if hasattr(values, "new_tensor"):
+            values = values.float() if values.element_size() < 4 else values
+            mean, std = values.new_tensor(mean), values.new_tensor(std)
+        return values * std + mean
+
+
+def chosen_normalization(
+    source: Source, choice: "Normalization | Source | bool"
+) -> Normalization | None:
+    if choice is False or choice is None:
+        return None
+    if choice is not True:
+        return choice if isinstance(choice, Normalization) else Normalization.of(choice)
+    # Never the source's own statistics: validation data would be scaled unlike training data.
+    if found := Normalization.in_attrs(source, STORED) or Normalization.in_attrs(source, TRAINING):
+        return found
+    raise UsageError(
+        "normalize=True needs a dataset converted with a 'train' split; "
+        "pass the training source or a Normalization instead"
+    )
+
+
+def _measured(source: Source, workers: int | None) -> Stats:
+    candidates = source.for_writing(None)
+    ends = np.cumsum(candidates.read_units or np.ones(len(candidates), int))
+    bounds = [0, *(int(part[-1]) for part in np.array_split(ends, _MOST_TASKS) if len(part))]
+    tasks = list(itertools.starmap(range, itertools.pairwise(bounds)))
+    with Progress("Measuring", len(candidates), "samples", None) as bar:
+        parts = run_tasks(functools.partial(_measure, candidates), tasks, workers, bar.advance)
+    if not any(parts):
+        raise DataError("there is no sample to take statistics from; check the selection")
+    return merge_all([part for part in parts if part])
+
+
+def _measure(source: Source, indices: range, report: Report) -> Stats:
+    parts = []
+    for index in indices:
+        try:
+            with suppress(Omitted):
+                parts.append(source.read_measured(np.array([index]))[1])
+        except Exception as error:
+            raise sample_error(source, index, error) from error
+        report(1, data_field(source).nbytes or 0)
+    return merge_all(parts)

@@ -1,0 +1,96 @@
+"""Storing frames in half precision, normalised or not."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError, UsageError
+from shardkit.fields import Array
+from shardkit.randomness import Indices
+from shardkit.schema import Columns, Schema, scatter
+from shardkit.series.normalization import STORED, Normalization
+from shardkit.series.selection import DATA, data_field
+from shardkit.source import Source, as_source, digest
+from shardkit.views import FieldView
+
+FrameType = Literal["float32", "float16"]
+
+_HALF = np.finfo(np.float16)
+# Wind passes through zero, so a rare value vanishes by chance; and packing leaves 1e-19 for 0.
+_SHARE_THAT_MAY_VANISH, _PACKING_NOISE = 1e-4, 1e-17
+
+
+def stored_as(
+    source: Source, dtype: FrameType = "float32", normalize: Normalization | None = None
+) -> Source:
+    """Time steps with their frames normalised, or in float16, or both.
+
+    Without `normalize`, float16 refuses values that it would lose. `windows` undoes a stored
+    normalisation, so it gives physical values unless it is asked to normalise.
+    """
+    if dtype not in ("float32", "float16"):
+        raise UsageError(f"dtype is 'float32' or 'float16', not {dtype!r}")
+    source = as_source(source)
+    if normalize is None and data_field(source).dtype == dtype:
+        return source
+    if normalize and STORED in source.attrs:
+        raise UsageError("the frames are stored normalised already")
+    return _Recast(source, dtype, normalize)
+
+
+class _Recast(FieldView):
+    def __init__(
+        self, parent: Source, dtype: FrameType, normalization: Normalization | None
+    ) -> None:
+        super().__init__(parent)
+        field = data_field(parent)
+        self._channels = field.channels or ()
+        self.schema = Schema(
+            {**parent.schema, DATA: Array(dtype, field.shape, field.dims, field.channels)}
+        )
+        self._figures = normalization.figures(self._channels) if normalization else None
+        if normalization:
+            self.attrs = {**self.attrs, STORED: normalization.to_json()}
+
+    def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
+        wide = self.parent.read_columns(indices, columns)
+        for name, column in columns.items():
+            if name != DATA:
+                scatter(column, slots, wide[name])
+        for row, slot in enumerate(slots.tolist() if DATA in columns else ()):
+            for channel, plane in enumerate(wide[DATA][row]):
+                self._store(channel, plane, columns[DATA][slot, channel, ...])
+
+    def _store(self, channel: int, plane: NDArray[Any], out: NDArray[Any]) -> None:
+        if self._figures:
+            plane = (plane - self._figures[0][channel]) / self._figures[1][channel]
+        with np.errstate(over="ignore", under="ignore"):
+            out[...] = plane
+        if out.dtype != np.float16:
+            return
+        sizes = np.abs(plane)
+        peak = np.max(sizes, where=np.isfinite(plane), initial=0)
+        name = self._channels[channel]
+        if peak > _HALF.max:
+            fault = f"{name} reaches {peak:g}, which overflows float16"
+        elif not self._figures and _vanishes(sizes, peak):
+            fault = f"{name} has values too small for float16, where they would vanish"
+        else:
+            return
+        remedy = (
+            "keep float32"
+            if self._figures
+            else "store it normalised (--normalize), or keep float32"
+        )
+        raise DataError(f"{fault}; {remedy}")
+
+    def fingerprint(self) -> str:
+        return digest(self.parent.fingerprint(), self.schema.to_json())
+
+
+def _vanishes(sizes: NDArray[Any], peak: float) -> bool:
+    """Whether values become 0, or all of them lie where float16 has lost its precision."""
+    to_zero = (sizes > _PACKING_NOISE) & (sizes <= float(_HALF.smallest_subnormal) / 2)
+    too_many = np.count_nonzero(to_zero) > _SHARE_THAT_MAY_VANISH * sizes.size
+    return bool(too_many or _PACKING_NOISE < peak < _HALF.tiny)
