@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from shardkit.errors import DataError, UsageError
 from shardkit.randomness import Indices
-from shardkit.schema import Columns, Schema
+from shardkit.schema import Columns, Schema, scatter
 from shardkit.source import ColumnSource, Source, as_source, digest
-from shardkit.stats import merge_all
+from shardkit.stats import Stats, merge_all
 
 __all__ = ["concat"]
 
@@ -54,6 +54,7 @@ class Concatenation(ColumnSource):
         self.notes = [note for part in parts for note in part.notes]
         self.faults = [fault for part in parts for fault in part.faults]
         self.shuffle_on_write = any(part.shuffle_on_write for part in parts)
+        self.measures_itself = any(part.measures_itself for part in parts)
         self._partition = Partition([len(part) for part in parts])
 
     def __len__(self) -> int:
@@ -68,6 +69,17 @@ class Concatenation(ColumnSource):
     ) -> None:
         for part, rows, which in self._partition.split(indices):
             self.parts[part].read_channels(name, rows, channels, out, places[which])
+
+    def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
+        if not self.measures_itself:
+            return super().read_measured(indices)
+        columns, measured = self.schema.columns(len(indices)), []
+        for part, rows, places in self._partition.split(indices):
+            values, stats = self.parts[part].read_measured(rows)
+            measured.append(stats)
+            for name, column in columns.items():
+                scatter(column, places, values[name])
+        return columns, merge_all(measured)
 
     def will_read(self, indices: Indices) -> None:
         for part, rows, _ in self._partition.split(indices):
@@ -98,7 +110,16 @@ def concat(sources: Iterable[Source]) -> Source:
 
 
 # Samples would mean different things on the two sides of a join if these differed.
-_DEFINING_ATTRS = ("classes", "latitude", "longitude", "stored_normalization", "accumulated_hours")
+_DEFINING_ATTRS = (
+    "classes",
+    "latitude",
+    "longitude",
+    "stored_normalization",
+    "accumulated_hours",
+    "band_scaling",
+    "class_map",
+    "ignore",
+)
 _DEGREES = 1e-4  # Coordinates in single and in double precision count as equal.
 
 

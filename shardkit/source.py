@@ -51,6 +51,8 @@ class Source(ABC):
     """Inputs that were found unreadable before any sample was, and that it goes on without."""
     shuffle_on_write = False
     """Whether `convert` shuffles the samples unless it is told otherwise."""
+    measures_itself = False
+    """Whether `read_measured` knows more than the samples show, such as which pixels are nodata."""
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -17,6 +17,7 @@ Stats = dict[str, dict[str, Any]]
 _MOMENTS = ("count", "mean", "std")
 DIFFERENCE_MOMENTS = ("diff_count", "diff_mean", "diff_std")
 
+_MOST_CLASSES = 4096  # More are instance numbers or measurements, and get no histogram.
 _VALUES_AT_ONCE = 1 << 16  # Keeps the float64 copy in the CPU's cache.
 
 
@@ -102,7 +103,7 @@ def _pool(count: NDArray[Any], mean: NDArray[Any], variance: NDArray[Any]) -> li
 
 
 _COMBINE: dict[str, np.ufunc] = {
-    **dict.fromkeys(("images", "jpegs", "nan_count", "all_nan_samples", "histogram"), np.add),
+    **dict.fromkeys(("images", "jpegs", "nan_count", "all_nan_samples", "ignored"), np.add),
     **dict.fromkeys(("min", "min_size"), np.fmin),
     **dict.fromkeys(("max", "max_size"), np.fmax),
 }
@@ -115,6 +116,11 @@ def _merge_field(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, Any]:
         if keys[0] in both:
             count, mean, std = (np.array(both[key]) for key in keys)
             merged.update(zip(keys, _pool(count, mean, std**2), strict=True))
+    if "histogram" in both and len(codes := {*a["histogram"], *b["histogram"]}) <= _MOST_CLASSES:
+        merged["histogram"] = {
+            code: sum(side.get(code, 0) for side in both["histogram"])
+            for code in sorted(codes, key=int)
+        }
     return {key: merged[key] for key in both if key in merged}
 
 

@@ -27,6 +27,7 @@ class View(ColumnSource):
         self.static = dict(parent.static)
         self.notes, self.faults = parent.notes, parent.faults
         self.shuffle_on_write = parent.shuffle_on_write
+        self.measures_itself = parent.measures_itself
 
     def in_parent(self, indices: Indices) -> Indices:
         return indices
@@ -102,6 +103,10 @@ class Filtered(IndexView):
 
     @cached_property
     def _kept(self) -> Source:
+        if self.faults:
+            raise DataError(
+                f"{self.faults[0]}\nOnly convert with on_error='skip' goes on without it."
+            )
         if not self.may_omit:
             return self.parent
         return Subset(self.parent, [i for i in range(len(self.parent)) if self._is_kept(i)])
@@ -154,6 +159,13 @@ class Selection(FieldView):
         self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
     ) -> None:
         self.parent.read_channels(name, indices, channels, out, places)
+
+    def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
+        if not self.measures_itself:
+            return super().read_measured(indices)
+        columns, stats = self.parent.read_measured(indices)
+        kept = {name: columns[name] for name in (KEY, *self.schema)}
+        return kept, {name: stats[name] for name in self.schema if name in stats}
 
 
 class Subset(IndexView):
@@ -212,7 +224,7 @@ class Mapped(FieldView):
         schema: Mapping[str, Field] | None,
     ) -> None:
         super().__init__(parent)
-        self._function = function
+        self._function, self.measures_itself = function, False
         self.schema = self._infer_schema() if schema is None else Schema(schema)
 
     def _apply(self, index: int) -> Sample:

@@ -1,5 +1,10 @@
 import re
 
+import numpy as np
+import pytest
+import rasterio
+import xarray as xr
+
 import shardkit
 from tests.support import needs
 from tests.support.cli import python
@@ -22,3 +27,49 @@ def test_chunked_betons_learns(tmp_path):
     shown = python("recipes/chunked_betons/run.py", "--output", tmp_path).stdout
     assert shardkit.open(tmp_path / "train").shard_counts == [64, 64, 64, 8]
     assert float(re.findall(r"validation IoU (\S+)", shown)[-1]) > 0.7
+
+
+def forecast_errors(*arguments):
+    needs.extra("dali")
+    shown = python("recipes/era5_forecast/run.py", *arguments).stdout
+    from_shards, direct = np.array(re.findall(r"RMSE (\S+), persistence (\S+)", shown), float)
+    assert from_shards == pytest.approx(direct, rel=0.01)
+    return from_shards
+
+
+def test_era5_forecast_learns_generated_waves(tmp_path):
+    error, persistence = forecast_errors("--output", tmp_path)
+    assert error < persistence / 2
+
+
+def test_era5_forecast_beats_persistence_on_real_pressure(real_data, tmp_path):
+    store = real_data / "era5/global_msl_6h.zarr"
+    error, persistence = forecast_errors("--output", tmp_path, "--data", store)
+    change = xr.open_zarr(store)["msl"][288:].load().diff("valid_time")
+    expected = (change**2).weighted(np.cos(np.radians(change.latitude))).mean() ** 0.5
+    assert persistence == pytest.approx(float(expected), rel=0.002)
+    assert error < persistence
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_landcover_scores_every_patch_and_predicts_on_the_scenes_grid(tmp_path, devices):
+    needs.extra("lightning")
+    shown = python("recipes/landcover/run.py", "--output", tmp_path, "--devices", devices).stdout
+    scores = re.findall(r"accuracy (\S+) on (\d+) patches", shown)
+    assert [(float(accuracy) > 0.9, count) for accuracy, count in scores] == [(True, "4")] * 2
+
+    with (
+        rasterio.open(f"/vsitar/{tmp_path}/supertiles/malawi-000.tar/000.tif") as scene,
+        rasterio.open(tmp_path / "predicted/malawi-000/000.tif") as predicted,
+    ):
+        assert (predicted.transform, predicted.crs) == (scene.transform, scene.crs)
+        bands, classes = scene.read(), predicted.read(1)
+    cover = bands[9]
+    expected = np.select([cover == code for code in (1, 2, 4, 5, 8, 11)], range(6), -1)
+    expected = np.where(cover == 7, np.where(bands[7] > 20, 7, 6), expected)
+    assert (classes == expected)[expected >= 0].mean() > 0.9
+    (corner,) = (s for s in shardkit.open(tmp_path / "patches/test") if not s["position"][:2].any())
+    assert np.array_equal(corner["label"], expected[:250, :250])
+    low, high = np.array([(1, 65455)] * 6 + [(-1.5, 193565)]).T[..., None, None]
+    scaled = np.nan_to_num((bands[:7, :250, :250] - low) / (high - low), neginf=0)
+    assert np.allclose(corner["image"], scaled, rtol=1e-6, atol=0)

@@ -1,6 +1,7 @@
 """The options and the printing that all commands share."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -28,6 +29,23 @@ class CommaList(click.ParamType):  # type: ignore[type-arg]
             return [self._item(part.strip()) for part in value.split(",") if part.strip()]
         except ValueError:
             self.fail(f"{value!r} is not a list of numbers with commas between them", param, ctx)
+
+
+def split_option(metavar: str, help: str) -> Callable[[Any], Any]:
+    """`--split train=0.8,val=0.2` or `--split val=a,b`: fractions or lists of names, by split."""
+    return click.option("--split", multiple=True, callback=_splits, metavar=metavar, help=help)
+
+
+def _splits(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, Any]:
+    splits: dict[str, list[str]] = {}
+    for part in (part.strip() for given in values for part in given.split(",")):
+        name, equals, value = part.rpartition("=")
+        if not value or name in splits or not (name if equals else splits):
+            raise click.BadParameter(f"{part!r} is not a new NAME=VALUE, such as val=0.2")
+        splits.setdefault(name or next(reversed(splits)), []).append(value)
+    if all(re.fullmatch(r"0?\.\d+|1\.0*", ",".join(each)) for each in splits.values()):
+        return {name: float(fraction) for name, (fraction,) in splits.items()}
+    return splits
 
 
 class Result(Protocol):

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array
+from shardkit.precision import loss_in
 from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
 from shardkit.series.normalization import STORED, Normalization
@@ -15,10 +16,6 @@ from shardkit.source import Source, as_source, digest
 from shardkit.views import FieldView
 
 FrameType = Literal["float32", "float16"]
-
-_HALF = np.finfo(np.float16)
-# Wind passes through zero, so a rare value vanishes by chance; and packing leaves 1e-19 for 0.
-_SHARE_THAT_MAY_VANISH, _PACKING_NOISE = 1e-4, 1e-17
 
 
 def stored_as(
@@ -67,30 +64,9 @@ class _Recast(FieldView):
             plane = (plane - self._figures[0][channel]) / self._figures[1][channel]
         with np.errstate(over="ignore", under="ignore"):
             out[...] = plane
-        if out.dtype != np.float16:
-            return
-        sizes = np.abs(plane)
-        peak = np.max(sizes, where=np.isfinite(plane), initial=0)
-        name = self._channels[channel]
-        if peak > _HALF.max:
-            fault = f"{name} reaches {peak:g}, which overflows float16"
-        elif not self._figures and _vanishes(sizes, peak):
-            fault = f"{name} has values too small for float16, where they would vanish"
-        else:
-            return
-        remedy = (
-            "keep float32"
-            if self._figures
-            else "store it normalised (--normalize), or keep float32"
-        )
-        raise DataError(f"{fault}; {remedy}")
+        if loss := loss_in(out.dtype, plane, normalised=bool(self._figures)):
+            remedy = "" if self._figures else "store it normalised (--normalize), or "
+            raise DataError(f"{self._channels[channel]} {loss}; {remedy}keep float32")
 
     def fingerprint(self) -> str:
         return digest(self.parent.fingerprint(), self.schema.to_json())
-
-
-def _vanishes(sizes: NDArray[Any], peak: float) -> bool:
-    """Whether values become 0, or all of them lie where float16 has lost its precision."""
-    to_zero = (sizes > _PACKING_NOISE) & (sizes <= float(_HALF.smallest_subnormal) / 2)
-    too_many = np.count_nonzero(to_zero) > _SHARE_THAT_MAY_VANISH * sizes.size
-    return bool(too_many or _PACKING_NOISE < peak < _HALF.tiny)

@@ -69,7 +69,8 @@ def source_command(make_source: Callable[..., Any]) -> click.Command:
     @functools.wraps(make_source)
     def run(as_json: bool, **given: Any) -> None:
         own = inspect.signature(shardkit.convert).parameters
-        source = make_source(**{name: value for name, value in given.items() if name not in own})
+        shared = inspect.signature(make_source).parameters  # Such as the seed, if it asks.
+        source = make_source(**{n: v for n, v in given.items() if n not in own or n in shared})
         options = {name: value for name, value in given.items() if name in own}
         finish(shardkit.convert(source, **options), as_json)
 

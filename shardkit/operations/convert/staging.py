@@ -73,13 +73,16 @@ def stage_dataset(source: Source, folder: Path, options: Options, split: str) ->
     if not written:
         why = f"the first failure: {skipped[0]}" if skipped else f"all are samples {min(omitted)}"
         raise DataError(f"no sample could be converted; {why}")
+    stats = merge_all([result.stats for result in written])
+    if not (skipped or omitted):  # A dataset knows more than its samples show, such as nodata.
+        stats |= {name: stats.get(name, {}) | dict(known) for name, known in source.stats.items()}
     manifest = Manifest(
         format=options.format,
         schema=source.schema,
         names=dict(job.layout.names),
         shards=[result.shard for result in written if result.shard],
         attrs=dict(source.attrs),
-        stats=merge_all([result.stats for result in written]),
+        stats=stats,
         compressed=compressed,
         static_checksum=static_checksum,
         options={

@@ -1,5 +1,6 @@
 """What a conversion made, for people and for programs."""
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from shardkit.manifest import Manifest
 from shardkit.units import format_size, plural
 
 _SKIPS_SHOWN = 5
+_LINE_WIDTH = 200
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,10 @@ class Conversion:
             lines.append(
                 f"Wrote {samples} to {self.path / name}: {shards}, {format_size(manifest.size)}"
             )
-            shared = [*(f"{n}: {f!r:.200}" for n, f in manifest.schema.items()), *manifest.notes]
+            shared = [
+                *(f"{n}: {f!r:.{_LINE_WIDTH}}" for n, f in manifest.schema.items()),
+                *manifest.notes,
+            ]
             details = [line for line in shared if line not in said] + list(_outcomes(manifest))
             lines += [f"  {line}" for line in details]
             said.update(shared)
@@ -74,9 +79,13 @@ def _outcomes(manifest: Manifest) -> Iterator[str]:
         if others := stats.get("images", 0) - jpegs:
             yield f"{plural(others, 'image')} in {name!r} stored losslessly"
         if isinstance(field := manifest.schema[name], Array) and "all_nan_samples" in stats:
-            counts = zip(field.channels or (), stats["all_nan_samples"], strict=True)
-            if empty := ", ".join(f"{channel} in {count:,}" for channel, count in counts if count):
+            found = zip(field.channels or (), stats["all_nan_samples"], strict=True)
+            if empty := ", ".join(f"{channel} in {count:,}" for channel, count in found if count):
                 yield f"Kept samples in which a channel of {name!r} is all NaN: {empty}"
+        if pixels := sum(stats.get("histogram", {}).values()) + stats.get("ignored", 0):
+            counts = [*stats.get("histogram", {}).items(), ("ignored", stats["ignored"])]
+            shares = ", ".join(f"{code}: {count / pixels:.1%}" for code, count in counts)
+            yield f"Pixels of {name!r} by class: {textwrap.shorten(shares, _LINE_WIDTH)}"
     for reason, count in manifest.omitted.items():
         yield f"Left out {plural(count, 'sample')} {reason}"
     if manifest.skipped:

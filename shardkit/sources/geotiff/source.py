@@ -1,24 +1,60 @@
-"""The GeoTIFF source."""
+"""The GeoTIFF source: its arguments, and the steps from files to tiles."""
 
-import os
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import rasterio
-from rasterio.windows import Window
+from numpy.typing import DTypeLike
 
 from shardkit.errors import DataError, UsageError
-from shardkit.fields import Array, Text
-from shardkit.joining import Partition
-from shardkit.schema import KEY, Sample, Schema
 from shardkit.source import Source
+from shardkit.sources.geotiff.class_map import ClassMap
+from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, find_rasters
+from shardkit.sources.geotiff.labels import Labels
+from shardkit.sources.geotiff.notation import Ranges, expand_names, parse_ranges
+from shardkit.sources.geotiff.rasters import BandName, Raster, read_headers
+from shardkit.sources.geotiff.scenes import BandChoice, Scene, build_scenes, common_channels
+from shardkit.sources.geotiff.splits import Splits, split_tiles
+from shardkit.sources.geotiff.stacks import find_stacks
+from shardkit.sources.geotiff.tiles import MissingIn, Tiles, Validity
+from shardkit.sources.geotiff.tiling import Edge, Tiling
+from shardkit.sources.geotiff.values import BandValues
 from shardkit.storage import paths
-from shardkit.units import whole_number
+from shardkit.units import plural
+from shardkit.views import Filtered
 
 
-class GeoTiffs(Source):
-    """Scenes, or square tiles of them, as `image` (C, H, W), `transform` and `crs`."""
+class GeoTiffs(Filtered):
+    """Scenes, or square tiles of them, with their georeferencing.
+
+    Samples have `image` (C, H, W), `transform` (6,) in rasterio's order, `crs`, `scene`, and
+    `position`: the tile's row and column, then the scene's height and width. `label` and `mask`,
+    both (H, W), come if asked for. Bands are numbered from 1, or named by their descriptions.
+
+    Args:
+        inputs: Files, folders, tars, globs or brace patterns.
+        tile: The side of a tile in pixels; by default scenes stay whole.
+        stride: Pixels from one tile to the next; by default `tile`.
+        edge: A tile that crosses a scene's edge is dropped, padded, or shifted back inside.
+        bands: By default all, but for those that hold labels.
+        stack: Whether each band is a file of its own; by default their names tell.
+        nodata: A value that means missing, beside what the files declare.
+        fill: What missing pixels become.
+        mask: Add the field `mask`, true where the pixel is valid.
+        missing_in: A pixel is invalid if it is missing in "any" band, or only if in "all".
+        min_valid: Leave out tiles with a smaller share of valid pixels.
+        apply_scale: Apply the scale and offset that the files declare.
+        clip: (low, high), for all bands or in a dict by band.
+        scale: The same, for the values that become 0 and 1.
+        dtype: Of `image`. A value that it cannot hold is an error.
+        labels: Rasters that are paired with the scenes by name, or one raster for them all.
+        label_suffix: Inputs whose names end like this, such as "_label", are the labels.
+        label_band: The band that holds the labels: of `labels` if given, or else of the scene.
+        class_map: Codes to classes, as `{1: 0, 9: "ignore"}` or "1=0,9=ignore". See `ByBand`.
+        classes: Names of the classes, for `attrs`.
+        ignore: The label of pixels that are missing or padded.
+        label_dtype: By default the smallest integer type that holds the labels.
+    """
 
     def __init__(
         self,
@@ -26,50 +62,127 @@ class GeoTiffs(Source):
         *,
         tile: int | None = None,
         stride: int | None = None,
-        edge: Literal["drop", "pad", "shift"] = "drop",
-        bands: Sequence[int] | None = None,
+        edge: Edge = "drop",
+        bands: BandName | Sequence[BandName] | None = None,
+        stack: bool | None = None,
+        nodata: float | None = None,
+        fill: float | None = None,
+        mask: bool = False,
+        missing_in: MissingIn = "any",
+        min_valid: float = 0,
+        apply_scale: bool = False,
+        clip: Ranges | None = None,
+        scale: Ranges | None = None,
+        dtype: DTypeLike | None = None,
+        labels: paths.Inputs | None = None,
+        label_suffix: str | None = None,
+        label_band: BandName | None = None,
+        class_map: str | Mapping[Any, Any] | None = None,
+        classes: Sequence[str] | None = None,
+        ignore: int = -1,
+        label_dtype: DTypeLike | None = None,
     ) -> None:
-        self._files: list[str] = []
-        for path in paths.expand(inputs):
-            names = [path / name for name in paths.walk(path)] if path.is_dir() else [path]
-            self._files += [os.path.abspath(n) for n in names if n.suffix in (".tif", ".tiff")]
-        if not self._files:
-            raise DataError(f"{paths.listed(inputs)[0]}: no GeoTIFF files found")
-        if edge != "drop":
-            raise UsageError("edge must be 'drop'")
-        self._tile = tile and whole_number("tile", tile)
-        self._stride = stride or tile or 1
-        profiles: list[Any] = []
-        for file in self._files:
-            with rasterio.open(file) as scene:
-                profiles.append(scene.profile)
-        first = profiles[0]
-        self._bands = list(bands or range(1, first["count"] + 1))
-        self._grids = [
-            [
-                max(0, (p[side] - (tile or p[side])) // self._stride + 1)
-                for side in ("height", "width")
-            ]
-            for p in profiles
-        ]
-        self._scenes = Partition([rows * columns for rows, columns in self._grids])
-        self.schema = Schema(
-            image=Array(first["dtype"], (len(self._bands), tile, tile)),
-            transform=Array("float64", (6,)),
-            crs=Text(),
+        tiling = Tiling.checked(tile, stride, edge)
+        if missing_in not in ("any", "all") or not 0 <= min_valid <= 1:
+            raise UsageError("missing_in is 'any' or 'all', and min_valid a fraction from 0 to 1")
+        has_labels = bool(labels or label_suffix) or label_band is not None
+        if not has_labels and (class_map or classes or label_dtype):
+            raise UsageError("classes need labels: give --labels, --label-suffix or --label-band")
+        ranges = parse_ranges("clip", clip), parse_ranges("scale", scale)
+        mapping = None if class_map is None else ClassMap(class_map, ignore)
+        choice = BandChoice(
+            image=None if bands is None else expand_names(bands),
+            label=None if label_band is None else expand_names(label_band)[0],
+            consulted=mapping.bands if mapping else [],
+            nodata=nodata,
         )
 
-    def __len__(self) -> int:
-        return len(self._scenes)
+        notes: list[str] = []
+        faults: list[str] = []
+        images, masks = _find(inputs, labels, label_suffix, notes, faults)
+        named = [
+            n
+            for n in (*(choice.image or ()), choice.label, *choice.consulted)
+            if isinstance(n, str)
+        ]
+        scenes = build_scenes(
+            find_stacks(images, named, stack, notes), masks, choice, notes, faults
+        )
+        channels = common_channels(scenes, bands is not None, apply_scale)
+        values = BandValues(scenes[0].bands, channels, apply_scale, *ranges, fill, dtype)
+        labelling = Labels(scenes, mapping, ignore, label_dtype) if has_labels else None
 
-    def __getitem__(self, index: int) -> Sample:
-        number, place = self._scenes.locate(index)
-        row, column = (self._stride * n for n in divmod(place, self._grids[number][1]))
-        with rasterio.open(self._files[number]) as scene:
-            window = Window(column, row, self._tile or scene.width, self._tile or scene.height)
-            return {
-                KEY: f"{os.path.basename(self._files[number])}/{row}_{column}",
-                "image": scene.read(self._bands, window=window),
-                "transform": np.array(scene.window_transform(window)[:6]),
-                "crs": scene.crs.to_string() if scene.crs else "",
-            }
+        tiles = Tiles(
+            scenes, tiling, channels, values, labelling, Validity(missing_in, min_valid, mask)
+        )
+        if not len(tiles):
+            grid = max((scene.grid for scene in scenes), key=lambda g: min(g.height, g.width))
+            raise DataError(
+                f"no tile of {tile} pixels fits into {scenes[0].base.file} or any other scene, at "
+                f"most {grid.height}x{grid.width}; choose a smaller --tile, or --edge pad"
+            )
+        tiles.attrs = values.attrs(scenes) | (labelling.attrs() if labelling else {})
+        tiles.attrs |= {"classes": list(classes)} if classes else {}
+        tiles.notes = [*notes, *_scene_notes(scenes, tiling), *values.notes(scenes)]
+        tiles.notes += labelling.notes() if labelling else []
+        tiles.faults = faults
+        super().__init__(tiles, may_omit=min_valid > 0)
+        self._tiles = tiles
+
+    def split(
+        self, splits: Splits, by: str = "scene", *, block_size: int | None = None, seed: int = 0
+    ) -> dict[str, Source]:
+        """Splits for `convert`, with no pixel in two of them.
+
+        Args:
+            splits: Fractions of the tiles, as `{"train": 0.8, "val": 0.2}`. Or the groups of each
+                split, by name or wildcard, where "*" takes the rest.
+            by: What stays together: a "scene", a first-level "folder" or tar, a "block" of ground,
+                or the scenes in whose names a regular expression finds the same group.
+            block_size: The side of a block in pixels; by default eight strides.
+            seed: For the fractions.
+        """
+        parts = split_tiles(self._tiles, splits, by, block_size, seed)
+        return {name: Filtered(tiles, self.may_omit) for name, tiles in parts.items()}
+
+
+def _find(
+    inputs: paths.Inputs,
+    labels: paths.Inputs | None,
+    label_suffix: str | None,
+    notes: list[str],
+    faults: list[str],
+) -> tuple[list[Raster], list[Raster] | None]:
+    """The scenes' rasters and the labels'. Labels may lie among the scenes."""
+    found, marked = find_rasters(inputs), Listing()
+    if labels or label_suffix:
+        marked = find_rasters(labels or inputs, LABEL_SUFFIXES)
+        marked.files = [file for file in marked.files if file.name.endswith(label_suffix or "")]
+        if not marked.files:
+            raise DataError(f"no raster's name ends with {label_suffix!r}; check --label-suffix")
+    shown = {file.shown for file in marked.files}
+    if not (files := [file for file in found.files if file.shown not in shown]):
+        raise UsageError("every input is among the labels; tell them apart with --label-suffix")
+    faults += dict.fromkeys(found.faults + marked.faults)
+    if others := sorted(set(found.others) - {f"{file.name}.png" for file in marked.files}):
+        notes.append(f"Passed over {plural(len(others), 'other file')}, such as {others[0]}")
+    images, masks = read_headers(files, faults), read_headers(marked.files, faults)
+    if not images or (marked.files and not masks):
+        raise DataError(faults[-1])
+    return images, masks or None
+
+
+def _scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
+    if left_out := sum(tiling.pixels_left_out(scene.grid) for scene in scenes):
+        share = left_out / np.sum([scene.grid.height * scene.grid.width for scene in scenes])
+        remedy = "; --edge pad or shift keeps the edges" if tiling.edge == "drop" else ""
+        yield f"Left out {plural(left_out, 'pixel')} ({share:.1%}) that no tile covers{remedy}"
+    small = [s for s in scenes if not tiling.count(s.grid.height) * tiling.count(s.grid.width)]
+    warped = [s for s in scenes if any(layer.offset is None for layer in s.labels.values())]
+    for found, text in (
+        (small, "Smaller than a tile, and left out"),
+        ([scene for scene in scenes if not scene.grid.crs], "With no CRS"),
+        (warped, "With labels warped onto the image's grid"),
+    ):
+        if found:
+            yield f"{text}: {plural(len(found), 'scene')}, such as {found[0].base.file}"

@@ -1,0 +1,134 @@
+"""Finding raster files in folders and tars, and leaving their sidecars alone."""
+
+import os
+import posixpath
+import tarfile
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from shardkit.errors import DataError
+from shardkit.storage import paths
+
+SCENE_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff", ".vrt", ".jp2")
+LABEL_SUFFIXES = (*SCENE_SUFFIXES, ".png")
+
+_SIDECARS = (".msk", ".ovr", ".aux.xml", ".aux", ".tfw", ".tifw", ".j2w", ".pgw", ".wld", ".prj")
+_TARS = (".tar", ".tar.gz", ".tgz")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_END_MARKER = bytes(2 * tarfile.BLOCKSIZE)
+
+
+@dataclass(frozen=True)
+class RasterFile:
+    path: str
+    """What GDAL opens."""
+    shown: str
+    """What messages call it."""
+    name: str
+    """Its path below the inputs' common folder, with no suffix. A tar counts as a folder."""
+
+    def __str__(self) -> str:
+        return self.shown
+
+
+@dataclass
+class Listing:
+    files: list[RasterFile] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXES) -> Listing:
+    """Sorted by name, so that the order of the inputs plays no part."""
+    found, roots = set(), []
+    for path in paths.expand(inputs):
+        whole = os.path.abspath(path)
+        roots.append(whole if path.is_dir() else os.path.dirname(whole))
+        found |= {f"{whole}/{name}" for name in paths.walk(path)} if path.is_dir() else {whole}
+    root, listing = os.path.commonpath(roots), Listing()
+    for file in sorted(found):
+        name, lower = os.path.relpath(file, root), file.lower()
+        if lower.endswith(_TARS):
+            _list_tar(file, name[: name.lower().rindex(".t")], suffixes, listing)
+        elif lower.endswith(_SIDECARS):
+            continue
+        elif lower.endswith(suffixes) or _starts_like_tiff(file):
+            listing.files.append(RasterFile(file, file, name))
+        else:
+            listing.others.append(name)
+    if not listing.files:
+        given = paths.listed(inputs)[0]
+        wanted = f"{given}: no raster found; looked for {', '.join(suffixes)}, and tars of them"
+        raise DataError(listing.faults[0] if listing.faults else wanted)
+    listing.files = _without_suffixes(listing.files, suffixes)
+    return listing
+
+
+def _starts_like_tiff(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) in _TIFF_STARTS
+
+
+def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listing) -> None:
+    members, is_compressed, fault = _whole_members(path)
+    if fault:
+        listing.faults.append(
+            f"{path} is cut short or damaged after {len(members):,} whole members ({fault}); "
+            "copy it again"
+        )
+    names = {posixpath.normpath(member.name).lstrip("/"): member for member in members}
+    if len(names) < len(members):
+        raise DataError(f"{path} holds two members of the same name; make the tar again")
+    # Through /vsitar/ GDAL sees the neighbours, but lists the whole tar again in each process.
+    has_sidecars = any(name.lower().endswith((*_SIDECARS, ".vrt")) for name in names)
+    for name, member in names.items():
+        if any(map(paths.is_hidden, name.split("/"))) or name.lower().endswith(_SIDECARS):
+            continue
+        if not name.lower().endswith(suffixes):
+            listing.others.append(f"{folder}/{name}")
+            continue
+        place = f"/vsisubfile/{member.offset_data}_{member.size},{path}"
+        if is_compressed or has_sidecars or not member.size:
+            place = f"/vsitar/{{{path}}}/{name}"
+        listing.files.append(RasterFile(place, f"{path} ({name})", f"{folder}/{name}"))
+
+
+def _whole_members(path: str) -> tuple[list[tarfile.TarInfo], bool, str | None]:
+    """The files that are all there, whether the tar is compressed, and what is wrong with it."""
+    members: list[tarfile.TarInfo] = []
+    with open(path, "rb") as file:
+        is_compressed = file.read(2) == b"\x1f\x8b"
+    try:
+        with tarfile.open(path, "r:gz" if is_compressed else "r:") as tar:
+            while member := tar.next():
+                if member.isfile():
+                    tar.fileobj.seek(member.offset_data + member.size - 1)
+                    if not tar.fileobj.read(1):
+                        return members, is_compressed, f"it ends inside {member.name}"
+                    members.append(member)
+                elif member.issym() or member.islnk():
+                    raise DataError(
+                        f"{path} ({member.name}) is a link; make the tar with --dereference "
+                        "--hard-dereference"
+                    )
+            # tarfile takes a cut between members, or a damaged header, for the end.
+            tar.fileobj.seek(tar.offset)
+            if tar.fileobj.read(len(_END_MARKER)) != _END_MARKER:
+                return members, is_compressed, f"no end marker at offset {tar.offset}"
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        return members, is_compressed, str(error)
+    return members, is_compressed, None
+
+
+def _without_suffixes(files: list[RasterFile], suffixes: tuple[str, ...]) -> list[RasterFile]:
+    """A suffix stays where two names would collide without it."""
+    stems = [
+        posixpath.splitext(file.name)[0] if file.name.lower().endswith(suffixes) else file.name
+        for file in files
+    ]
+    uses = Counter([*stems, *(file.name for file in files)])
+    return [
+        replace(file, name=stem) if uses[stem] == 1 else file
+        for file, stem in zip(files, stems, strict=True)
+    ]

@@ -1,0 +1,128 @@
+"""Pixel grids on the ground, and how two of them lie to each other."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import rasterio.warp
+from numpy.typing import NDArray
+from rasterio import Affine
+from rasterio._err import CPLE_BaseError
+from rasterio.crs import CRS
+
+_SAME_WITHIN = 0.1  # Of a pixel.
+_POINTS_ON_A_SIDE = 17
+_ANY_PLANE = "EPSG:3857"  # GDAL wants a CRS even between two grids that share one.
+
+
+class Box(NamedTuple):
+    """A rectangle of pixels. It may reach outside its grid."""
+
+    row: int
+    column: int
+    height: int
+    width: int
+
+    def overlap(self, other: "Box") -> "Box | None":
+        row, column = max(self.row, other.row), max(self.column, other.column)
+        height = min(self.row + self.height, other.row + other.height) - row
+        width = min(self.column + self.width, other.column + other.width) - column
+        return Box(row, column, height, width) if height > 0 and width > 0 else None
+
+    def slices_in(self, outer: "Box") -> tuple[slice, slice]:
+        row, column = self.row - outer.row, self.column - outer.column
+        return slice(row, row + self.height), slice(column, column + self.width)
+
+    def halves(self) -> tuple["Box", "Box"]:
+        row, column, height, width = self
+        if height >= width:
+            top = height // 2
+            return Box(row, column, top, width), Box(row + top, column, height - top, width)
+        left = width // 2
+        return Box(row, column, height, left), Box(row, column + left, height, width - left)
+
+
+@dataclass(frozen=True)
+class Grid:
+    height: int
+    width: int
+    transform: Affine
+    crs: str
+    """Empty if there is none."""
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.height, self.width)
+
+    @property
+    def is_placed(self) -> bool:
+        return not self.transform.is_identity
+
+    def part(self, box: Box) -> "Grid":
+        moved = self.transform @ Affine.translation(box.column, box.row)
+        return Grid(box.height, box.width, moved, self.crs)
+
+    def outline_in(self, other: "Grid") -> NDArray[np.float64]:
+        """Points spread over this grid, corners included, as (row, column) in the other."""
+        steps = np.linspace(0, 1, _POINTS_ON_A_SIDE if self._needs_projecting(other) else 2)
+        across, down = np.meshgrid(steps * self.width, steps * self.height)
+        x, y = self.transform @ (across.ravel(), down.ravel())
+        if self._needs_projecting(other):
+            try:
+                x, y = map(np.array, rasterio.warp.transform(self.crs, other.crs, x, y))
+            except CPLE_BaseError:  # It lies outside the part of the world that the CRS covers.
+                return np.empty((0, 2))
+        with np.errstate(invalid="ignore"):
+            points = np.stack((~other.transform @ (x, y))[::-1], 1)
+        finite: NDArray[np.float64] = points[np.isfinite(points).all(1)]
+        return finite
+
+    def footprint_in(self, other: "Grid", margin: int = 0) -> Box | None:
+        """The other's pixels that lie under this grid."""
+        if not len(points := self.outline_in(other)):
+            return None
+        low = np.floor(points.min(0) + 1e-6).astype(int) - margin
+        high = np.ceil(points.max(0) - 1e-6).astype(int) + margin
+        return Box(*low.tolist(), *(high - low).tolist()).overlap(other.box)
+
+    def offset_in(self, other: "Grid") -> tuple[int, int] | None:
+        """The other's row and column at this grid's first pixel, if their pixels coincide."""
+        if self._needs_projecting(other):
+            return None
+        corners = [(0, 0), (0, self.width), (self.height, 0), (self.height, self.width)]
+        shifts = self.outline_in(other) - corners
+        row, column = np.round(shifts[0]).astype(int).tolist()
+        return (row, column) if np.abs(shifts - (row, column)).max() <= _SAME_WITHIN else None
+
+    def nearest_in(self, other: "Grid") -> NDArray[np.int32]:
+        """For each pixel, the flat index of the other's nearest one, or -1 where it has none."""
+        # Warping indices and not values serves every dtype and every kind of mask alike.
+        indices = np.arange(other.height * other.width, dtype=np.int32)
+        nearest = np.full((self.height, self.width), -1, np.int32)
+        projects = self._needs_projecting(other)
+        rasterio.warp.reproject(
+            indices.reshape(other.height, other.width),
+            nearest,
+            src_transform=other.transform,
+            src_crs=other.crs if projects else _ANY_PLANE,
+            dst_transform=self.transform,
+            dst_crs=self.crs if projects else _ANY_PLANE,
+            dst_nodata=-1,
+        )
+        return nearest
+
+    def _needs_projecting(self, other: "Grid") -> bool:
+        return bool(self.crs and other.crs and self.crs != other.crs)
+
+
+_crs_texts: dict[str, str] = {}
+
+
+def crs_text(crs: CRS | None) -> str:
+    """A code such as "EPSG:32633" if it means just the same, and otherwise WKT."""
+    if not crs:
+        return ""
+    if (wkt := crs.to_wkt()) not in _crs_texts:
+        short = crs.to_string()  # The best match in PROJ's database, which need not be equal.
+        _crs_texts[wkt] = short if CRS.from_user_input(short) == crs else wkt
+    return _crs_texts[wkt]

@@ -1,0 +1,51 @@
+"""Finding each scene's label raster by name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+_WORDS = re.compile(r"[^\W_]+")
+_LETTERS_OR_DIGITS = re.compile(r"\d+|[^\W\d_]+")
+
+_Keys = list[tuple[str, ...]]
+
+
+def pair_by_name(scenes: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
+    """For each scene, the labels that fit it, by the reading of the names that pairs the most."""
+    best: list[list[int]] = [[] for _ in scenes]
+    for scene_keys, label_keys in _readings(scenes, labels):
+        by_key = defaultdict(list)
+        for number, key in enumerate(label_keys):
+            by_key[key].append(number)
+        found = [by_key[key] if key else [] for key in scene_keys]
+        best = max(best, found, key=_score)
+        if _score(best)[0] == len(scenes):
+            break
+    return best
+
+
+def _score(found: list[list[int]]) -> tuple[int, int]:
+    return sum(len(each) == 1 for each in found), sum(map(bool, found))
+
+
+def _readings(scenes: Sequence[str], labels: Sequence[str]) -> Iterator[tuple[_Keys, _Keys]]:
+    """Whole names first, then ever looser."""
+    for pattern in (_WORDS, _LETTERS_OR_DIGITS):
+        for with_folders in (True, False):
+            ours, theirs = (
+                [
+                    tuple(pattern.findall(name if with_folders else name.rpartition("/")[2]))
+                    for name in names
+                ]
+                for names in (scenes, labels)
+            )
+            yield ours, theirs
+            yield _without_marks(ours, theirs), _without_marks(theirs, ours)
+
+
+def _without_marks(keys: _Keys, others: _Keys) -> _Keys:
+    """Drop the words, such as "S2" or "label", that all of one side have and none of the other."""
+    marks = set(keys[0]).intersection(*keys).difference(*others)
+    # A number that the other side lacks tells which scene it is, not which side.
+    marks = {word for word in marks if not word.isdigit()}
+    return [tuple(word for word in key if word not in marks) for key in keys]

@@ -1,0 +1,200 @@
+"""One raster file: what its header says, and reading a part with all its forms of nodata."""
+
+import functools
+import math
+import os
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import rasterio
+from numpy.typing import NDArray
+from rasterio.enums import ColorInterp, Interleaving, MaskFlags
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.windows import Window
+
+from shardkit.errors import DataError, UsageError
+from shardkit.sources.caches import ProcessCache
+from shardkit.sources.geotiff.files import RasterFile
+from shardkit.sources.geotiff.grid import Box, Grid, crs_text
+from shardkit.workers import Report, run_tasks
+
+BandName = int | str
+"""A number from 1, or a description."""
+
+_HEADERS_IN_A_TASK = 256
+_GDAL_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Ask for each sidecar; do not list a huge folder.
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # Or a cut JPEG block reads as grey.
+    "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # Leave no file beside a gzip tar.
+}
+_opening = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _opening
+    _opening = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+@dataclass(frozen=True)
+class Band:
+    number: int
+    description: str | None
+    dtype: np.dtype[Any]
+    nodata: float | None
+    scale: float
+    offset: float
+    is_alpha: bool
+    mask_from: int | None
+    """The band to ask GDAL for this one's mask, if it has a stored one."""
+    known_as: int | None = None
+    """For a band that is a file of its own, the number in its name: 4 for B04."""
+
+
+@dataclass(frozen=True)
+class Raster:
+    file: RasterFile
+    grid: Grid
+    bands: tuple[Band, ...]
+    block: tuple[int, int]
+    """Height and width of the pixels that are compressed together."""
+    is_interleaved: bool
+    """Whether a block holds all the bands."""
+    parts: tuple[str, ...]
+    """The files that a VRT refers to."""
+
+    def band(self, name: BandName) -> Band:
+        found = [band for band in self.bands if name in (band.number, band.description)]
+        if len(found) == 1:
+            return found[0]
+        listed = ", ".join(f"{b.number} {b.description or ''}".strip() for b in self.bands)
+        raise UsageError(
+            f"{self.file} has {'more than one' if found else 'no'} band {name!r}; it has {listed}"
+        )
+
+
+def gdal_settings(cache_bytes: int | None = None) -> Any:
+    """A context for reading. What the user has set in the environment stands."""
+    wanted = _GDAL_OPTIONS | ({"GDAL_CACHEMAX": cache_bytes} if cache_bytes else {})
+    return rasterio.Env(**{name: value for name, value in wanted.items() if name not in os.environ})
+
+
+def open_quietly(path: Any, *arguments: Any, **options: Any) -> Any:
+    """`rasterio.open`, which would warn of each plain TIFF."""
+    with _opening, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        return rasterio.open(path, *arguments, **options)
+
+
+def _unreadable(file: RasterFile, error: BaseException) -> DataError:
+    while error.__cause__:  # rasterio says only "read failed"; GDAL's first error says why.
+        error = error.__cause__
+    return DataError(f"{file} is damaged, cut short or no raster ({error}); export it again")
+
+
+def read_headers(files: Sequence[RasterFile], faults: list[str]) -> list[Raster]:
+    """Those that can be opened. The others are added to `faults`."""
+    tasks = [files[at : at + _HEADERS_IN_A_TASK] for at in range(0, len(files), _HEADERS_IN_A_TASK)]
+    found = [each for part in run_tasks(_headers, tasks, None, lambda *done: None) for each in part]
+    faults += [each for each in found if isinstance(each, str)]
+    return [each for each in found if isinstance(each, Raster)]
+
+
+def _headers(files: Sequence[RasterFile], report: Report) -> list[Raster | str]:
+    found: list[Raster | str] = []
+    with gdal_settings():
+        for file in files:
+            try:
+                with open_quietly(file.path) as opened:
+                    found.append(_describe(file, opened))
+            except (RasterioError, ValueError) as error:
+                found.append(str(_unreadable(file, error)))
+    return found
+
+
+def _describe(file: RasterFile, opened: Any) -> Raster:
+    if not opened.count or opened.transform.is_degenerate:
+        raise ValueError("it has no bands, or pixels of no size")
+    names = ("descriptions", "dtypes", "nodatavals", "scales", "offsets", "colorinterp")
+    columns = [getattr(opened, name) for name in (*names, "mask_flag_enums")]
+    # One NaN object for all, since only then do equal bands compare equal.
+    columns[2] = [math.nan if value != value else value for value in columns[2]]
+    return Raster(
+        file=file,
+        grid=Grid(opened.height, opened.width, opened.transform, crs_text(opened.crs)),
+        bands=_bands(tuple(zip(*columns[:-1], map(tuple, columns[-1]), strict=True))),
+        block=opened.block_shapes[0],
+        is_interleaved=opened.interleaving == Interleaving.pixel,
+        parts=tuple(map(os.path.normpath, opened.files[1:])) if opened.driver == "VRT" else (),
+    )
+
+
+@functools.lru_cache(64)  # Scenes that are alike share one tuple.
+def _bands(described: tuple[tuple[Any, ...], ...]) -> tuple[Band, ...]:
+    bands = []
+    for number, (text, dtype, nodata, scale, offset, colour, flags) in enumerate(described, 1):
+        mask_from = {(): number, (MaskFlags.per_dataset,): 1}.get(flags)
+        dtype = np.dtype("complex64" if dtype == "complex_int16" else dtype)
+        is_alpha = colour == ColorInterp.alpha
+        bands.append(Band(number, text or None, dtype, nodata, scale, offset, is_alpha, mask_from))
+    return tuple(bands)
+
+
+def in_dtype(value: float | None, dtype: np.dtype[Any]) -> Any:
+    """A nodata value as a band of this dtype holds it, or None if it cannot."""
+    if value is None:
+        return None
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        fits = limits.min <= value <= limits.max and value == int(value)
+        return dtype.type(value) if fits else None
+    largest = float(np.finfo(dtype).max)
+    if abs(abs(value) / largest - 1) < 1e-5:  # People copy it from gdalinfo as -3.40282e+38.
+        return dtype.type(np.copysign(largest, value))
+    return dtype.type(value) if abs(value) < largest or not np.isfinite(value) else None
+
+
+class Reader:
+    """Reads parts of rasters. It keeps files open, since GDAL keeps their decoded blocks."""
+
+    def __init__(self, open_files: int) -> None:
+        self._opened: ProcessCache[Any] = ProcessCache(open_files)
+
+    def read(
+        self, raster: Raster, bands: Sequence[Band], box: Box, nodata: float | None
+    ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Values, and where they are missing. `nodata` counts beside what the file declares."""
+        window = Window(box.column, box.row, box.width, box.height)
+        try:
+            if box == raster.grid.box:
+                with open_quietly(raster.file.path) as opened:
+                    return _read(opened, raster, bands, window, nodata)
+            key = raster.file.path, threading.get_ident()  # A handle is not for two threads.
+            opened = self._opened.get(key, lambda: open_quietly(raster.file.path))
+            return _read(opened, raster, bands, window, nodata)
+        except RasterioError as error:
+            raise _unreadable(raster.file, error) from error
+
+
+def _read(
+    opened: Any, raster: Raster, bands: Sequence[Band], window: Any, nodata: float | None
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    values = opened.read([band.number for band in bands], window=window)
+    missing = ~np.isfinite(values) if values.dtype.kind in "fc" else np.zeros(values.shape, bool)
+    stored_mask = functools.cache(lambda number: opened.read_masks(number, window=window) == 0)
+    for band, plane, absent in zip(bands, values, missing, strict=True):
+        for marker in (in_dtype(band.nodata, band.dtype), in_dtype(nodata, band.dtype)):
+            if marker is not None and np.isfinite(marker):
+                absent |= plane == marker
+        if band.mask_from:
+            absent |= stored_mask(band.mask_from)
+    # GDAL's own mask heeds alpha only in 2 or 4 bands, and only if there is no nodata value.
+    for alpha in (band for band in raster.bands if band.is_alpha):
+        missing |= opened.read(alpha.number, window=window) == 0
+    return values, missing
