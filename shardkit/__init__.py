@@ -3,16 +3,25 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shardkit.errors import DataError, MissingExtraError, SampleError, ShardkitError, UsageError
+from shardkit.errors import (
+    DataError,
+    MissingExtraError,
+    SampleError,
+    ShardkitError,
+    StorageError,
+    UsageError,
+)
 from shardkit.version import __version__
 
 if TYPE_CHECKING:
-    from shardkit.dataset import Dataset, open
-    from shardkit.fields import Array, Bytes, Image, Scalar, Text
+    from shardkit.dataset import Dataset
+    from shardkit.fields import Array, Bytes, Image, Nullable, Scalar, Text
     from shardkit.joining import concat
+    from shardkit.opening import open, open_splits
     from shardkit.operations.bench import bench
     from shardkit.operations.convert import convert
     from shardkit.operations.index import index
+    from shardkit.operations.info import info
     from shardkit.operations.verify import verify
     from shardkit.schema import Schema
     from shardkit.source import Source
@@ -24,11 +33,13 @@ __all__ = [
     "Dataset",
     "Image",
     "MissingExtraError",
+    "Nullable",
     "SampleError",
     "Scalar",
     "Schema",
     "ShardkitError",
     "Source",
+    "StorageError",
     "Text",
     "UsageError",
     "__version__",
@@ -36,15 +47,18 @@ __all__ = [
     "concat",
     "convert",
     "index",
+    "info",
     "open",
+    "open_splits",
     "verify",
 ]
 
 # Imported on first use, so that the command line starts without NumPy.
 _HOMES = {
-    **dict.fromkeys(("Array", "Bytes", "Image", "Scalar", "Text"), "fields"),
-    **dict.fromkeys(("Dataset", "open"), "dataset"),
-    **{name: f"operations.{name}" for name in ("bench", "convert", "index", "verify")},
+    **dict.fromkeys(("Array", "Bytes", "Image", "Nullable", "Scalar", "Text"), "fields"),
+    **dict.fromkeys(("open", "open_splits"), "opening"),
+    "Dataset": "dataset",
+    **{name: f"operations.{name}" for name in ("bench", "convert", "index", "info", "verify")},
     "Schema": "schema",
     "Source": "source",
     "concat": "joining",

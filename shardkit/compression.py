@@ -1,13 +1,12 @@
 """Lossless compression of array fields, the same in every format: a Blosc buffer, as bytes."""
 
-from collections.abc import Container, Mapping
 from typing import Any, Literal
 
 from numpy.typing import NDArray
 
 from shardkit.errors import DataError, UsageError
-from shardkit.fields import Array, Bytes
-from shardkit.schema import Columns, Schema
+from shardkit.fields import Array
+from shardkit.schema import Schema
 
 Compression = Literal["blosc", "zstd"]
 
@@ -30,10 +29,6 @@ def compressed_fields(schema: Schema, compression: str | None) -> dict[str, str]
     return dict.fromkeys(names, compression)
 
 
-def stored_schema(schema: Schema, compressed: Container[str]) -> Schema:
-    return Schema({name: Bytes() if name in compressed else f for name, f in schema.items()})
-
-
 def _blosc(name: str = "blosc") -> Any:
     import numcodecs.blosc
 
@@ -41,10 +36,8 @@ def _blosc(name: str = "blosc") -> Any:
     return numcodecs.blosc.Blosc(*_INNER_CODECS[name], shuffle=numcodecs.blosc.SHUFFLE)
 
 
-def compress_columns(columns: Columns, compressed: Mapping[str, str]) -> Columns:
-    return columns | {
-        name: list(map(_blosc(codec).encode, columns[name])) for name, codec in compressed.items()
-    }
+def compress(arrays: NDArray[Any], codec: str) -> list[bytes]:
+    return list(map(_blosc(codec).encode, arrays))
 
 
 def decompress_into(data: Any, out: NDArray[Any]) -> None:

@@ -1,10 +1,22 @@
 """The errors shardkit raises on purpose. Each message gives the place, the cause and a way out."""
 
-__all__ = ["DataError", "MissingExtraError", "SampleError", "ShardkitError", "UsageError"]
+from shardkit.messages import printable
+
+__all__ = [
+    "DataError",
+    "MissingExtraError",
+    "SampleError",
+    "ShardkitError",
+    "StorageError",
+    "UsageError",
+]
 
 
 class ShardkitError(Exception):
     """Base of every expected failure. The command line prints these without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class DataError(ShardkitError):
@@ -13,6 +25,10 @@ class DataError(ShardkitError):
 
 class SampleError(DataError):
     """One sample could not be read, decoded or transformed."""
+
+
+class StorageError(DataError):
+    """A disk is full, or a store cannot be reached. No sample is at fault, so none is skipped."""
 
 
 class UsageError(ShardkitError, ValueError):

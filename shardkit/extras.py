@@ -8,10 +8,15 @@ from shardkit.errors import MissingExtraError
 
 _MODULES = {
     "dali": ("nvidia.dali", "torch"),
+    "dask": ("distributed",),
     "ffcv": ("ffcv", "torch"),
+    "gcs": ("gcsfs",),
     "grib": ("eccodes",),
+    "hdf5": ("h5py",),
+    "http": ("aiohttp",),
     "lightning": ("lightning", "torch"),
     "lmdb": ("lmdb",),
+    "s3": ("s3fs",),
     "tensorflow": ("tensorflow",),
     "torch": ("torch",),
     "webdataset": ("webdataset", "torch"),

@@ -1,4 +1,4 @@
-"""The five kinds of field. Each checks its values and describes itself in a manifest."""
+"""The kinds of field. Each checks its values and describes itself in a manifest."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,7 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 from shardkit.errors import DataError, UsageError
 from shardkit.pixels import codec
 
-__all__ = ["Array", "Bytes", "Field", "Image", "Scalar", "Text"]
+__all__ = ["Array", "Bytes", "Field", "Image", "Nullable", "Scalar", "Text"]
+
+BOX_DIMS = ("object", "ltrb")
+"""The `dims` of boxes that are left, top, right and bottom in the pixels of the field `image`."""
 
 _MAX_DIMENSIONS = 32  # What a beton descriptor holds.
 _DTYPES = (
@@ -39,6 +42,11 @@ class Field(ABC):
     def dense(self) -> tuple[tuple[int, ...], np.dtype[Any]] | None:
         """Shape and dtype, if all stored values share them and so fit one array."""
         return None
+
+    @property
+    def blank(self) -> Any:
+        """The stored value that stands in for an absent one."""
+        return np.zeros(*self.dense) if self.dense else b""
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind}
@@ -68,6 +76,10 @@ class Image(Field):
 
     def decode(self, stored: codec.StoredImage) -> codec.Pixels:
         return codec.decode(stored)
+
+    @property
+    def blank(self) -> codec.Pixels:
+        return np.zeros((1, 1, 3), np.uint8)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -134,6 +146,10 @@ class Array(Field):
         # A source may reuse its buffer, and only dense values are copied into a batch.
         return array if self.dense else np.array(array, order="C")
 
+    @property
+    def blank(self) -> NDArray[Any]:
+        return np.zeros([size or 0 for size in self.shape], self.dtype)
+
     def from_bytes(self, data: bytes, shape: Sequence[int]) -> NDArray[Any]:
         """A writable value from its C-order elements."""
         if math.prod(shape) * self.dtype.itemsize != len(data):
@@ -189,6 +205,7 @@ class Text(Field):
     """A string, stored as UTF-8."""
 
     kind = "text"
+    blank = ""
 
     def check(self, value: Any) -> str:
         if not isinstance(value, str):
@@ -208,11 +225,37 @@ class Bytes(Field):
         return bytes(value)
 
 
+@dataclass(frozen=True, repr=False)
+class Nullable(Field):
+    """A field that is None in some samples. In a batch it is a list."""
+
+    kind = "nullable"
+    field: Field
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.field, Image | Array | Scalar | Text | Bytes):
+            raise UsageError(f"Nullable takes one plain field, such as Text(), not {self.field!r}")
+
+    def check(self, value: Any) -> Any:
+        stored = None if value is None else self.field.check(value)
+        return stored.copy() if isinstance(stored, np.ndarray) else stored
+
+    def decode(self, stored: Any) -> Any:
+        return None if stored is None else self.field.decode(stored)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.field.to_json() | {"nullable": True}
+
+    def __repr__(self) -> str:
+        return f"Nullable({self.field!r})"
+
+
 def field_from_json(description: Mapping[str, Any]) -> Field:
     kinds: dict[str, Any] = {cls.kind: cls for cls in (Image, Array, Scalar, Text, Bytes)}
     arguments = dict(description)
+    is_nullable = arguments.pop("nullable", False)
     field: Field = kinds[arguments.pop("kind")](**arguments)
-    return field
+    return Nullable(field) if is_nullable else field
 
 
 def _storable(dtype: DTypeLike) -> np.dtype[Any]:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import DataError, UsageError
+from shardkit.origins import recorded
 from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
-from shardkit.source import ColumnSource, Source, as_source, digest
+from shardkit.source import ColumnSource, InputState, Source, as_source, digest
 from shardkit.stats import Stats, merge_all
 
 __all__ = ["concat"]
@@ -97,10 +98,22 @@ class Concatenation(ColumnSource):
         part, row = self._partition.locate(index)
         return self.parts[part].describe_sample(row)
 
+    @property
+    def remote_sample_bytes(self) -> float | None:
+        return max(filter(None, (part.remote_sample_bytes for part in self.parts)), default=None)
+
+    def input_state(self, indices: Indices) -> InputState:
+        return [
+            state
+            for part, rows, places in self._partition.split(indices)
+            for state in (digest(places.tolist()), *self.parts[part].input_state(rows))
+        ]
+
     def fingerprint(self) -> str:
         return digest(*(part.fingerprint() for part in self.parts if len(part)))
 
 
+@recorded
 def concat(sources: Iterable[Source]) -> Source:
     """Join sources that have the same fields; `a + b` does the same for two."""
     parts = [as_source(source) for source in sources]
@@ -112,6 +125,7 @@ def concat(sources: Iterable[Source]) -> Source:
 # Samples would mean different things on the two sides of a join if these differed.
 _DEFINING_ATTRS = (
     "classes",
+    "first_label",
     "latitude",
     "longitude",
     "stored_normalization",

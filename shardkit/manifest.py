@@ -2,22 +2,30 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from shardkit.errors import DataError, UsageError, cause_of
+from shardkit.fields import Array, Image, Nullable
+from shardkit.limits import require_within
+from shardkit.messages import without_secrets
 from shardkit.schema import Schema
 from shardkit.stats import Stats
-from shardkit.storage.writing import write_atomically
+from shardkit.storage.checksums import packed_length
+from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
+from shardkit.storage.reading import open_file
+from shardkit.storage.urls import Url
 
-MANIFEST_NAME = "manifest.json"
 FORMAT_VERSION = 1
 INDEX_SUFFIX = ".idx"
 STATIC_NAME = "static.npz"
+
+_FILE_NAME = re.compile(r"\.(tar|tfrecords?|beton|rec|idx|gz|tgz)$|-of-\d+$")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 
 
 @dataclass(frozen=True)
@@ -29,14 +37,20 @@ class Shard:
     size: int
     checksum: str
     index_checksum: str | None = None
+    blocks: str = ""
+    """In base 64, the first four bytes of the checksum of each MiB."""
 
-    def __post_init__(self) -> None:
-        if "/" in self.name or self.name.startswith("."):
+    def check(self) -> None:
+        if not re.fullmatch(r"[^./\\\0][^/\\\0]{0,254}", self.name) or self.name == MANIFEST_NAME:
             raise ValueError(f"the shard name {self.name!r} is not a plain file name")
         if not all(type(number) is int for number in (self.samples, self.size)):
             raise ValueError(f"the count and size of {self.name} are not integers")
         if not 0 < self.samples <= self.size:
             raise ValueError(f"{self.name} cannot hold {self.samples} samples in {self.size} bytes")
+        if len(self.blocks) != packed_length(self.size) or not _BASE64.fullmatch(self.blocks):
+            raise ValueError(f"the block checksums of {self.name} do not fit its size")
+        if not isinstance(self.checksum, str):
+            raise ValueError(f"{self.name} has no checksum")
 
 
 @dataclass(frozen=True)
@@ -55,6 +69,8 @@ class Manifest:
     static_checksum: str | None = None
     """Of `static.npz`, if there is one."""
     options: dict[str, Any] = field(default_factory=dict)
+    source: dict[str, Any] = field(default_factory=dict)
+    """The call that made the source."""
     notes: list[str] = field(default_factory=list)
     omitted: dict[str, int] = field(default_factory=dict)
     """How many samples the source's own filters left out, by reason."""
@@ -69,30 +85,25 @@ class Manifest:
     def size(self) -> int:
         return sum(shard.size for shard in self.shards)
 
-    def write(self, folder: Path) -> None:
+    def to_bytes(self) -> bytes:
         content = {"version": FORMAT_VERSION, "samples": self.samples, **vars(self)}
-        content |= {"schema": self.schema.to_json(), "shards": list(map(asdict, self.shards))}
-        text = json.dumps(to_plain_json(content), indent=1, allow_nan=False)
-        write_atomically(folder / MANIFEST_NAME, f"{text}\n".encode())
+        content |= {"schema": self.schema.to_json(), "shards": list(map(vars, self.shards))}
+        content |= {
+            name: list(map(without_secrets, content[name])) for name in ("notes", "skipped")
+        }
+        return f"{json.dumps(to_plain_json(content), indent=1, allow_nan=False)}\n".encode()
+
+    @property
+    def file_names(self) -> list[str]:
+        """Of all that it describes."""
+        indexes = [shard.name + INDEX_SUFFIX for shard in self.shards if shard.index_checksum]
+        static = [STATIC_NAME] if self.static_checksum else []
+        return [*(shard.name for shard in self.shards), *indexes, *static]
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
-        path = folder / MANIFEST_NAME
+    def read(cls, folder: Location) -> "Manifest":
         try:
-            content = json.loads(path.read_bytes(), object_hook=_restore_float)
-            if (version := content.pop("version")) > FORMAT_VERSION:
-                raise DataError(
-                    f"{path} has format version {version}, and this shardkit reads up to "
-                    f"{FORMAT_VERSION}; upgrade shardkit"
-                )
-            total = content.pop("samples")
-            content["schema"] = Schema.from_json(content["schema"])
-            content["shards"] = [Shard(**shard) for shard in content["shards"]]
-            manifest = cls(**content)
-            if manifest.samples != total:
-                raise ValueError(f"its shards hold {manifest.samples} samples, not {total}")
-            if not manifest.names.keys() >= manifest.schema.keys():
-                raise ValueError("its field names do not match its schema")
+            return cls.parse((folder / MANIFEST_NAME).read_bytes(), folder / MANIFEST_NAME)
         except FileNotFoundError:
             if splits := split_folders(folder):
                 raise UsageError(
@@ -100,15 +111,74 @@ class Manifest:
                     f"give one of them, such as {splits[0]}"
                 ) from None
             raise DataError(
-                f"{folder} has no {MANIFEST_NAME}, so it is not a finished shardkit dataset; "
-                "check the path, or run `shardkit convert` to make one"
+                f"{folder} is unfinished: its conversion was stopped, or is still running; "
+                "to finish it, run the same `shardkit convert` command again"
             ) from None
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+
+    @classmethod
+    def parse(cls, text: bytes, path: object) -> "Manifest":
+        try:
+            content = json.loads(text, object_hook=_restore_float)
+            if (version := content.pop("version")) > FORMAT_VERSION:
+                raise DataError(
+                    f"{path} has format version {version}, and this shardkit reads up to "
+                    f"{FORMAT_VERSION}; upgrade shardkit"
+                )
+            total, shards = content.pop("samples"), content.pop("shards")
+            require_within("nesting", _depth(content), f"{path}, its depth")
+            require_within("fields", len(content["schema"]), f"{path}, its fields")
+            content["schema"] = Schema.from_json(content["schema"])
+            manifest = cls(shards=[Shard(**shard) for shard in shards], **content)
+            manifest._check(total, path)
+        except (
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+            OverflowError,
+        ) as error:
             raise DataError(
-                f"{path} is damaged or was not written by shardkit ({cause_of(error)}); "
+                f"{path} is damaged or was not written by shardkit ({cause_of(error):.200}); "
                 "restore it, or convert again into a new folder"
             ) from None
         return manifest
+
+    def _check(self, total: object, path: object) -> None:
+        for shard in self.shards:
+            shard.check()
+        if self.samples != total or not total:
+            raise ValueError(f"its shards hold {self.samples} samples, not {total}")
+        if len({shard.name for shard in self.shards}) < len(self.shards):
+            raise ValueError("it lists a shard twice")
+        tables = (self.attrs, self.options, self.source, self.omitted, *self.stats.values())
+        texts = (self.format, *self.names.values(), *self.notes, *self.skipped)
+        if not all(isinstance(t, dict) for t in tables) or not all(
+            isinstance(t, str) for t in texts
+        ):
+            raise ValueError("an entry has the wrong type")
+        if not self.schema.keys() >= {*self.stats, *self.compressed.keys()}:
+            raise ValueError("it describes a field that its schema lacks")
+        smallest = min(shard.size // shard.samples for shard in self.shards)
+        for name, declared in self.schema.items():
+            inner = declared.field if isinstance(declared, Nullable) else declared
+            size = (inner.nbytes or 0) if isinstance(inner, Array) else 0
+            require_within("sample_bytes", size, f"{path}, the size of {name!r}")
+            if size > smallest if name not in self.compressed else not size:
+                raise ValueError(f"the shape of {name!r} does not fit the shards")
+            if isinstance(declared, Image) and (stats := self.stats.get(name)):
+                (height, width), (_, _) = map(int, stats["min_size"]), stats["max_size"]
+                require_within("pixels", height * width, f"{path}, the pixels of {name!r}")
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        depth += 1
+        level = [
+            item for each in level for item in (each.values() if isinstance(each, dict) else each)
+        ]
+    return depth
 
 
 def to_plain_json(value: Any) -> Any:
@@ -133,12 +203,38 @@ def _restore_float(value: dict[str, Any]) -> Any:
     return float(value["$float"]) if value.keys() == {"$float"} else value
 
 
-def split_folders(folder: Path) -> list[Path]:
+def is_dataset(folder: Location) -> bool:
+    """Whether `convert` wrote a folder, or began to. Other tools have a manifest.json too."""
+    if not (folder / MANIFEST_NAME).exists():
+        return _can_be_listed(folder) and (folder / STAGING_NAME).exists()
+    head = open_file(folder / MANIFEST_NAME).head(200)
+    if re.match(rb'\s*\{\s*"version":\s*\d+,\s*"samples":', head):
+        return True
+    return any(
+        (folder / f"shard-000000.{end}").exists() for end in ("tar", "tfrecord", "beton")
+    ) and not _is_someone_elses(folder)
+
+
+def _is_someone_elses(folder: Location) -> bool:
+    try:
+        return not {"schema", "names"} & set(json.loads((folder / MANIFEST_NAME).read_bytes()))
+    except (ValueError, TypeError, RecursionError):
+        return False
+
+
+def _can_be_listed(folder: Location) -> bool:
+    return not (isinstance(folder, Url) and folder.is_web)
+
+
+def split_folders(folder: Location) -> list[Location]:
     """The datasets directly inside a folder that is not one itself."""
-    if (folder / MANIFEST_NAME).exists():
+    if (folder / MANIFEST_NAME).exists() or not _can_be_listed(folder):
         return []
-    return sorted(path.parent for path in folder.glob(f"[!.]*/{MANIFEST_NAME}"))
+    children: list[Location] = [
+        c for c in folder.iterdir() if c.name[0] != "." and not _FILE_NAME.search(c.name)
+    ]
+    return sorted((child for child in children if child.is_dir() and is_dataset(child)), key=str)
 
 
-def index_path(shard: Path) -> Path:
+def index_path(shard: Location) -> Location:
     return shard.with_name(shard.name + INDEX_SUFFIX)

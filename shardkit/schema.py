@@ -1,5 +1,6 @@
 """The fields of every sample, and the columns that batches are read into."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -7,13 +8,17 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.errors import DataError, UsageError, cause_of
 from shardkit.fields import Array, Bytes, Field, Image, Scalar, Text, field_from_json
+from shardkit.storage.paths import PathLike, locate
+from shardkit.storage.text import read_text
 
 __all__ = ["Sample", "Schema"]
 
 KEY = "__key__"
 VALID = "__valid__"
+FILE_NAME = "__file_name__"
+"""A further column that `read_measured` may give, for formats that record it."""
 
 Sample = dict[str, Any]
 Columns = dict[str, Any]
@@ -30,7 +35,7 @@ class Schema(Mapping[str, Field]):
         if not self._fields:
             raise UsageError("a schema needs at least one field")
         for name, field in self._fields.items():
-            if not isinstance(name, str) or not name or name in (KEY, VALID):
+            if not isinstance(name, str) or not name or name in (KEY, VALID, FILE_NAME):
                 raise UsageError(f"{name!r} cannot be the name of a field; choose another")
             if not isinstance(field, Field):
                 raise UsageError(
@@ -88,6 +93,19 @@ class Schema(Mapping[str, Field]):
 
     def to_json(self) -> dict[str, Any]:
         return {name: field.to_json() for name, field in self.items()}
+
+    @classmethod
+    def from_file(cls, path: PathLike) -> "Schema":
+        """From the JSON of `to_json`, or any JSON with that under "schema", as `info` gives."""
+        try:
+            content = json.loads(read_text(locate(path)))
+            is_nested = "schema" in content and "kind" not in content["schema"]
+            return cls.from_json(content["schema"] if is_nested else content)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise UsageError(
+                f"{path} does not hold a schema ({cause_of(error)}); write it like "
+                '{"jpg": {"kind": "image"}, "cls": {"kind": "scalar", "dtype": "int64"}}'
+            ) from None
 
     @classmethod
     def from_json(cls, description: Mapping[str, Any]) -> "Schema":

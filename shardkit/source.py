@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.errors import SampleError, UsageError, cause_of
+from shardkit.errors import DataError, SampleError, StorageError, UsageError, cause_of
 from shardkit.fields import Field
+from shardkit.messages import one_line
+from shardkit.origins import Origin, origin_of, recorded
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, Sample, Schema
 from shardkit.stats import Stats, measure
-from shardkit.storage.reading import checksum
+from shardkit.storage.checksums import checksum
 
 if TYPE_CHECKING:
     from shardkit.series.normalization import Normalization
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from shardkit.series.windows import Windows
 
 __all__ = ["Source"]
+
+InputState = list[str | None]
 
 
 class Omitted(Exception):
@@ -45,10 +49,14 @@ class Source(ABC):
     """Statistics by field, where they are known without reading the samples."""
     static: Mapping[str, NDArray[Any]] = MappingProxyType({})
     """Arrays that all samples share, such as a land-sea mask. They are stored once."""
+    splits: Mapping[str, "Source"] = MappingProxyType({})
+    """The parts that the input comes in, such as train and val. `convert` keeps them apart."""
     notes: Sequence[str] = ()
     """What the user should know about the inputs, such as files that were passed over."""
     faults: Sequence[str] = ()
     """Inputs that were found unreadable before any sample was, and that it goes on without."""
+    origin: Origin | None = None
+    """The call that made it, if that was one of shardkit's."""
     shuffle_on_write = False
     """Whether `convert` shuffles the samples unless it is told otherwise."""
     measures_itself = False
@@ -66,6 +74,7 @@ class Source(ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} samples, {self.schema}>"
 
+    @recorded
     def select(self, *names: str | Iterable[str]) -> "Source":
         """A view with only these fields. From shards, the others are not read."""
         from shardkit.views import Selection
@@ -73,12 +82,23 @@ class Source(ABC):
         flat = [name for given in names for name in ([given] if isinstance(given, str) else given)]
         return Selection(as_source(self), flat)
 
+    @recorded
+    def rename(self, names: Mapping[str, str]) -> "Source":
+        """A view with some fields called otherwise, as in `{"jpg": "image"}`."""
+        from shardkit.views import Selection
+
+        source = as_source(self)
+        source.schema.require(names)
+        return Selection(source, list(source.schema), names)
+
+    @recorded
     def subset(self, indices: ArrayLike | slice) -> "Source":
         """A view of the samples at a slice, a boolean mask, or indices in the order given."""
         from shardkit.views import Subset
 
         return Subset(as_source(self), indices)
 
+    @recorded
     def map(
         self, function: Callable[[Sample], Sample], schema: Mapping[str, Field] | None = None
     ) -> "Source":
@@ -92,12 +112,14 @@ class Source(ABC):
 
         return concat([self, other])
 
+    @recorded
     def between(self, start: "Date | None" = None, end: "Date | None" = None) -> "Source":
         """A view of the samples with a `time` in a range. An end such as "2019" includes it all."""
         from shardkit.series.selection import between
 
         return between(as_source(self), start, end)
 
+    @recorded
     def windows(
         self,
         inputs: str | Sequence[str] | None = None,
@@ -176,6 +198,19 @@ class Source(ABC):
         """Lengths of the consecutive runs of samples that are stored together."""
         return [len(self)]
 
+    @property
+    def remote_sample_bytes(self) -> float | None:
+        """What a sample takes to download, if it comes from a store."""
+        return None
+
+    def input_state(self, indices: Indices) -> InputState:
+        """Strings that change whenever these samples would, such as their files' sizes and times.
+
+        `convert` keeps a shard of an earlier run while they are the same. None among them means
+        that they do not tell; then it goes by the source's attributes and a few of the samples.
+        """
+        return [None]
+
     def fixed_image_size(self, name: str) -> tuple[int, int] | None:
         """Height and width of an Image field, if all samples are known to share them."""
         return None
@@ -187,15 +222,22 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Tells this source from others, so that a loader can refuse a foreign state."""
         probed = np.unique(np.linspace(0, len(self) - 1, 3, dtype=np.int64))
-        parts = []
-        for index in probed[:, None]:
-            with suppress(Exception):  # Loading will report it.
-                parts += [checksum(_as_bytes(c[0])) for c in self.read_columns(index).values()]
-        return digest(len(self), self.schema.to_json(), parts)
+        return digest(len(self), self.schema.to_json(), probe(self, probed))
+
+
+def probe(source: Source, indices: Indices) -> list[str]:
+    """Checksums of the values of those samples that can be read."""
+    parts = []
+    for index in indices[:, None]:
+        with suppress(Exception):  # Whoever needs the sample will report it.
+            parts += [checksum(_as_bytes(c[0])) for c in source.read_columns(index).values()]
+    return parts
 
 
 def _as_bytes(value: Any) -> bytes:
-    return ascii(value).encode() if isinstance(value, str | bytes) else bytes(value.tobytes())
+    return (
+        ascii(value).encode() if isinstance(value, str | bytes | None) else bytes(value.tobytes())
+    )
 
 
 class ColumnSource(Source):
@@ -224,7 +266,7 @@ class _Adapted(Source):
     """An object with the three members of a source, but not the base class or a true Schema."""
 
     def __init__(self, inner: Any) -> None:
-        self._inner = inner
+        self._inner, self.origin = inner, origin_of(inner)
         self.schema = Schema(inner.schema)
         self.attrs = dict(getattr(inner, "attrs", {}))
         self.static = getattr(inner, "static", {})
@@ -255,11 +297,11 @@ def as_source(source: object) -> Source:
     return _Adapted(source)
 
 
-def sample_error(source: Source, index: int, error: Exception) -> SampleError:
-    """An error that says which sample failed."""
-    if isinstance(error, SampleError):
+def sample_error(source: Source, index: int, error: Exception) -> DataError:
+    """An error that says which sample failed, unless the storage is at fault."""
+    if isinstance(error, SampleError | StorageError):
         return error
-    return SampleError(f"{source.describe_sample(index)}: {cause_of(error)}")
+    return SampleError(one_line(f"{source.describe_sample(index)}: {cause_of(error)}"))
 
 
 def digest(*parts: object) -> str:

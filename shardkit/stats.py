@@ -1,6 +1,7 @@
 """Statistics that workers gather while writing, as plain JSON values that can be merged."""
 
 import functools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -103,7 +104,9 @@ def _pool(count: NDArray[Any], mean: NDArray[Any], variance: NDArray[Any]) -> li
 
 
 _COMBINE: dict[str, np.ufunc] = {
-    **dict.fromkeys(("images", "jpegs", "nan_count", "all_nan_samples", "ignored"), np.add),
+    **dict.fromkeys(
+        ("images", "jpegs", "new_jpegs", "nan_count", "all_nan_samples", "ignored"), np.add
+    ),
     **dict.fromkeys(("min", "min_size"), np.fmin),
     **dict.fromkeys(("max", "max_size"), np.fmax),
 }
@@ -121,6 +124,10 @@ def _merge_field(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, Any]:
             code: sum(side.get(code, 0) for side in both["histogram"])
             for code in sorted(codes, key=int)
         }
+    if "reencoded" in both:
+        merged["reencoded"] = dict(
+            sorted((Counter(a["reencoded"]) + Counter(b["reencoded"])).items())
+        )
     return {key: merged[key] for key in both if key in merged}
 
 

@@ -12,9 +12,9 @@ from shardkit.errors import DataError, UsageError
 from shardkit.fields import Field
 from shardkit.randomness import Indices, make_key, permute
 from shardkit.schema import KEY, Columns, Sample, Schema
-from shardkit.source import ColumnSource, Omitted, Source, digest, sample_error
+from shardkit.source import ColumnSource, InputState, Omitted, Source, digest, sample_error
 from shardkit.stats import Stats
-from shardkit.storage.reading import checksum
+from shardkit.storage.checksums import checksum
 
 
 class View(ColumnSource):
@@ -53,6 +53,13 @@ class View(ColumnSource):
 
     def fingerprint(self) -> str:
         return self.parent.fingerprint()
+
+    @property
+    def remote_sample_bytes(self) -> float | None:
+        return self.parent.remote_sample_bytes
+
+    def input_state(self, indices: Indices) -> InputState:
+        return self.parent.input_state(self.in_parent(indices))
 
 
 class FieldView(View):
@@ -146,26 +153,40 @@ class Filtered(IndexView):
 
 
 class Selection(FieldView):
-    """Some of the fields."""
+    """Some of the fields, perhaps under other names."""
 
-    def __init__(self, parent: Source, names: Sequence[str]) -> None:
+    def __init__(
+        self, parent: Source, names: Sequence[str], renamed: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(parent)
-        names = [name for name in names if name != KEY]
-        parent.schema.require(names)
-        self.schema = Schema({name: parent.schema[name] for name in names})
-        self.stats = {name: parent.stats[name] for name in names if name in parent.stats}
+        chosen = list(dict.fromkeys(name for name in names if name != KEY))
+        parent.schema.require(chosen)
+        self._origins = {(renamed or {}).get(name, name): name for name in chosen}
+        if len(self._origins) < len(chosen):
+            raise UsageError(f"after renaming {renamed}, two fields would have the same name")
+        self.schema = Schema(self._own(parent.schema))
+        self.stats = self._own(parent.stats)
+
+    def _own(self, by_field: Mapping[str, Any]) -> dict[str, Any]:
+        return {new: by_field[old] for new, old in self._origins.items() if old in by_field}
+
+    def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
+        in_parent = {self._origins.get(name, name): column for name, column in columns.items()}
+        self.parent.read_into(indices, in_parent, slots)
 
     def read_channels(
         self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
     ) -> None:
-        self.parent.read_channels(name, indices, channels, out, places)
+        self.parent.read_channels(self._origins[name], indices, channels, out, places)
 
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         if not self.measures_itself:
             return super().read_measured(indices)
         columns, stats = self.parent.read_measured(indices)
-        kept = {name: columns[name] for name in (KEY, *self.schema)}
-        return kept, {name: stats[name] for name in self.schema if name in stats}
+        return {KEY: columns[KEY], **self._own(columns)}, self._own(stats)
+
+    def fixed_image_size(self, name: str) -> tuple[int, int] | None:
+        return self.parent.fixed_image_size(self._origins[name])
 
 
 class Subset(IndexView):
@@ -250,6 +271,9 @@ class Mapped(FieldView):
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         for index, slot in zip(indices.tolist(), slots.tolist(), strict=True):
             self.schema.store(self._apply(index), columns, slot)
+
+    def input_state(self, indices: Indices) -> InputState:
+        return [*super().input_state(indices), None]  # The function may read anything.
 
     def fixed_image_size(self, name: str) -> None:
         return None

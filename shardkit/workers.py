@@ -39,12 +39,18 @@ def run_tasks(
     tasks: Sequence[Task],
     workers: int | None,
     report: Report,
+    scheduler: Any = None,
 ) -> list[Result]:
     """Return `work(task, report)` for each task, in order.
 
     `work` is sent to each worker once, so what the tasks share belongs in it. The first
-    exception stops all workers and is raised here; so is the death of a worker.
+    exception stops all workers and is raised here; so is the death of a worker. With a Dask
+    `scheduler`, the tasks run there, and those of a lost worker run again.
     """
+    if scheduler is not None and tasks:
+        from shardkit.cluster import run_on_cluster
+
+        return run_on_cluster(scheduler, _pickled(work), tasks, report)
     count = min(usable_cores() if workers is None else whole_number("workers", workers), len(tasks))
     if count <= 1 or multiprocessing.current_process().daemon:
         return [work(task, report) for task in tasks]
@@ -64,7 +70,8 @@ def run_tasks(
         except BrokenProcessPool:
             raise DataError(
                 "a worker process died, most often because memory ran out or a library crashed "
-                "on an input; try fewer workers, or one worker to see where it stops"
+                "on an input; run the same command again, with fewer workers, "
+                "or with one to see where it stops"
             ) from None
         except BaseException:
             stop.send(None)
@@ -121,7 +128,7 @@ def _start_worker(work: bytes, reports: Connection, stop: Connection, parent: in
 
 
 def _exit_when_unwanted(stop: Connection, parent: int) -> None:
-    while os.getppid() == parent and not stop.poll(0.5):
+    while os.getppid() == parent and not stop.poll(0.1):
         pass
     os._exit(1)
 

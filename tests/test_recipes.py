@@ -73,3 +73,30 @@ def test_landcover_scores_every_patch_and_predicts_on_the_scenes_grid(tmp_path, 
     low, high = np.array([(1, 65455)] * 6 + [(-1.5, 193565)]).T[..., None, None]
     scaled = np.nan_to_num((bands[:7, :250, :250] - low) / (high - low), neginf=0)
     assert np.allclose(corner["image"], scaled, rtol=1e-6, atol=0)
+
+
+def test_imagenet_readers_agree(tmp_path):
+    needs.extra("dali")
+    needs.extra("lmdb")
+    shown = python("recipes/imagenet_readers/run.py", "--output", tmp_path).stdout
+    assert shown.count("50 images with the right labels, by rank [16, 17, 17]") == 5
+
+
+def test_detection_boxes_follow_the_crop(tmp_path):
+    needs.extra("dali")
+    shown = python("recipes/detection/run.py", "--output", tmp_path).stdout
+    assert "20 images with 16 boxes" in shown
+    assert float(re.search(r"within (\S+) pixels", shown)[1]) < 5
+
+
+def test_detection_on_real_boxes(real_data, tmp_path):
+    needs.extra("dali")
+    shown = python("recipes/detection/run.py", "--output", tmp_path, "--data", real_data / "coco")
+    assert "64 images with 194 boxes" in shown.stdout
+
+
+def test_volumes_and_masks_are_cut_alike(tmp_path):
+    needs.extra("dali")
+    shown = python("recipes/volumes/run.py", "--output", tmp_path).stdout
+    assert "9 patches" in shown
+    assert "inside the masks 1.20, outside 0.20" in shown

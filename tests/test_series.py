@@ -241,5 +241,5 @@ def test_compression_is_lossless_smaller_and_plain_blosc(real_data, format, tmp_
     assert shardkit.verify(tmp_path).ok
     if format == "tar":
         with tarfile.open(tmp_path / "shard-000000.tar") as tar:
-            member = tar.extractfile("2025-12-01T00:00:00.data.bin").read()
+            member = tar.extractfile("2025-12-01T00:00:00.data").read()
         assert numcodecs.Blosc().decode(member) == source[0]["data"].tobytes()

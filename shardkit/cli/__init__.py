@@ -1,6 +1,7 @@
 """The `shardkit` command. Each subcommand parses, calls one public function, and prints."""
 
 import logging
+import traceback
 from typing import Any
 
 import click
@@ -8,8 +9,11 @@ import click
 from shardkit.cli.bench import bench
 from shardkit.cli.convert import convert
 from shardkit.cli.index import index
+from shardkit.cli.info import info
+from shardkit.cli.shared import verbosity_options
 from shardkit.cli.verify import verify
 from shardkit.errors import ShardkitError, UsageError
+from shardkit.messages import one_line, printable
 from shardkit.version import __version__
 
 
@@ -22,20 +26,38 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly when the reader of a pipe has gone.
         except (ShardkitError, OSError) as error:
-            failure = click.ClickException(str(error))
+            if logging.getLogger("shardkit").isEnabledFor(logging.INFO):
+                click.echo(printable(traceback.format_exc()), err=True)
+            failure = click.ClickException(printable(str(error)))
             failure.exit_code = 2 if isinstance(error, UsageError) else 1  # type: ignore[misc]
             raise failure from error
 
 
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "Warning: " * (record.levelno >= logging.WARNING) + one_line(record.getMessage())
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="shardkit")
+@verbosity_options
 def main() -> None:
     """Turn images, GeoTIFFs and ERA5 into tar, TFRecord or beton shards for training.
 
+    \b
+    Examples:
+      shardkit convert images photos/ -o shards/
+      shardkit verify shards/
+      shardkit info shards/ --preview sheet.png
+
+    \b
     Exit status: 0 success, 1 bad data, 2 bad usage.
+    Completion: eval "$(_SHARDKIT_COMPLETE=bash_source shardkit)", or zsh_source or fish_source.
     """
-    logging.basicConfig(format="Warning: %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.basicConfig(handlers=[handler])
 
 
-for _command in (convert, index, verify, bench):
+for _command in (convert, index, verify, info, bench):
     main.add_command(_command)

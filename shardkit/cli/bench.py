@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import shardkit
-from shardkit.cli.shared import finish, json_option, progress_option
+from shardkit.cli.shared import finish, output_options, progress_option
 
 _COUNT = click.IntRange(min=1)
 
@@ -30,7 +30,7 @@ _COUNT = click.IntRange(min=1)
     help="How long each loader is timed.",
 )
 @progress_option
-@json_option
+@output_options
 def bench(as_json: bool, **options: Any) -> None:
     """Time each installed loader on a dataset.
 

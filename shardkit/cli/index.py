@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import shardkit
-from shardkit.cli.shared import finish, json_option, progress_option, workers_option
+from shardkit.cli.shared import finish, output_options, progress_option, workers_option
 
 
 @click.command()
@@ -13,9 +13,9 @@ from shardkit.cli.shared import finish, json_option, progress_option, workers_op
 @click.option("-o", "--output", help="The index for a single FILE, or a folder/ for several.")
 @workers_option
 @progress_option
-@json_option
+@output_options
 def index(as_json: bool, **options: Any) -> None:
-    """Write DALI's FILE.idx for tar and TFRecord files.
+    """Write DALI's FILE.idx for tar, TFRecord and RecordIO files.
 
     Replaces wds2idx and tfrecord2idx. A cut, compressed or foreign file is an error and gets no
     index.

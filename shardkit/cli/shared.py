@@ -1,18 +1,55 @@
 """The options and the printing that all commands share."""
 
 import json
+import logging
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import click
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+from shardkit.messages import printable
+
+SECONDS = click.FloatRange(min=0, min_open=True)
+
+_log = logging.getLogger("shardkit")
+
+
+def _set_level(level: int) -> Callable[[Any, Any, bool], None]:
+    return lambda context, parameter, is_given: _log.setLevel(level) if is_given else None
+
+
+def is_quiet() -> bool:
+    return _log.level == logging.ERROR
+
+
+def verbosity_options(command: Any) -> Any:
+    for flags, level, help in (
+        (("-q", "--quiet"), logging.ERROR, "Print only errors, and what --json asks for."),
+        (("-v", "--verbose"), logging.INFO, "Log each step, and show where an error arose."),
+    ):
+        settings: dict[str, Any] = {"is_flag": True, "expose_value": False, "is_eager": True}
+        click.option(*flags, callback=_set_level(level), help=help, **settings)(command)
+    return command
+
+
+def output_options(command: Any) -> Any:
+    as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    return as_json(verbosity_options(command))
+
+
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster: tcp://HOST:8786, or its file."
+)
+indexes_option = click.option("--indexes", metavar="FOLDER", help="Where other tools' indexes lie.")
 workers_option = click.option(
     "--workers", type=click.IntRange(min=1), help="Worker processes.  [default: all usable cores]"
 )
 progress_option = click.option(
-    "--progress/--no-progress", default=None, help="Show a bar.  [default: on a terminal]"
+    "--progress/--no-progress",
+    default=None,
+    callback=lambda _, __, show: False if show is None and is_quiet() else show,
+    help="Show a bar.  [default: on a terminal]",
 )
 
 
@@ -55,8 +92,8 @@ class Result(Protocol):
 def finish(result: Result, as_json: bool, faults: Sequence[str] = ()) -> None:
     """Print faults to stderr and the result to stdout; exit with 1 if there were faults."""
     for fault in faults:
-        click.echo(f"Error: {fault}", err=True)
-    text = json.dumps(result.to_json(), indent=1) if as_json else str(result)
-    click.echo(text.encode(errors="backslashreplace").decode())
+        click.echo(f"Error: {printable(fault)}", err=True)
+    if as_json or not is_quiet():
+        click.echo(printable(json.dumps(result.to_json(), indent=1) if as_json else str(result)))
     if faults:
         raise SystemExit(1)

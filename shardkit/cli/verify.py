@@ -5,24 +5,44 @@ from typing import Any
 import click
 
 import shardkit
-from shardkit.cli.shared import finish, json_option, progress_option, workers_option
+from shardkit.cli import shared
 
 
 @click.command()
 @click.argument("datasets", nargs=-1, required=True, metavar="PATH...")
-@workers_option
-@progress_option
-@json_option
+@click.option("--deep", is_flag=True, help="Decode every sample, and report ranges, NaN and inf.")
+@click.option("--against-source", is_flag=True, help="Compare with the original inputs.")
+@click.option(
+    "--with",
+    "with_readers",
+    multiple=True,
+    type=click.Choice(["webdataset", "tensorflow", "ffcv", "dali"]),
+    help="Read with that library too, and compare; may be repeated.",
+)
+@click.option(
+    "--timeout",
+    type=shared.SECONDS,
+    default=300,
+    show_default=True,
+    help="Its seconds for each shard.",
+)
+@shared.indexes_option
+@click.option("--strict", is_flag=True, help="Count warnings as faults.")
+@shared.workers_option
+@shared.scheduler_option
+@shared.progress_option
+@shared.output_options
 def verify(as_json: bool, **options: Any) -> None:
-    """Check datasets against their manifests.
+    """Find damage in datasets, or in other tools' shards.
 
-    Every shard must be present, with the right size, checksum and count, and an index that agrees
-    with it.
+    Checks presence, sizes, checksums, framing, CRCs, indexes, stray shards and repeated keys, and
+    warns of what would trip DALI, FFCV or webdataset. Lists every fault with its remedy.
 
     \b
     Examples:
       shardkit verify shards/
-      shardkit verify shards/shard-000003.tar --json
+      shardkit verify shards/ --deep --against-source --with dali
+      shardkit verify 'imagenet/train-*' --indexes imagenet/idx/
     """
     result = shardkit.verify(**options)
-    finish(result, as_json, [finding.message for finding in result.findings])
+    shared.finish(result, as_json, [finding.message for finding in result.findings])

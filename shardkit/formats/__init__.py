@@ -1,16 +1,19 @@
 """The shard formats, by name and by content."""
 
-import zlib
-from pathlib import Path
-
 from shardkit.errors import DataError, UsageError
-from shardkit.formats.base import Format
+from shardkit.formats.base import FileType, Format
 from shardkit.formats.beton import BETON
+from shardkit.formats.caffe import LMDB
+from shardkit.formats.recordio import RECORDIO
 from shardkit.formats.tar import TAR
 from shardkit.formats.tfrecord import TFRECORD
+from shardkit.storage.inflating import inflated_head
+from shardkit.storage.reading import File
 
-# The surest signature comes first: a beton has no magic number.
 FORMATS = {format.name: format for format in (TAR, TFRECORD, BETON)}
+"""Those that can be written."""
+# The surest signature comes first: a beton has no magic number.
+FILE_TYPES = {kind.name: kind for kind in (TAR, TFRECORD, RECORDIO, LMDB, BETON)}
 
 _HEAD_BYTES = 4096
 _COMPRESSION = {
@@ -28,31 +31,41 @@ def get_format(name: str) -> Format:
     return FORMATS[name]
 
 
-def detect(path: Path) -> Format:
-    """The format of a file, told by its content. Raises DataError if it has none."""
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    if not head and path.suffix in (".tar", ".beton"):
+def identify(file: File) -> tuple[FileType, bool]:
+    """A file's type by its content, and whether that lies inside gzip or zlib."""
+    head, path = file.head(_HEAD_BYTES), file.path
+    if not head and str(path).endswith((".tar", ".beton", ".tgz", ".gz", ".mdb")):
         raise DataError(f"{path} is empty (it ends at offset 0); copy or write the file again")
-    for format in FORMATS.values():
-        if format.recognises(head):
-            return format
-    if compression := _compression(head):
-        raise DataError(
-            f"{path} is compressed ({compression[0]} header at offset 0), which rules out random "
-            f"access; unpack it first with {compression[1]}"
-        )
+    for kind in FILE_TYPES.values():
+        if kind.recognises(head):
+            return kind, False
+    if inner := inflated_head(head, _HEAD_BYTES):
+        for kind in (TAR, TFRECORD):
+            if kind.recognises(inner):
+                return kind, True
+    for magic, (name, tool) in _COMPRESSION.items():
+        if head.startswith(magic):
+            raise DataError(
+                f"{path} is compressed ({name} header at offset 0) and not a tar or TFRecord "
+                f"that can be streamed; unpack it first with {tool}"
+            )
     raise DataError(
-        f"{path} is not a tar, TFRecord or beton file, or is cut or damaged in its first header "
-        f"(offset 0 holds {head[:12]!r}); check the path, or copy the file again"
+        f"{path} is not a tar, TFRecord, beton, RecordIO or LMDB file, or is cut or damaged in its "
+        f"first header (offset 0 holds {head[:12]!r}); check the path, or copy the file again"
     )
 
 
-def _compression(head: bytes) -> tuple[str, str] | None:
-    for magic, names in _COMPRESSION.items():
-        if head.startswith(magic):
-            return names
-    try:
-        return ("zlib", "pigz -dz") if zlib.decompressobj().decompress(head, 1) else None
-    except zlib.error:
-        return None
+def detect(file: File) -> FileType:
+    """The type of a file that is to be read at random."""
+    kind, is_packed = identify(file)
+    if is_packed:
+        raise needs_converting(file)
+    return kind
+
+
+def needs_converting(file: File) -> DataError:
+    name = "gzip" if file.head(2) == b"\x1f\x8b" else "zlib"
+    return DataError(
+        f"{file.path} is compressed ({name} header at offset 0), which rules out random access; "
+        f"convert it first: shardkit convert shards {file.path} -o FOLDER"
+    )

@@ -1,18 +1,20 @@
 """What every shard format provides. A format knows one file, and nothing of workers or ranks."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 from shardkit.errors import DataError
 from shardkit.fields import Image, Scalar
 from shardkit.formats.extents import Extents
+from shardkit.formats.records import Indexing, Records
+from shardkit.limits import require_within
 from shardkit.pixels import codec
 from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema
-from shardkit.storage.reading import OpenFile
+from shardkit.storage.reading import File
 from shardkit.storage.writing import Piece, Sink
 from shardkit.units import format_size
 
@@ -23,6 +25,7 @@ class Layout:
 
     schema: Schema
     names: Mapping[str, str]
+    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class ShardWriter(ABC):
@@ -47,6 +50,7 @@ class ShardWriter(ABC):
                 f"it has {format_size(largest)}, and this format holds at most "
                 f"{format_size(self.max_sample_bytes)} a sample; cut it into smaller samples"
             )
+        require_within("sample_bytes", largest, "its size")
 
     def _image_to_store(self, image: codec.StoredImage) -> codec.StoredImage:
         return codec.to_file(image)
@@ -66,14 +70,11 @@ class ShardReader(ABC):
     count: int
 
     @abstractmethod
-    def __init__(self, file: OpenFile, layout: Layout, index: bytes) -> None: ...
-
-    @abstractmethod
-    def read_into(self, file: OpenFile, rows: Indices, columns: Columns, slots: Indices) -> None:
+    def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
         """Put the stored values of sample `rows[i]` into row `slots[i]` of every column."""
 
     @abstractmethod
-    def locate(self, file: OpenFile, name: str, rows: Indices) -> Extents:
+    def locate(self, file: File, name: str, rows: Indices) -> Extents:
         """Where the elements of a dense array field lie, so that a part of them can be read."""
 
     @abstractmethod
@@ -82,16 +83,34 @@ class ShardReader(ABC):
 
 
 @dataclass(frozen=True)
-class Format:
+class FileType:
+    """A kind of file that can be read."""
+
     name: str
-    """Also the suffix of its files."""
     recognises: Callable[[bytes], bool]
-    """Tells the format from the first 4 KiB of a file."""
+    """Tells the type from the first 4 KiB of a file."""
+    records: type[Records]
+    indexing: Indexing | None
+    """None if the file indexes itself."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _file_type, (self.name,)
+
+
+@dataclass(frozen=True)
+class Format(FileType):
+    """One that can be written too. Its name is the suffix of its files."""
+
     stored_names: Callable[[Schema], dict[str, str]]
     writer: type[ShardWriter]
-    reader: type[ShardReader]
-    make_index: Callable[[Path], tuple[bytes, int]] | None
-    """Scans a file for its DALI index and sample count. None if the file indexes itself."""
+    reader: Callable[[File, Layout, bytes], ShardReader]
+    """From a file and its index. Raises DataError or ValueError if they and the layout disagree."""
+
+
+def _file_type(name: str) -> FileType:
+    from shardkit.formats import FILE_TYPES
+
+    return FILE_TYPES[name]
 
 
 def _sizes(column: Any) -> Iterable[int]:
@@ -121,7 +140,7 @@ def distinct(wanted: str, taken: set[str], limit: int, ends: Iterable[str] = (""
     return name
 
 
-def damaged(path: Path | str, offset: int, cause: str) -> DataError:
+def damaged(path: object, offset: int, cause: str) -> DataError:
     return DataError(f"{path}: {cause} (at offset {offset}); copy or write the file again")
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardkit.errors import DataError
 from shardkit.randomness import Indices
 from shardkit.schema import byte_rows
-from shardkit.storage.reading import OpenFile
+from shardkit.storage.reading import File
 
 _LARGEST_GAP = 4096  # Reading across a gap this small costs less than another system call.
 
@@ -31,7 +31,7 @@ class ExtentTable:
         self.extents = extents
         self._plans: dict[tuple[str, ...], Indices | None] = {}
 
-    def read(self, file: OpenFile, names: Sequence[str], rows: Indices) -> list[list[bytes]]:
+    def read(self, file: File, names: Sequence[str], rows: Indices) -> list[list[bytes]]:
         """The bytes of each field, with one read per sample where the fields lie side by side."""
         if (wanted := tuple(names)) not in self._plans:
             self._plans[wanted] = self._plan(wanted)
@@ -58,7 +58,7 @@ class ExtentTable:
         return np.stack([starts, spans, *bounds], 1)
 
 
-def read_dense(file: OpenFile, extents: Extents, column: NDArray[Any], slots: Indices) -> None:
+def read_dense(file: File, extents: Extents, column: NDArray[Any], slots: Indices) -> None:
     """Read fixed-size arrays straight into the batch's memory."""
     targets = byte_rows(column)
     _require_size(extents, targets.shape[1])
@@ -67,7 +67,7 @@ def read_dense(file: OpenFile, extents: Extents, column: NDArray[Any], slots: In
 
 
 def read_entries(
-    file: OpenFile,
+    file: File,
     extents: Extents,
     count: int,
     entries: Indices,
@@ -92,3 +92,9 @@ def _require_size(extents: Extents, size: int) -> None:
         raise DataError(
             f"an array does not have the {size} bytes that the schema says; run `shardkit verify`"
         )
+
+
+def require_inside(file: File, extents: Extents) -> None:
+    offsets, sizes = extents
+    if ((offsets < 0) | (sizes < 0) | (sizes > file.size - offsets)).any():
+        raise ValueError(f"its index reaches outside the file's {file.size:,} bytes")

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Iterator
 
 from shardkit.errors import DataError
-from shardkit.storage.reading import Buffer
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 
@@ -36,8 +35,10 @@ def decode_varints(data: bytes) -> list[int]:
     return numbers
 
 
-def read_varint(data: Buffer, position: int, end: int) -> tuple[int, int]:
+def read_varint(data: bytes, position: int, end: int) -> tuple[int, int]:
     """The value at `position`, and the position after it."""
+    if position < end and (number := data[position]) < 0x80:
+        return number, position + 1
     number = 0
     for place in range(position, min(end, position + _LONGEST_VARINT)):
         number |= (data[place] & 0x7F) << 7 * (place - position)
@@ -51,7 +52,7 @@ def wrap(number: int, size: int) -> bytes:
     return encode_varint(number << 3 | DELIMITED) + encode_varint(size)
 
 
-def fields(data: Buffer, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+def fields(data: bytes, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
     """Number, wire type, and start and end of the value, for each field of a message."""
     while position < end:
         tag, start = read_varint(data, position, end)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import UsageError
-from shardkit.fields import Image
+from shardkit.errors import StorageError, UsageError
+from shardkit.fields import Image, Nullable
 from shardkit.order import Step
 from shardkit.schema import VALID, Allocate, Columns
 from shardkit.source import Source, sample_error
-from shardkit.transforms.pipeline import FieldPipeline, Transform
+from shardkit.transforms.pipeline import FieldPipeline, NullablePipeline, Transform
 
 Batch = dict[str, Any]
 Transforms = Mapping[str, Sequence[Transform] | Transform]
@@ -39,8 +39,10 @@ class Assembler:
         self.pipelines: dict[str, FieldPipeline] = {}
         for name, field in source.schema.items():
             given = transforms.get(name) or ()
-            if given or isinstance(field, Image):
-                steps = given if isinstance(given, Sequence) else [given]
+            steps = given if isinstance(given, Sequence) else [given]
+            if isinstance(field, Nullable):
+                self.pipelines[name] = NullablePipeline(field.field, steps, fast)
+            elif given or isinstance(field, Image):
                 size = source.fixed_image_size(name) if isinstance(field, Image) else None
                 self.pipelines[name] = FieldPipeline(field, steps, size, fast)
 
@@ -65,7 +67,7 @@ class Assembler:
         try:
             self._fill(draft, slice(start, stop))
         except Exception as error:
-            if stop - start == 1:
+            if stop - start == 1 or isinstance(error, StorageError):
                 raise sample_error(self.source, int(draft.step.indices[start]), error) from error
             for row in range(start, stop):
                 self.fill(draft, row, row + 1)

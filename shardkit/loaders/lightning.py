@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shardkit import dataset
+from shardkit import opening
 from shardkit.errors import UsageError
 from shardkit.extras import needs
 from shardkit.loaders.schedule import Schedule
@@ -68,7 +68,7 @@ class ShardDataModule(LightningDataModule):
             raise UsageError(f"this ShardDataModule has no {split} data; pass {split}=")
         is_path = isinstance(data, str | os.PathLike | list | tuple)
         if is_path and not getattr(self._loader, "takes_paths", False):
-            data = dataset.open(data)  # type: ignore[arg-type]
+            data = opening.open(data)  # type: ignore[arg-type]
         given = {"batch_size": self.batch_size, **options}
         if trainer := self.trainer:
             given = {"rank": trainer.global_rank, "world_size": trainer.world_size, **given}

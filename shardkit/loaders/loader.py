@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms
 from shardkit.loaders.buffers import BufferPool
 from shardkit.loaders.prefetch import prefetched, read_ahead
-from shardkit.loaders.schedule import OrderOptions, Schedule
+from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
 from shardkit.order import Order, Step
 from shardkit.source import Source, as_source
+from shardkit.storage.blocks import stop_fetching_ahead
 from shardkit.units import whole_number
 from shardkit.workers import usable_cores
 
@@ -43,7 +44,8 @@ class Loader(Schedule):
         prefetch: Batches made ahead of the caller.
         fast: Decode JPEGs with the fast DCT, as FFCV does, and thumbnails many at a time.
         shuffle: True (the default) for a global shuffle, False for none, or "block" for data
-            larger than memory: shuffled shards, read in long runs and mixed within windows.
+            larger than memory: shuffled shards, read in long runs and mixed within windows. For
+            remote data True means "block", and "global" insists.
         seed: Fixes the order and the random transforms. It must be the same on all ranks.
         rank: This process's number, from 0.
         world_size: The number of processes that share each epoch.
@@ -67,7 +69,7 @@ class Loader(Schedule):
         **order: Unpack[OrderOptions],
     ) -> None:
         self.source = as_source(source)
-        super().__init__(self.source.shard_counts, batch_size, **order)
+        super().__init__(self.source.shard_counts, batch_size, **suited_to(self.source, order))
         default_threads = min(usable_cores(), _MOST_THREADS_BY_DEFAULT)
         self.threads = whole_number("threads", default_threads if threads is None else threads)
         self.prefetch = whole_number("prefetch", prefetch)
@@ -91,7 +93,8 @@ class Loader(Schedule):
     ) -> Generator[tuple[Step, T], None, None]:
         """Prefetch, running `finish` on each batch in the loader's threads."""
         with ExitStack() as stack:
-            if order.shuffle == "block":
+            if order.shuffle == "block" or self.source.remote_sample_bytes:
+                stack.callback(stop_fetching_ahead)
                 window = -(-order.window_size // self.batch_size)
                 steps = stack.enter_context(closing(read_ahead(self.source, steps, window)))
             yield from prefetched(

@@ -10,12 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.errors import UsageError
 from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step, choose_ranks
-from shardkit.storage.reading import checksum
+from shardkit.source import Source
+from shardkit.storage.checksums import checksum
 from shardkit.units import whole_number
 
 STATE_VERSION = 1
 
 T = TypeVar("T")
+
+_REMOTE_WINDOW_BYTES = 64 << 20
 
 _SPELT_ELSEWHERE = {
     **dict.fromkeys(("num_workers", "num_threads"), "threads"),
@@ -39,6 +42,19 @@ class OrderOptions(TypedDict, total=False):
     shuffle_window: int | None
     weights: ArrayLike | None
     epoch_size: int | None
+
+
+def suited_to(source: Source, order: OrderOptions) -> OrderOptions:
+    """Remote data gets the block shuffle, with windows small enough for a quick first batch."""
+    size = source.remote_sample_bytes
+    if (
+        not size
+        or order.get("shuffle", True) not in (True, "block")
+        or order.get("weights") is not None
+    ):
+        return order
+    window = max(1, min(int(_REMOTE_WINDOW_BYTES / size), 2 * max(source.shard_counts)))
+    return order | {"shuffle": "block", "shuffle_window": order.get("shuffle_window") or window}
 
 
 class Schedule:

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardkit import dataset
 from shardkit.extras import needs
 from shardkit.fields import Array, Field, Image, Scalar
 from shardkit.formats.tfrecord.features import SHAPE_SUFFIX, Kind, kind_of
+from shardkit.loaders import native
 from shardkit.order import choose_ranks
 from shardkit.schema import KEY
-from shardkit.storage.paths import Inputs
 
 with needs("tensorflow"):
     import tensorflow as tf
@@ -20,7 +19,7 @@ _SHARDS_INTERLEAVED = 8
 
 
 def tf_dataset(
-    data: dataset.Dataset | Inputs,
+    data: native.Shards,
     fields: Sequence[str] | None = None,
     *,
     shuffle: bool = True,
@@ -34,11 +33,11 @@ def tf_dataset(
 
     Each pass reshuffles. With `decode_images=False`, images stay encoded strings.
     """
-    shards = dataset.open_as(data, "tfrecord", "tf.data")
+    shards = native.open_as(data, "tfrecord", "tf.data")
     rank, world_size = choose_ranks(rank, world_size)
-    shards.schema.require(fields or ())
-    schema = {name: shards.schema[name] for name in fields or shards.schema}
-    names = shards.shards[0].layout.names
+    stored, names = shards.shards[0].layout.schema, shards.shards[0].layout.names
+    stored.require(fields or ())
+    schema = {name: stored[name] for name in fields or stored}
 
     paths = [str(shard.path) for shard in shards.shards]
     by_file = len(paths) >= world_size

@@ -11,7 +11,7 @@ from shardkit.errors import UsageError
 from shardkit.extras import needs
 from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms, stack_if_alike
 from shardkit.loaders.loader import Loader, LoaderOptions
-from shardkit.loaders.schedule import OrderOptions, Schedule
+from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
 from shardkit.order import Order, Step
 from shardkit.randomness import derive, make_key
 from shardkit.schema import Sample
@@ -37,7 +37,7 @@ class RanksFromTorch(Schedule):
 
 def to_tensors(value: Any) -> Any:
     """Arrays as tensors on the same memory, also inside a list."""
-    if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+    if isinstance(value, list) and value and isinstance(value[0], np.ndarray | None):
         return list(map(to_tensors, value))
     return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
 
@@ -127,7 +127,7 @@ class BatchSampler(RanksFromTorch):
 
     def __init__(self, source: Source, batch_size: int, **order: Unpack[OrderOptions]) -> None:
         self.source = as_source(source.source if isinstance(source, TorchDataset) else source)
-        super().__init__(self.source.shard_counts, batch_size, **order)
+        super().__init__(self.source.shard_counts, batch_size, **suited_to(self.source, order))
         self._loop_start: dict[str, Any] | None = None
 
     def _fingerprint(self) -> str:

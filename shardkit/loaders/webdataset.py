@@ -6,15 +6,14 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shardkit import dataset
 from shardkit.extras import needs
 from shardkit.fields import Image
 from shardkit.formats.base import Layout, decode_text
 from shardkit.formats.tar.names import KEY_EXTENSION, unescape_keys
 from shardkit.formats.tar.reader import stored_values
+from shardkit.loaders import native
 from shardkit.order import choose_ranks
 from shardkit.schema import KEY, Sample
-from shardkit.storage.paths import Inputs
 
 with needs("webdataset"):
     import webdataset
@@ -24,7 +23,7 @@ __all__ = ["webdataset_pipeline"]
 
 
 def webdataset_pipeline(
-    data: dataset.Dataset | Inputs,
+    data: native.Shards,
     *,
     shuffle: bool = True,
     shuffle_buffer: int = 1000,
@@ -38,7 +37,7 @@ def webdataset_pipeline(
     workers. Ranks may differ in count, and the shuffle is not repeatable. The ranks are torch's
     unless given. With `decode_images=False`, images stay encoded bytes.
     """
-    shards = dataset.open_as(data, "tar", "webdataset")
+    shards = native.open_as(data, "tar", "webdataset")
     # Settled here, since a spawned worker has no process group.
     ranks = choose_ranks(rank, world_size, pytorch_worker_info()[:2])
     paths = [str(shard.path) for shard in shards.shards]

@@ -1,6 +1,5 @@
 """Writing DALI's index files for tar and TFRecord shards, whoever made them."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,9 @@ from shardkit.formats.discovery import INDEX_NAME, SHARD_NAME, holds_index, shar
 from shardkit.manifest import index_path
 from shardkit.progress import Progress
 from shardkit.storage import paths
-from shardkit.storage.writing import write_atomically
+from shardkit.storage.paths import Location
+from shardkit.storage.reading import open_file
+from shardkit.storage.writing import make_folder, write_atomically
 from shardkit.units import plural
 from shardkit.workers import Report, run_tasks
 
@@ -56,7 +57,7 @@ def index(
     strict: bool = True,
     progress: bool | None = None,
 ) -> IndexReport:
-    """Write `FILE.idx` for each tar or TFRecord file, as wds2idx and tfrecord2idx would.
+    """Write `FILE.idx` for each tar, TFRecord or RecordIO file, as wds2idx and its kin would.
 
     A damaged, compressed or foreign file gets no index; the other files are indexed all the same.
 
@@ -68,14 +69,16 @@ def index(
         progress: Show a bar on stderr; by default only on a terminal.
     """
     given = paths.listed(files)
-    if len(given) == 2 and output is None and _is_meant_as_index(*map(Path, given)):
+    if len(given) == 2 and output is None and _is_meant_as_index(*map(paths.locate, given)):
         raise UsageError(
             f"{given[1]} looks like the index to write, and every argument is a file to read; "
             f"use: shardkit index {given[0]} -o {given[1]}"
         )
-    shards = shard_files(paths.expand(given))
+    shards = shard_files(paths.expand(given), outputs=True)
     if not shards:
-        raise UsageError(f"{', '.join(given)}: no tar or TFRecord files there; check the path")
+        raise UsageError(
+            f"{', '.join(given)}: no tar, TFRecord or RecordIO files there; check the path"
+        )
     tasks = list(zip(shards, _targets(shards, output), strict=True))
     with Progress("Indexing", len(tasks), "files", progress) as bar:
         report = IndexReport(run_tasks(_index_file, tasks, workers, bar.advance))
@@ -84,7 +87,7 @@ def index(
     return report
 
 
-def _is_meant_as_index(first: Path, second: Path) -> bool:
+def _is_meant_as_index(first: Location, second: Location) -> bool:
     if not first.is_file() or second.is_dir():
         return False
     if second.exists():
@@ -94,11 +97,11 @@ def _is_meant_as_index(first: Path, second: Path) -> bool:
     return not is_pattern and not is_shard
 
 
-def _targets(shards: list[Path], output: paths.PathLike | None) -> list[Path]:
+def _targets(shards: list[Location], output: paths.PathLike | None) -> list[Location]:
     if output is None:
         return list(map(index_path, shards))
-    target = Path(output)
-    if target.is_dir() or os.fspath(output).endswith("/"):
+    target = paths.locate(output)
+    if target.is_dir() or paths.as_text(output).endswith("/"):
         targets = [target / index_path(shard).name for shard in shards]
         if len(set(targets)) < len(targets):
             raise UsageError(f"two files have the same name, so their indexes clash in {target}")
@@ -109,20 +112,21 @@ def _targets(shards: list[Path], output: paths.PathLike | None) -> list[Path]:
             "give a folder (ending in /), or leave out -o to write FILE.idx beside each"
         )
     if target.exists() and not (
-        target.is_file() and (holds_index(target) or not target.stat().st_size)
+        target.is_file() and (holds_index(target) or not paths.state_of(target).size)
     ):
         raise UsageError(f"{target} exists and is not an index; choose another name")
-    return [target.resolve() if target.is_symlink() else target]
+    return [target.resolve() if isinstance(target, Path) and target.is_symlink() else target]
 
 
-def _index_file(task: tuple[Path, Path], report: Report) -> IndexedFile:
+def _index_file(task: tuple[Location, Location], report: Report) -> IndexedFile:
     shard, target = task
+    size = 0
     try:
-        format = detect(shard)
-        if not format.make_index:
+        format, size = detect(file := open_file(shard)), file.size
+        if not format.indexing:
             raise DataError(f"{shard} is a {format.name} file, which needs no index; leave it out")
-        text, samples = format.make_index(shard)
-        target.parent.mkdir(parents=True, exist_ok=True)
+        text, samples = format.indexing.make(file)
+        make_folder(target.parent)
         write_atomically(target, text)
     except DataError as error:
         return IndexedFile(str(shard), error=str(error))
@@ -131,5 +135,5 @@ def _index_file(task: tuple[Path, Path], report: Report) -> IndexedFile:
             str(shard), error=f"{error}; check the rights, or write elsewhere with -o"
         )
     finally:
-        report(1, shard.stat().st_size)
+        report(1, size)
     return IndexedFile(str(shard), str(target), format.name, samples)

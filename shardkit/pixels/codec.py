@@ -5,8 +5,10 @@ decoder shows as the same upright picture, or else an (H, W, 3) uint8 array.
 """
 
 import io
+import re
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import PIL.Image
@@ -15,33 +17,60 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from shardkit.errors import DataError
+from shardkit.limits import limit, require_within
 
 Pixels = NDArray[np.uint8]
 StoredImage = bytes | Pixels
 
+EXTENSIONS = (
+    *("jpg", "jpeg", "jpe", "jfif", "png", "webp", "avif", "bmp", "gif", "jp2", "j2k"),
+    *("pbm", "pgm", "pnm", "ppm", "tif", "tiff"),
+)
+SIGNATURE_BYTES = 32
+
+_SIGNATURES = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM.{12}[\x0c-\x7c]\0\0\0|II[*+]\0|MM\0[*+]"
+    rb"|P[1-6]\s+[\d#]|\0\0\0\x0cjP  |\xff\x4f\xff\x51|....ftypavi[fs]",
+    re.DOTALL,
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF")
 _JPEG_START = b"\xff\xd8\xff"
 _JPEG_END = b"\xff\xd9"
-_PNG_START = b"\x89PNG\r\n\x1a\n"
+PNG_START = b"\x89PNG\r\n\x1a\n"
 _PNG_END = b"IEND\xaeB`\x82"
-_PNG_RGB8 = b"\x08\x02"
+_PNG_GREY8, _PNG_RGB8 = b"\x08\x00", b"\x08\x02"
 _ORIENTATION_TAG = 0x0112
 _BASELINE_FRAME, _START_OF_SCAN, _RESTART_INTERVAL, _APP1 = 0xC0, 0xDA, 0xDD, 0xE1
+_SURELY_SMALL = 1 << 20
 _CHROMA_REACH = 4  # Rows below a pixel that can affect it.
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # Huffman-coded baseline, extended and progressive.
 # libjpeg's warnings that mean lost pixels. Pillow would fill those with grey and say nothing.
 _LOST_DATA = ("remature end", "bad Huffman code", "instead of RST")
 
 
+def _require_size(height: int, width: int) -> None:
+    if height * width > _SURELY_SMALL:
+        require_within("pixels", height * width, "the image's pixels")
+
+
+def starts_like_image(head: bytes) -> bool:
+    return bool(_SIGNATURES.match(head))
+
+
+def is_plain(data: bytes) -> bool:
+    """Whether a file is a stored image as it is. Raises if it is a JPEG that was cut."""
+    if not data.startswith(_JPEG_START):
+        return _is_plain_png(data)
+    if not _is_plain_jpeg(data):
+        return False
+    if not data.endswith(_JPEG_END):
+        decode(data)  # Padding after the end marker is harmless; a cut is not.
+    return True
+
+
 def settle(data: bytes) -> StoredImage:
     """An image file as a stored image: untouched if it can be, and otherwise decoded."""
-    if data.startswith(_JPEG_START):
-        if _is_plain_jpeg(data):
-            if not data.endswith(_JPEG_END):
-                decode(data)  # Padding after the end marker is harmless; a cut is not.
-            return data
-    elif _is_plain_png(data):
-        return data
-    return _decode_with_pillow(data)
+    return data if is_plain(data) else _decode_with_pillow(data)
 
 
 def _segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
@@ -61,9 +90,10 @@ def _is_plain_jpeg(data: bytes) -> bool:
                 plain_frame = data[start] == 8
             elif marker == _APP1 and _is_rotated(data[start:end]):
                 return False
-        colours = simplejpeg.decode_jpeg_header(data)[2]
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
     except (IndexError, KeyError, ValueError):
         return False
+    _require_size(height, width)
     return plain_frame and colours in ("YCbCr", "Gray", "RGB")
 
 
@@ -80,10 +110,11 @@ def _is_rotated(segment: bytes) -> bool:
 
 def _is_plain_png(data: bytes) -> bool:
     return (
-        data.startswith(_PNG_START)
-        and data[24:26] == _PNG_RGB8
+        data.startswith(PNG_START)
+        and data[24:26] in (_PNG_GREY8, _PNG_RGB8)
         and data.endswith(_PNG_END)
         and b"eXIf" not in data
+        and b"tRNS" not in data[: data.find(b"IDAT")]
     )
 
 
@@ -95,13 +126,15 @@ def size_of(image: StoredImage) -> tuple[int, int]:
     """Height and width of a stored image, from its header."""
     if not isinstance(image, bytes):
         return image.shape[0], image.shape[1]
-    if image.startswith(_PNG_START):
-        width, height = struct.unpack_from(">II", image, 16)
+    if image.startswith(PNG_START):
+        width, height = struct.unpack_from(">II", image[:24].ljust(24), 16)
+        _require_size(height, width)
         return height, width
     try:
         height, width, _, _ = simplejpeg.decode_jpeg_header(image)
-    except ValueError as error:
+    except (ValueError, KeyError) as error:
         raise DataError(f"the image is damaged ({error})") from None
+    _require_size(height, width)
     return height, width
 
 
@@ -109,6 +142,8 @@ def decode(image: StoredImage, fast: bool = False, out: Pixels | None = None) ->
     """The pixels of a stored image, put into `out` if that is given, which must have its size."""
     if isinstance(image, bytes):
         if image.startswith(_JPEG_START):
+            if out is None:
+                size_of(image)  # Refuses a header that claims too much.
             try:
                 pixels: Pixels = simplejpeg.decode_jpeg(image, fastdct=fast, buffer=out)
             except ValueError as error:
@@ -146,27 +181,45 @@ def decode_top(image: StoredImage, rows: int, fast: bool = False) -> Pixels:
 
 
 def _decode_with_pillow(data: bytes) -> Pixels:
+    with opened(data) as image:
+        return from_pillow(image)
+
+
+def orientation_of(image: PIL.Image.Image) -> int:
+    orientation = image.getexif().get(_ORIENTATION_TAG)
+    return int(orientation) if orientation in range(1, 9) else 1  # type: ignore[arg-type]
+
+
+@contextmanager
+def opened(data: bytes) -> Iterator[PIL.Image.Image]:
+    """An image file in Pillow, with any failure to decode it as a DataError."""
     if not data:
         raise DataError("the image file is empty")
+    if PIL.Image.MAX_IMAGE_PIXELS:  # Pillow's own guard must not come before ours.
+        PIL.Image.MAX_IMAGE_PIXELS = max(PIL.Image.MAX_IMAGE_PIXELS, limit("pixels"))
     try:
-        with PIL.Image.open(io.BytesIO(data)) as image:
-            return from_pillow(image)
+        with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            _require_size(*image.size)
+            yield image
     except PIL.UnidentifiedImageError:
         raise DataError("it is not an image, or its header is damaged") from None
-    except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
+    except PIL.Image.DecompressionBombError as error:
+        raise DataError(f"{error} If it is sound, raise SHARDKIT_LIMITS=pixels=N") from None
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise DataError(f"the image cannot be decoded ({error})") from None
 
 
 def from_pillow(image: PIL.Image.Image) -> Pixels:
     """Upright RGB pixels. Alpha is dropped, and 16 bits are scaled to 8."""
-    image = PIL.ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):
+    format, image = image.format, PIL.ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16") or (image.mode, format) == ("I", "PPM"):
         image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise DataError(
             "the image has 32-bit values, which RGB would clip; "
             "store it as an Array, or use `shardkit convert geotiff`"
         )
+    image.info.pop("transparency", None)  # Pillow would warn of dropping it.
     return np.array(image.convert("RGB"))
 
 

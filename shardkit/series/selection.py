@@ -7,6 +7,7 @@ import numpy as np
 
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array, Scalar
+from shardkit.origins import recorded
 from shardkit.randomness import Indices
 from shardkit.series.times import Date, date_range, describe_span, within
 from shardkit.source import Source, as_source
@@ -51,6 +52,7 @@ def between(source: Source, start: Date | None, end: Date | None) -> Source:
     return Subset(source, chosen)
 
 
+@recorded
 def split_by_date(
     source: Source, ranges: Mapping[str, tuple[Date | None, Date | None]]
 ) -> dict[str, Source]:

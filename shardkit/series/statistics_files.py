@@ -10,7 +10,8 @@ import numpy as np
 
 from shardkit.errors import DataError, UsageError, cause_of
 from shardkit.series.names import channel_name, short_name
-from shardkit.storage.paths import PathLike
+from shardkit.storage.paths import PathLike, local, locate
+from shardkit.storage.text import read_text
 
 Figures = dict[str, float]
 
@@ -19,7 +20,7 @@ _LEVEL_AXES = ("level", "pressure_level", "model_level", "isobaricInhPa")
 
 def read_statistics(path: PathLike) -> tuple[Figures, Figures]:
     """Both from JSON: `{"mean": {"t2m": 278}, "std": ...}`, or `{"t2m": {"mean": ...}}`."""
-    content = _json(Path(path))
+    content = _json(local(locate(path), "a statistics file"))
     try:
         if "mean" not in content:
             content = {
@@ -35,7 +36,7 @@ def read_statistics(path: PathLike) -> tuple[Figures, Figures]:
 
 def read_figures(given: PathLike, channels: Sequence[str] | None) -> Figures:
     """One number for each channel, from a file whose type is told by its content."""
-    path = Path(given)
+    path = local(locate(given), "a statistics file")
     with path.open("rb") as file:
         head = file.read(6)
     try:
@@ -59,7 +60,7 @@ def read_figures(given: PathLike, channels: Sequence[str] | None) -> Figures:
 
 def _json(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())  # From bytes, it copes with a BOM and UTF-16.
+        content = json.loads(read_text(path))
     except ValueError as error:
         raise DataError(f"{path} is not valid JSON ({error}); mend it there") from None
     if not isinstance(content, dict):

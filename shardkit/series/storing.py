@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array
+from shardkit.origins import recorded
 from shardkit.precision import loss_in
 from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
@@ -18,6 +19,7 @@ from shardkit.views import FieldView
 FrameType = Literal["float32", "float16"]
 
 
+@recorded
 def stored_as(
     source: Source, dtype: FrameType = "float32", normalize: Normalization | None = None
 ) -> Source:

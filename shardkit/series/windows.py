@@ -16,7 +16,7 @@ from shardkit.series.names import resolve_channels
 from shardkit.series.normalization import STORED, TRAINING, Normalization, chosen_normalization
 from shardkit.series.selection import DATA, MEMBER, TIME, data_field, timeline
 from shardkit.series.times import Durations, format_duration, format_time, parse_duration
-from shardkit.source import Source, digest
+from shardkit.source import InputState, Source, digest
 from shardkit.views import Subset, View
 
 
@@ -164,6 +164,10 @@ class Windows(View):
 
     def describe_sample(self, index: int) -> str:
         return f"the window at {self.parent.describe_sample(index)}"
+
+    def input_state(self, indices: Indices) -> InputState:
+        frames = np.hstack([each[indices] for each in self._frames.values()])
+        return [digest(self._times[indices].tolist()), *self._source.input_state(np.unique(frames))]
 
     def fingerprint(self) -> str:
         return digest(self.parent.fingerprint(), [side.offsets for side in self._sides.values()])

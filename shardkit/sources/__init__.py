@@ -4,13 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shardkit.sources.arrays import Arrays
     from shardkit.sources.era5 import ERA5
     from shardkit.sources.geotiff import GeoTiffs
-    from shardkit.sources.images import ImageFolder
+    from shardkit.sources.images import Coco, ImageFolder
 
-__all__ = ["ERA5", "GeoTiffs", "ImageFolder"]
+__all__ = ["ERA5", "Arrays", "Coco", "GeoTiffs", "ImageFolder"]
 
-_HOMES = {"ERA5": "era5", "GeoTiffs": "geotiff", "ImageFolder": "images"}
+_HOMES = {
+    "Arrays": "arrays",
+    "Coco": "images",
+    "ERA5": "era5",
+    "GeoTiffs": "geotiff",
+    "ImageFolder": "images",
+}
 
 if not TYPE_CHECKING:
 

@@ -1,78 +1,140 @@
-"""Turning the files, folders, globs and brace patterns that users give into paths."""
+"""Turning the files, folders, URLs, globs and brace patterns that users give into locations."""
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
 from shardkit.errors import UsageError
+from shardkit.storage.urls import State, Url, at_once
 
-PathLike = str | os.PathLike[str]
+T = TypeVar("T")
+
+Location = Path | Url
+PathLike = str | os.PathLike[str] | Url
 Inputs = PathLike | Iterable[PathLike]
+
+MANIFEST_NAME = "manifest.json"
+STAGING_NAME = ".shardkit-staging"
+
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://")
+
+
+def locate(given: PathLike) -> Location:
+    if isinstance(given, Path | Url):
+        return given
+    text = os.fspath(given).removeprefix("file://")
+    return Url.parse(text) if _SCHEME.match(text) else Path(text)
+
+
+def is_remote(given: PathLike) -> bool:
+    return isinstance(given, Url) or (isinstance(given, str) and bool(_SCHEME.match(given)))
+
+
+def as_text(given: PathLike) -> str:
+    return given.whole if isinstance(given, Url) else os.fspath(given).removeprefix("file://")
+
+
+def absolute(given: PathLike) -> str:
+    """Text that names the same place from any working folder, with no slash at its end."""
+    text = as_text(given)
+    return text.rstrip("/") if is_remote(text) else os.path.abspath(text)
+
+
+def common_folder(folders: Iterable[str]) -> str:
+    """The start, up to and with a slash, that these absolute folders share."""
+    shared = os.path.commonprefix([f"{folder.rstrip('/')}/" for folder in folders])  # noqa: RUF071
+    return shared[: shared.rfind("/") + 1]
+
+
+def local(path: Location, reader: str) -> Path:
+    if isinstance(path, Url):
+        raise UsageError(f"{reader} needs local files, and {path} is remote; copy the data first")
+    return path
+
+
+def state_of(given: PathLike) -> State:
+    if is_remote(given):
+        return Url.parse(as_text(given)).state()
+    status = os.stat(given)  # type: ignore[arg-type]
+    return State(status.st_size, str(status.st_mtime_ns))
+
+
+def states_of(files: Sequence[PathLike]) -> list[State | None]:
+    """None for a file that is missing."""
+
+    def state(file: PathLike) -> State | None:
+        try:
+            return state_of(file)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return None
+
+    return for_each(state, files)
+
+
+def for_each(request: Callable[[PathLike], T], files: Sequence[PathLike]) -> list[T]:
+    """One after another on a disk, and all at once in a store."""
+    if len(files) > 1 and is_remote(files[0]):
+        return at_once(request, files)
+    return list(map(request, files))
+
+
+def is_folder(path: Location) -> bool:
+    """A web server may show no folders, but the manifest tells."""
+    if (
+        isinstance(path, Url)
+        and path.is_web
+        and not path.suffix
+        and (path / MANIFEST_NAME).exists()
+    ):
+        return True
+    return path.is_dir()
 
 
 def listed(inputs: Inputs) -> list[str]:
     """One input or several, as a list of strings."""
-    several = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    return [os.fspath(each) for each in several]
+    several = [inputs] if isinstance(inputs, str | os.PathLike | Url) else inputs
+    try:
+        return [as_text(each) for each in several]
+    except TypeError:
+        raise UsageError(f"expected a path, a URL or a list of them, not {inputs!r:.80}") from None
 
 
-def expand(inputs: Inputs) -> list[Path]:
-    """The existing paths that the inputs name, each once, in order; a glob's matches are sorted."""
-    found: dict[str, Path] = {}
-    for given in listed(inputs):
-        for path in _expand_one(given):
-            found.setdefault(os.path.abspath(path), Path(path))
+def expand(inputs: Inputs) -> list[Location]:
+    """What exists of the inputs, each once, in order; a glob's matches are sorted."""
+    found: dict[str, Location] = {}
+    for matches in for_each(
+        _matches, [each for given in listed(inputs) for each in _unfolded(given)]
+    ):
+        for path in matches:
+            found.setdefault(absolute(path), path)
     if not found:
         raise UsageError("no input was given")
     return list(found.values())
 
 
-def _expand_one(given: str) -> Iterator[str]:
-    if os.path.exists(given):
-        yield given
-        return
-    if "://" in given:
-        raise UsageError(f"{given}: only local paths are supported; copy or mount the data first")
+def _unfolded(given: str) -> Iterator[str]:
+    if not is_remote(given) and os.path.exists(given):
+        return iter([given])
     try:
-        patterns = list(braceexpand(os.path.expanduser(given)))
+        return iter(list(braceexpand(os.path.expanduser(given))))
     except UnbalancedBracesError:
-        patterns = [given]
-    for pattern in patterns:
-        if os.path.exists(pattern):
-            yield pattern
-        elif matches := sorted(glob.glob(pattern, recursive=True)):
-            yield from matches
-        else:
-            raise UsageError(f"{pattern}: no such file or folder; check the path")
+        return iter([given])
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def walk(folder: Path, is_leaf: Callable[[str], bool] = lambda path: False) -> list[str]:
-    """Sorted relative paths of the files below a folder, leaving out hidden ones.
-
-    Symbolic links are followed, except back into a folder above. A folder for which `is_leaf` is
-    true is listed like a file.
-    """
-    found: list[str] = []
-
-    def visit(path: str, prefix: str, above: frozenset[str]) -> None:
-        real = os.path.realpath(path)
-        if real in above:
-            return
-        with os.scandir(path) as entries:
-            for entry in entries:
-                if is_hidden(entry.name):
-                    continue
-                if entry.is_dir() and not is_leaf(entry.path):
-                    visit(entry.path, f"{prefix}{entry.name}/", above | {real})
-                else:
-                    found.append(prefix + entry.name)
-
-    visit(os.fspath(folder), "", frozenset())
-    return sorted(found)
+def _matches(pattern: PathLike) -> list[Location]:
+    path = locate(pattern)
+    if not isinstance(path, Url):
+        found = [str(path)] if os.path.exists(pattern) else glob.glob(str(pattern), recursive=True)  # type: ignore[arg-type]
+        matches: list[Location] = list(map(Path, sorted(found)))
+    elif path.exists() or (path.is_web and (path / MANIFEST_NAME).exists()):
+        matches = [path]
+    else:
+        matches = [*path.matches()] if glob.has_magic(path.address) else []
+    if not matches:
+        raise UsageError(f"{as_text(pattern)}: no such file or folder; check the path")
+    return matches

@@ -1,38 +1,100 @@
 """Positional reads, which threads and forked processes can share."""
 
+import io
 import itertools
 import mmap
 import os
-from collections.abc import Iterator
+import stat
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import xxhash
+import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import DataError
-
-Buffer = bytes | mmap.mmap
+from shardkit.limits import require_within
+from shardkit.storage.checksums import Checksums
+from shardkit.storage.paths import Location, PathLike, for_each, is_remote, locate
+from shardkit.storage.urls import Url
 
 _CHECKSUM_CHUNK = 1 << 18  # Stays in the CPU's cache between the read and the hash.
+_SCAN_CHUNK = 1 << 23
 
 
-class OpenFile:
-    """A file open for reading, closed when the last reference to it goes.
+class File(ABC):
+    """Bytes of a known size. A read returns all that was asked for, or raises."""
 
-    A read returns all the bytes asked for or raises. Reads release the GIL, which a page fault in
-    a memory map would not, and a file cut meanwhile is an error, not a SIGBUS.
+    path: Location | str
+    size: int
+
+    @abstractmethod
+    def read(self, offset: int, size: int) -> bytes: ...
+
+    def head(self, size: int) -> bytes:
+        return self.read(0, min(size, self.size))
+
+    def read_many(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        return list(map(self.read, offsets, sizes))
+
+    def read_into(self, offset: int, target: NDArray[Any]) -> None:
+        """Fill a one-dimensional uint8 array."""
+        target[:] = np.frombuffer(self.read(offset, len(target)), np.uint8)
+
+    def will_need(self, offset: int, size: int) -> None:  # noqa: B027
+        """A hint to fetch a range in the background."""
+
+    @contextmanager
+    def mapped(self) -> Iterator["Buffer"]:
+        """The whole file as something to slice, for scans that hop between small headers."""
+        yield Slices(self)
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        for offset in range(0, self.size, _SCAN_CHUNK):
+            yield self.read(offset, min(_SCAN_CHUNK, self.size - offset))
+
+    def checksums(self) -> Checksums:
+        found = Checksums()
+        for chunk in self.chunks():
+            found.update(chunk)
+        return found
+
+    def stream(self, offset: int = 0, size: int | None = None, buffer: int = 1 << 16) -> IO[bytes]:
+        """A part as an ordinary binary file, for other libraries."""
+        return io.BufferedReader(_Part(self, offset, self.size if size is None else size), buffer)
+
+    def _require_inside(self, offset: int, size: int) -> None:
+        if not 0 <= offset <= offset + size <= self.size:
+            raise self._cut_short(self.size)
+
+    def _cut_short(self, offset: int) -> DataError:
+        return DataError(
+            f"{self.path} has no data at offset {offset}: the file is cut short; "
+            "copy or convert it again"
+        )
+
+
+class OpenFile(File):
+    """A local file, closed when the last reference to it goes.
+
+    Reads release the GIL, which a page fault in a memory map would not, and a file cut meanwhile
+    is an error, not a SIGBUS.
     """
 
     _descriptor = -1
 
-    def __init__(self, path: Path | str) -> None:
-        self.path = path
-        self._descriptor = os.open(path, os.O_RDONLY)
-        self.size = os.fstat(self._descriptor).st_size
+    def __init__(self, path: Any, shown_as: Location | None = None) -> None:
+        self.path = shown_as or path
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Or a pipe would hang.
+        status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise DataError(f"{self.path} is not a regular file; check the path")
+        self.size = status.st_size
 
     def read(self, offset: int, size: int) -> bytes:
+        self._require_inside(offset, size)
         data = os.pread(self._descriptor, size, offset)
         while len(data) < size:
             more = os.pread(self._descriptor, size - len(data), offset + len(data))
@@ -42,12 +104,10 @@ class OpenFile:
         return data
 
     def read_many(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
-        """`read` for each pair, without a Python call for each."""
         parts = list(map(os.pread, itertools.repeat(self._descriptor), sizes, offsets))
-        return parts if sum(map(len, parts)) == sum(sizes) else list(map(self.read, offsets, sizes))
+        return parts if sum(map(len, parts)) == sum(sizes) else super().read_many(offsets, sizes)
 
     def read_into(self, offset: int, target: NDArray[Any]) -> None:
-        """Fill a one-dimensional uint8 array."""
         done = 0
         while done < len(target):
             count = os.preadv(self._descriptor, [target[done:].data], offset + done)
@@ -56,50 +116,122 @@ class OpenFile:
             done += count
 
     def will_need(self, offset: int, size: int) -> None:
-        """Ask the kernel to fetch a range in the background, in one sequential read."""
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self._descriptor, offset, size, os.POSIX_FADV_WILLNEED)
 
-    def _cut_short(self, offset: int) -> DataError:
-        return DataError(
-            f"{self.path} has no data at offset {offset}: the file is cut short; "
-            "copy or convert it again"
-        )
+    def evict(self) -> None:
+        """Ask the kernel to drop the file from its page cache."""
+        os.fsync(self._descriptor)
+        os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    @contextmanager
+    def mapped(self) -> Iterator["Buffer"]:
+        if not self.size:
+            yield b""
+            return
+        data = mmap.mmap(self._descriptor, 0, prot=mmap.PROT_READ)
+        try:
+            yield data
+        finally:
+            with suppress(BufferError):  # A traceback can still hold a view.
+                data.close()
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        chunk = np.empty(_CHECKSUM_CHUNK, np.uint8)
+        for offset in range(0, self.size, len(chunk)):
+            self.read_into(offset, part := chunk[: self.size - offset])
+            yield part.data
 
     def __del__(self, close: Any = os.close) -> None:  # `os` may be gone at interpreter exit.
         if self._descriptor >= 0:
             close(self._descriptor)
 
 
-def read_file(path: str) -> bytes:
-    """A whole file, in half the system calls of `open(path).read()`."""
+class RemoteFile(File):
+    """Each read is one request."""
+
+    def __init__(self, url: Url, size: int | None = None) -> None:
+        self.path = self._url = url
+        self.size = url.state().size if size is None else size
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._require_inside(offset, size)
+        return self._url.read_range(offset, size)
+
+
+class Slices:
+    """A file that can be sliced like bytes. It reads ahead, and keeps the last piece."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._start, self._piece = file, 0, b""
+
+    def __len__(self) -> int:
+        return self._file.size
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(len(self))
+        if not self._start <= start <= stop <= self._start + len(self._piece):
+            size = min(max(stop - start, _SCAN_CHUNK), len(self) - start)
+            self._start, self._piece = start, self._file.read(start, size)
+        return self._piece[start - self._start : stop - self._start]
+
+
+Buffer = bytes | mmap.mmap | Slices
+
+
+class _Part(io.RawIOBase):
+    def __init__(self, file: File, offset: int, size: int) -> None:
+        self._file, self._offset, self._size, self._position = file, offset, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, target: Any) -> int:
+        if (count := min(len(target), self._size - self._position)) <= 0:
+            return 0
+        target[:count] = self._file.read(self._offset + self._position, count)
+        self._position += count
+        return count
+
+
+def open_file(given: PathLike) -> File:
+    path = locate(given)
+    return RemoteFile(path) if isinstance(path, Url) else OpenFile(path)
+
+
+def read_file(path: PathLike) -> bytes:
+    """A whole file of one sample, in half the system calls of `open(path).read()`."""
+    if is_remote(path):
+        return locate(path).read_bytes()
     file = OpenFile(path)
+    if file.size > _SCAN_CHUNK:
+        require_within("sample_bytes", file.size, "the file's size")
     return file.read(0, file.size)
 
 
-@contextmanager
-def mapped(path: Path) -> Iterator[Buffer]:
-    """A whole file as one buffer, for scans that hop between small headers."""
-    with path.open("rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            yield b""
-            return
-        data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-    try:
-        yield data
-    finally:
-        with suppress(BufferError):  # A traceback can still hold a view; it is unmapped after that.
-            data.close()
+def read_files(files: Sequence[PathLike]) -> list[bytes]:
+    return for_each(read_file, files)
 
 
-def checksum(data: bytes) -> str:
-    """The checksum that manifests use: XXH3, 64 bits, in hexadecimal."""
-    return xxhash.xxh3_64_hexdigest(data)
+class LocalCopy:
+    """A temporary file with no name, so that not even kill -9 leaves it behind."""
+
+    def __init__(self, chunks: Iterator[bytes | memoryview]) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file.writelines(chunks)
+        self._file.flush()
+        self.path = f"/dev/fd/{self._file.fileno()}"
 
 
-def file_checksum(path: Path) -> str:
-    digest, chunk = xxhash.xxh3_64(), memoryview(bytearray(_CHECKSUM_CHUNK))
-    with path.open("rb", buffering=0) as file:
-        while count := file.readinto(chunk):
-            digest.update(chunk[:count])
-    return digest.hexdigest()
+def fetched(file: File) -> File:
+    """The file on a local disk, for work that goes through it several times."""
+    if isinstance(file, OpenFile):
+        return file
+    copy = LocalCopy(file.chunks())
+    return OpenFile(copy.path, locate(file.path))

@@ -1,28 +1,43 @@
 """Writing files so that a final name never holds a partial file."""
 
+import errno
 import os
+import re
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
-import xxhash
+from shardkit.errors import StorageError
+from shardkit.storage.checksums import BLOCK_BYTES, Checksums
+from shardkit.storage.paths import Location
+from shardkit.storage.urls import Url
 
 Piece = bytes | memoryview
 
+TEMPORARY_NAME = re.compile(r"\.shardkit-[0-9a-f]{16}\.tmp")
+
 _JOIN_BELOW = 1 << 16
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """Write under a temporary name, then flush to disk and rename. A failure leaves nothing."""
-    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
+def atomic_file(path: Location, durable: bool = True) -> Iterator[IO[bytes]]:
+    """Write under a temporary name, then rename or upload. A failure leaves nothing."""
+    if isinstance(path, Url):
+        with _explained(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
+            yield spool
+            spool.flush()
+            path.upload(f"/dev/fd/{spool.fileno()}")
+        return
+    temporary = path.with_name(f".shardkit-{secrets.token_hex(8)}.tmp")
     try:
-        with temporary.open("xb") as file:
+        with _explained(path), temporary.open("x+b") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
         if error.filename in (None, str(temporary)):
@@ -32,13 +47,37 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    with atomic_file(path) as file:
+@contextmanager
+def _explained(place: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise StorageError(
+            f"there is no room to write {place} ({error.strerror}); "
+            "free some space, and run the same command again"
+        ) from None
+
+
+def write_atomically(path: Location, data: bytes, durable: bool = True) -> None:
+    if isinstance(path, Url):
+        path.write_bytes(data)
+        return
+    with atomic_file(path, durable) as file:
         file.write(data)
 
 
-def sync_folder(folder: Path) -> None:
+def make_folder(folder: Location) -> None:
+    if not isinstance(folder, Url):
+        with _explained(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+
+
+def sync_folder(folder: Location) -> None:
     """Make the renames in a folder durable."""
+    if isinstance(folder, Url):
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -47,11 +86,11 @@ def sync_folder(folder: Path) -> None:
 
 
 class Sink:
-    """Where a shard writer puts its bytes. Keeps the size and a running checksum."""
+    """Where a shard writer puts its bytes. Keeps the size and running checksums."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._digest: xxhash.xxh3_64 | None = xxhash.xxh3_64()
+        self._running: Checksums | None = Checksums()
         self.size = 0
 
     def write(self, pieces: Iterable[Piece]) -> None:
@@ -66,20 +105,25 @@ class Sink:
                 small.clear()
         self._append(b"".join(small))
 
-    def overwrite_start(self, data: bytes) -> None:
-        """Fill in a header that could not be known before the data."""
+    def reserve(self, size: int) -> None:
+        """Leave room at the start for a header that cannot be known before the data."""
+        self._running = None
+        self._append(bytes(size))
+
+    def fill_start(self, data: bytes) -> None:
         self._file.seek(0)
         self._file.write(data)
-        self._file.seek(self.size)
-        self._digest = None
 
-    @property
-    def checksum(self) -> str | None:
-        """The checksum of what was written, or None if the file must be read again for it."""
-        return self._digest.hexdigest() if self._digest else None
+    def checksums(self) -> Checksums:
+        if not self._running:
+            self._running, chunk = Checksums(), memoryview(bytearray(BLOCK_BYTES // 4))
+            self._file.seek(0)
+            while count := self._file.readinto(chunk):  # type: ignore[attr-defined]
+                self._running.update(chunk[:count])
+        return self._running
 
     def _append(self, piece: Piece) -> None:
         self._file.write(piece)
-        if self._digest:
-            self._digest.update(piece)
+        if self._running:
+            self._running.update(piece)
         self.size += len(piece)

@@ -33,6 +33,8 @@ _Salted = tuple[Any, Keys]
 class FieldPipeline:
     """Decodes and transforms one field. It has no state, so threads share it."""
 
+    is_nullable = False
+
     def __init__(
         self,
         field: Field,
@@ -155,6 +157,21 @@ class FieldPipeline:
         else:
             target[...] = value
         return target
+
+
+class NullablePipeline(FieldPipeline):
+    """For a field that some samples lack: their results are None, and a batch is a list."""
+
+    is_nullable = True
+
+    def __init__(self, field: Field, transforms: Sequence[Transform], fast: bool) -> None:
+        super().__init__(field, transforms, None, fast)
+        self.dense, self.has_functions = None, False
+
+    def run(self, stored: Sequence[Any], keys: Keys, out: NDArray[Any] | None) -> list[Any]:
+        rows = [row for row, value in enumerate(stored) if value is not None]
+        made = iter(super().run([stored[row] for row in rows], keys[rows], None) if rows else ())
+        return [None if value is None else next(made) for value in stored]
 
 
 def _salted(steps: Sequence[Transform]) -> list[_Salted]:

@@ -129,4 +129,4 @@ def test_gnu_tar_unpacks_awkward_keys_inside_the_folder(tmp_path):
     (tmp_path / "files").mkdir()
     command = ["tar", "xf", tmp_path / "out/shard-000000.tar", "-C", tmp_path / "files"]
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
-    assert len(list((tmp_path / "files").rglob("*.n.bin"))) == len(samples)
+    assert len(list((tmp_path / "files").rglob("*.n"))) == len(samples)

@@ -62,7 +62,17 @@ def test_same_text_as_tfrecord2idx(tfrecord, tmp_path):
 
 @pytest.mark.parametrize("flavour", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
 def test_same_text_as_wds2idx(tmp_path, flavour):
-    names = ["./d.1/", "./d.1/a.jpg", "./d.1/a.seg.PNG", ".h.x", "d/._b.x", "é.x", "b.x", "é.y"]
+    names = [
+        "./d.1/",
+        "./d.1/a.jpg",
+        "./d.1/a.seg.PNG",
+        ".h.x",
+        "d/._b.x",
+        "é.x",
+        "é.y",
+        "b.x",
+        "é.x",
+    ]
     shard = make_tar(tmp_path / "x.bin", names, flavour)
     assert our_index(shard, tmp_path) == their_index("wds2idx", shard, tmp_path)
 

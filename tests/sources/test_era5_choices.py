@@ -10,7 +10,7 @@ import xarray as xr
 
 import shardkit
 from shardkit import DataError, UsageError
-from shardkit.operations.convert.job import Job
+from shardkit.operations.convert.task import ShardTask
 from shardkit.sources import ERA5
 from shardkit.sources.era5 import planes
 from shardkit.sources.era5.arrays import ArrayPiece
@@ -250,13 +250,13 @@ def test_each_chunk_is_decoded_once(tmp_path, monkeypatch, chunks, sizing, on_di
 
 
 def test_shards_that_share_a_chunk_go_to_one_worker(real_data, tmp_path, monkeypatch):
-    tasks, write = [], Job.write_shards
+    tasks, write = [], ShardTask.__call__
 
     def recording(job, plans, report):
         tasks.append((plans[0].start, plans[-1].stop))
         return write(job, plans, report)
 
-    monkeypatch.setattr(Job, "write_shards", recording)
+    monkeypatch.setattr(ShardTask, "__call__", recording)
     shardkit.convert(
         ERA5(real_data / "era5/global_msl_6h.zarr"), tmp_path, shard_size="1MB", workers=1
     )

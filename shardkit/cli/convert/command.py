@@ -8,12 +8,21 @@ from typing import Any
 import click
 
 import shardkit
-from shardkit.cli.shared import finish, json_option, progress_option, workers_option
+from shardkit.cli.convert.config import load_config
+from shardkit.cli.shared import (
+    finish,
+    output_options,
+    progress_option,
+    scheduler_option,
+    workers_option,
+)
 
 COUNT = click.IntRange(min=1)
 _OUTPUT_OPTIONS = (
     click.argument("inputs", nargs=-1, required=True, metavar="INPUT..."),
-    click.option("-o", "--output", required=True, metavar="FOLDER", help="A new or empty folder."),
+    click.option(
+        "-o", "--output", required=True, metavar="FOLDER", help="A new or empty folder, or a URL."
+    ),
     click.option(
         "--format",
         type=click.Choice(["tar", "tfrecord", "beton"]),
@@ -23,6 +32,7 @@ _OUTPUT_OPTIONS = (
     click.option("--shard-size", metavar="SIZE", help="Rough size of a shard.  [default: 256MB]"),
     click.option("--shard-samples", type=COUNT, help="The most samples in a shard, instead."),
     workers_option,
+    scheduler_option,
     click.option(
         "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For the shuffle."
     ),
@@ -44,16 +54,28 @@ _OUTPUT_OPTIONS = (
         help="Stop at a bad sample, or list it in the manifest and go on.",
     ),
     click.option("--overwrite", is_flag=True, help="Replace the dataset in the output folder."),
+    click.option(
+        "--dry-run", is_flag=True, help="Show the fields, counts and size; write nothing."
+    ),
+    click.option(
+        "--config",
+        metavar="FILE.toml",
+        is_eager=True,
+        expose_value=False,
+        callback=load_config,
+        help="Options from a file, under the same names.",
+    ),
     progress_option,
-    json_option,
+    output_options,
 )
 
 
 @click.group()
 def convert() -> None:
-    """Convert images, GeoTIFFs or ERA5 into shards.
+    """Convert images, GeoTIFFs, ERA5, arrays or other shards into shards.
 
-    Inputs are files, folders, globs or brace patterns.
+    Inputs are files, folders, URLs, globs or brace patterns. After any failure, the same command
+    goes on from the finished shards.
 
     \b
     Examples:

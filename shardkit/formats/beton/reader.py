@@ -1,6 +1,7 @@
 """Random access to a beton, restoring what the writer had to disguise."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,21 @@ from shardkit.formats.beton.structure import RAW_MODE, SlotType, Structure
 from shardkit.formats.extents import Extents, ExtentTable, read_dense
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, scatter
-from shardkit.storage.reading import OpenFile
+from shardkit.storage.reading import File
 
 
 def parse_json(payloads: list[bytes]) -> list[Any]:
     """The values of NUL-terminated JSON payloads, in one call of the parser."""
-    values: list[Any] = json.loads(b"[%b]" % b"".join(payloads)[:-1].replace(b"\0", b","))
-    return values
+    with suppress(ValueError, RecursionError):
+        values: list[Any] = json.loads(b"[%b]" % b"".join(payloads)[:-1].replace(b"\0", b","))
+        if len(values) == len(payloads):
+            return values
+    raise DataError("a JSON value is damaged; run `shardkit verify`")
 
 
 class BetonReader(ShardReader):
-    def __init__(self, file: OpenFile, layout: Layout, index: bytes) -> None:
-        found = Structure(file)
+    def __init__(self, file: File, layout: Layout, index: bytes) -> None:
+        self._found = found = Structure(file)
         if found.slots != all_slots(layout):
             raise DataError(
                 f"{file.path} does not have the fields that the manifest lists; "
@@ -35,7 +39,7 @@ class BetonReader(ShardReader):
         self._table = ExtentTable(found.extents)
         self.count = len(found.rows)
 
-    def read_into(self, file: OpenFile, rows: Indices, columns: Columns, slots: Indices) -> None:
+    def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
         loose = []
         for name, column in columns.items():
             slot = self._values[name]
@@ -49,7 +53,7 @@ class BetonReader(ShardReader):
         for name, payloads in zip(loose, contents, strict=True):
             scatter(columns[name], slots, self._decode(file, name, rows, payloads))
 
-    def _decode(self, file: OpenFile, name: str, rows: Indices, payloads: list[Any]) -> list[Any]:
+    def _decode(self, file: File, name: str, rows: Indices, payloads: list[Any]) -> list[Any]:
         slot = self._values[name]
         if slot.type == SlotType.JSON:
             return parse_json(payloads)
@@ -64,9 +68,8 @@ class BetonReader(ShardReader):
             return list(map(field.from_bytes, payloads, sizes))
         return payloads
 
-    def locate(self, file: OpenFile, name: str, rows: Indices) -> Extents:
+    def locate(self, file: File, name: str, rows: Indices) -> Extents:
         return self._extents[self._values[name].name].take(rows)
 
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
-        start = min(int(offsets[first]) for offsets, _ in self._extents.values())
-        return start, max(int(o[last] + sizes[last]) for o, sizes in self._extents.values())
+        return self._found.byte_range(first, last)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from shardkit.errors import DataError
 from shardkit.formats.base import damaged
 from shardkit.formats.extents import Extents
-from shardkit.storage.reading import OpenFile
+from shardkit.limits import require_within
+from shardkit.storage.reading import File
 
 VERSION = 2
 NAME_BYTES = 16
@@ -102,7 +104,7 @@ def starts_with_header(head: bytes) -> bool:
 class Structure:
     """Everything in a beton but its payloads, checked against the file."""
 
-    def __init__(self, file: OpenFile) -> None:
+    def __init__(self, file: File) -> None:
         self._path = file.path
         head = file.read(0, min(file.size, HEADER.itemsize))
         if not starts_with_header(head):
@@ -114,6 +116,7 @@ class Structure:
         if not rows_offset <= table_offset <= file.size:
             raise damaged(file.path, file.size, "the beton is cut short before its table")
 
+        require_within("fields", fields, f"{file.path}, its fields")
         descriptors = file.read(HEADER.itemsize, rows_offset - HEADER.itemsize)
         self.slots = [self._slot(each) for each in np.frombuffer(descriptors, DESCRIPTOR)]
         if len({slot.name for slot in self.slots}) < fields:
@@ -125,15 +128,22 @@ class Structure:
 
         entries = (file.size - table_offset) // ALLOCATION.itemsize
         table = np.frombuffer(file.read(table_offset, entries * ALLOCATION.itemsize), ALLOCATION)
-        table = table[np.lexsort((table["size"], table["offset"]))]
+        self.table = table = table[np.lexsort((table["size"], table["offset"]))]
         self.extents = {
             slot.name: self._extents(slot, table, table_offset)
             for slot in self.slots
             if slot.has_payload
         }
 
+    def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        start = min((int(offsets[first]) for offsets, _ in self.extents.values()), default=0)
+        ends = (int(offsets[last] + sizes[last]) for offsets, sizes in self.extents.values())
+        return start, max(start, *ends, 0)
+
     def _slot(self, descriptor: Any) -> Slot:
         name = descriptor["name"].partition(b"\0")[0].decode("ascii", "replace")
+        if not name:
+            raise damaged(self._path, HEADER.itemsize, "a field has no name")
         if descriptor["type"] not in _CELLS:
             raise DataError(
                 f"{self._path}: field {name!r} has a custom type, whose layout only its own class "
@@ -144,9 +154,9 @@ class Structure:
             return Slot(name, kind)
         try:
             ((_, dtype),) = json.loads(descriptor["dtype"][: descriptor["length"]])
-            if np.dtype(dtype).kind not in "biufc":
+            if not re.fullmatch(r"[<>|=]?[biufc]\d{1,2}", dtype) or not np.dtype(dtype).itemsize:
                 raise TypeError(dtype)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, SyntaxError, RecursionError, OverflowError):
             cause = f"field {name!r} does not have a numeric dtype"
             raise damaged(self._path, HEADER.itemsize, cause) from None
         return Slot(name, kind, tuple(np.trim_zeros(descriptor["shape"], "b").tolist()), dtype)
@@ -163,7 +173,13 @@ class Structure:
             sizes = self.rows[slot.name]["size"]  # An empty payload may share its table entry.
         fits = (offsets <= table_offset) & (sizes <= table_offset - offsets)
         if slot.dtype:
-            fits &= sizes == math.prod(slot.shape) * np.dtype(slot.dtype).itemsize
+            fits &= sizes == min(math.prod(slot.shape) * np.dtype(slot.dtype).itemsize, 2**63)
+        if slot.type == SlotType.IMAGE:
+            cells = self.rows[slot.name]
+            raw_sizes = cells["height"].astype(np.uint64) * cells["width"] * 3
+            fits &= (cells["mode"] == JPEG_MODE) | (
+                (cells["mode"] == RAW_MODE) & (sizes == raw_sizes)
+            )
         if not fits.all():
             cause = f"a payload of {slot.name!r} has a wrong size or lies outside the file"
             raise damaged(self._path, table_offset, cause)

@@ -43,7 +43,7 @@ class BetonWriter(ShardWriter):
         self._table: list[NDArray[Any]] = []
         self._page = _SMALLEST_PAGE
         reserved = structure.preamble_size(self._slots, capacity)
-        sink.write([bytes(reserved + -reserved % _ALIGNMENT)])
+        sink.reserve(reserved + -reserved % _ALIGNMENT)
 
     def write(self, columns: Columns) -> None:
         count = len(columns[KEY])
@@ -119,4 +119,4 @@ class BetonWriter(ShardWriter):
         # FFCV's process cache allocates whole pages, so none is larger than the file needs.
         page = min(self._page, _power_of_two(table_offset))
         rows = self._rows[: self._count]
-        self._sink.overwrite_start(structure.make_preamble(self._slots, rows, page, table_offset))
+        self._sink.fill_start(structure.make_preamble(self._slots, rows, page, table_offset))

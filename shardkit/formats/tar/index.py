@@ -1,52 +1,96 @@
 """DALI's tar index: a count, then a line of `extension offset size name` entries per sample."""
 
+import logging
 import os
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from shardkit.errors import DataError
-from shardkit.formats.tar.members import list_members
-from shardkit.formats.tar.names import percent_encode, split_name
+from shardkit.formats.extents import Extents, require_inside
+from shardkit.formats.tar.headers import BLOCK, END_MARKER, HEADER
+from shardkit.formats.tar.members import Members, list_members
+from shardkit.formats.tar.names import percent_encode
 from shardkit.randomness import Indices
+from shardkit.storage.reading import File
+
+_log = logging.getLogger(__name__)
 
 ENTRY = b"%b %d %d %b"
-_WHITESPACE = re.compile(rb"\s")
+
+_WHITESPACE = b" \t\n\r\f\v"
+_SPOT_CHECKS = 32
 
 
 def join_lines(lines: list[bytes]) -> bytes:
     return b"v1.2 %d\n%b\n" % (len(lines), b"\n".join(lines))
 
 
-def make_index(path: Path) -> tuple[bytes, int]:
-    """Group adjacent members by key, as webdataset does."""
-    names, offsets, sizes = list_members(path)
-    if _WHITESPACE.search(b"".join(names)):
-        # DALI splits lines at whitespace, and takes the name only as a label.
-        names = [_WHITESPACE.sub(lambda found: percent_encode(found[0]), name) for name in names]
-    samples: list[dict[bytes, bytes]] = []
-    last_key = None
-    for name, offset, size in zip(names, offsets, sizes, strict=True):
-        if not (parts := split_name(name)) or not parts[1]:
+class Grouping(NamedTuple):
+    samples: list[dict[bytes, int]]
+    """The number of each sample's members, by extension."""
+    scattered: list[int]
+    """Members that do not follow the rest of their sample."""
+    strays: list[int]
+    """Members that are no part of a sample."""
+
+
+def group_members(file: File, members: Members) -> Grouping:
+    """By key, as webdataset does. A key that returns with a new extension joins its sample."""
+    found, latest = Grouping([], [], []), dict[bytes, dict[bytes, int]]()
+    last_key, sample = None, dict[bytes, int]()
+    for number, name in enumerate(members.names):
+        base = name.rfind(b"/") + 1
+        dot = name.find(b".", base)
+        key, extension = name[:dot], name[dot + 1 :]
+        if (
+            dot <= base
+            or not extension
+            or (key[:2] == b"__" and name.partition(b"/")[0][-2:] == b"__")
+        ):
+            found.strays.append(number)
             continue
-        key, extension = parts
         if key != last_key:
             last_key = key
-            samples.append({})
-        elif extension in samples[-1]:
+            if key in latest and extension not in (sample := latest[key]):
+                found.scattered.append(number)
+            else:
+                found.samples.append(sample := {})
+                latest[key] = sample
+        elif extension in sample:
             raise DataError(
-                f"{path}: {os.fsdecode(name)!r} comes twice in a row (again at offset {offset}), "
-                "so readers would lose one; write the tar again with distinct keys"
+                f"{file.path}: {os.fsdecode(name)!r} comes twice in a row (again at offset "
+                f"{members.offsets[number]}), so readers would lose one; "
+                "write the tar again with distinct keys"
             )
-        samples[-1][extension] = ENTRY % (extension, offset, size, name)
-    if not samples:
+        sample[extension] = number
+    if not found.samples:
         raise DataError(
-            f"{path} holds no samples from offset 0 to its end; "
+            f"{file.path} holds no samples from offset 0 to its end; "
             "WebDataset members must be files named KEY.EXTENSION"
         )
-    return join_lines([b" ".join(sample.values()) for sample in samples]), len(samples)
+    return found
+
+
+def make_index(file: File) -> tuple[bytes, int]:
+    names, offsets, sizes = members = list_members(file)
+    if len((joined := b"".join(names)).translate(None, _WHITESPACE)) < len(joined):
+        # DALI splits lines at whitespace, and takes the name only as a label.
+        names = [re.sub(rb"\s", lambda found: percent_encode(found[0]), name) for name in names]
+    samples, scattered, _ = group_members(file, members._replace(names=names))
+    if scattered:
+        _log.warning(
+            "%s: members such as %r lie apart from their sample; they were regrouped by key",
+            *(file.path, os.fsdecode(names[scattered[0]])),
+        )
+    lines = [
+        b" ".join(
+            [ENTRY % (extension, offsets[n], sizes[n], names[n]) for extension, n in each.items()]
+        )
+        for each in samples
+    ]
+    return join_lines(lines), len(lines)
 
 
 class ParsedIndex(NamedTuple):
@@ -59,9 +103,42 @@ class ParsedIndex(NamedTuple):
     firsts: Indices
 
 
-def parse_index(index: bytes) -> ParsedIndex:
-    body = index.partition(b"\n")[2]
+def parse_index(file: File, index: bytes) -> ParsedIndex:
+    title, _, body = index.partition(b"\n")
     tokens = body.split()
-    members = np.array([line.count(b" ") + 1 for line in body.splitlines()]) // 4
-    offsets, sizes = (np.array(list(map(int, tokens[place::4]))) for place in (1, 2))
+    members = np.array([line.count(b" ") + 1 for line in body.splitlines()], np.int64) // 4
+    if title != b"v1.2 %d" % len(members) or not members.all() or 4 * members.sum() != len(tokens):
+        raise ValueError("it is not a whole tar index of version 1.2")
+    offsets, sizes = (np.array(list(map(int, tokens[place::4])), np.int64) for place in (1, 2))
+    require_inside(file, Extents(offsets, sizes))
     return ParsedIndex(tokens[::4], offsets, sizes, tokens[3::4], np.cumsum(members) - members)
+
+
+def meaning(index: bytes) -> object:
+    title, *lines = index.splitlines() or [b""]
+    width = 3 if title.startswith(b"v1.1") else 4
+    entries = [[line.split()[place::width] for place in range(3)] for line in lines]
+    return title.split()[1:], entries
+
+
+def surely_fits(file: File, index: bytes) -> bool:
+    """The members must be evenly spaced up to the end marker, so that none can be missing."""
+    extensions, offsets, sizes, names, firsts = parse_index(file, index)
+    ends = offsets + sizes + -sizes % BLOCK
+    gaps = offsets - np.append(0, ends[:-1])
+    keys = [name[: -len(extension) - 1] for name, extension in zip(names, extensions, strict=True)]
+    if (
+        len(set(gaps.tolist())) != 1
+        or gaps[0] not in (BLOCK, 3 * BLOCK)
+        or len(set(keys)) != len(firsts)
+    ):
+        return False
+    for member in {*range(0, len(names), len(names) // _SPOT_CHECKS + 1), len(names) - 1}:
+        header = np.frombuffer(file.read(int(offsets[member]) - BLOCK, BLOCK), HEADER)[0]
+        if (
+            header["name"] != names[member]
+            or int(header["size"].tobytes()[:11], 8) != sizes[member]
+        ):
+            return False
+    tail = file.size - int(ends[-1])
+    return len(END_MARKER) <= tail <= 1 << 20 and not file.read(int(ends[-1]), tail).strip(b"\0")

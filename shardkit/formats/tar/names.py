@@ -5,33 +5,60 @@ from urllib.parse import unquote_to_bytes
 
 from shardkit.fields import Array, Image, Scalar, Text
 from shardkit.formats.base import decode_text, distinct, encode_text, is_class_label
+from shardkit.pixels import codec
 from shardkit.schema import Schema
-from shardkit.storage.reading import checksum
+from shardkit.storage.checksums import checksum
 
 KEY_EXTENSION = b"key.txt"
 """The member that holds the true key when the name could not."""
 IMAGE_EXTENSIONS = "jpg;png"
+INTEGER_EXTENSIONS = ("cls", "cls2", "class", "count", "index", "inx", "id")
+TEXT_EXTENSIONS = ("txt", "text", "transcript", "json", "jsn")
 
+_DECODED = ("image", "img", "ten", "tb")  # webdataset would try to decode these too.
+_LONGEST_SUFFIX = 7
 _LONGEST_FIELD_NAME = 40
 _PLAIN_KEY = re.compile(r"(?!__)[\w-]+(?:/[\w-]+)*", re.ASCII)
 
 
 def stored_names(schema: Schema) -> dict[str, str]:
     """Member extensions. An image has two, in DALI's notation for alternatives: `jpg;png`."""
-    names, taken = {}, {"key"}
-    for name, field in schema.items():
-        # webdataset lower-cases extensions, and gives a leading underscore a meaning.
-        slug = re.sub(r"[^a-z0-9_-]+", "_", name.lower()).lstrip("_") or "field"
-        stem = distinct(slug, taken, _LONGEST_FIELD_NAME)
-        if isinstance(field, Image):
-            names[name] = IMAGE_EXTENSIONS if name == "image" else f"{stem}.jpg;{stem}.png"
-        elif is_class_label(schema, name):
-            names[name] = "cls"
-        elif isinstance(field, Array | Scalar):
-            names[name] = f"{stem}.npy"
+    names, taken = {}, {KEY_EXTENSION.decode()}
+    for name in sorted(schema, key=lambda n: n != "image" and not is_class_label(schema, n)):
+        stem, ends = _extension_parts(schema, name)
+        if not stem and taken.isdisjoint(ends):
+            taken.update(ends)
+            names[name] = ";".join(ends)
         else:
-            names[name] = f"{stem}.txt" if isinstance(field, Text) else f"{stem}.bin"
-    return names
+            dotted = [f".{end}" for end in ends]
+            stem = distinct(stem or "field", taken, _LONGEST_FIELD_NAME, dotted)
+            names[name] = ";".join(stem + end for end in dotted)
+    return {name: names[name] for name in schema}
+
+
+def _extension_parts(schema: Schema, name: str) -> tuple[str, list[str]]:
+    """A name that is a fitting extension already, as in another tool's tar, stays as it is."""
+    field = schema[name]
+    # webdataset lower-cases extensions, and gives a leading underscore a meaning.
+    slug = re.sub(r"[^a-z0-9_.-]+", "_", name.lower()).lstrip("_.") or "field"
+    stem, _, last = slug.rpartition(".")
+    if isinstance(field, Image):
+        is_named = name == "image" or last in codec.EXTENSIONS
+        return stem if is_named else slug, IMAGE_EXTENSIONS.split(";")
+    if is_class_label(schema, name):
+        return "", ["cls"]
+    if isinstance(field, Scalar) and field.dtype.kind in "iu" and last in ("cls", "cls2"):
+        return stem, [last]
+    if isinstance(field, Array | Scalar):
+        return stem if last == "npy" else slug, ["npy"]
+    if isinstance(field, Text):
+        return (stem, [last]) if last in ("txt", "json") else (slug, ["txt"])
+    is_decoded = last in (*INTEGER_EXTENSIONS, *TEXT_EXTENSIONS, *_DECODED)
+    return (slug, ["bin"]) if is_decoded or not 0 < len(last) <= _LONGEST_SUFFIX else (stem, [last])
+
+
+def is_integer_text(extension: str) -> bool:
+    return extension.rpartition(".")[2] in INTEGER_EXTENSIONS
 
 
 def escape_key(key: str) -> bytes:
@@ -71,12 +98,3 @@ def stand_in(stem: bytes, limit: int, position: int) -> bytes:
     tag = b"~" + checksum(b"%d %b" % (position, stem)).encode()
     start = stem[: limit - len(tag)].decode(errors="ignore").encode()
     return start.replace(b".", b"_").replace(b"%", b"_") + tag
-
-
-def split_name(name: bytes) -> tuple[bytes, bytes] | None:
-    """Key and extension of a member, or None for one that is no part of a sample."""
-    base = name.rfind(b"/") + 1
-    dot = name.find(b".", base)
-    if dot <= base or (name.startswith(b"__") and name.partition(b"/")[0].endswith(b"__")):
-        return None
-    return name[:dot], name[dot + 1 :]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from shardkit.errors import DataError
 from shardkit.fields import Array
+from shardkit.storage.npy import read_header
 
 
 @functools.lru_cache(maxsize=1024)
@@ -32,9 +33,7 @@ def load(data: bytes, field: Array) -> NDArray[Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _shape(text: bytes, dtype: np.dtype[Any]) -> tuple[int, ...]:
-    file = io.BytesIO(text)
-    npy_format.read_magic(file)
-    shape, fortran_order, found = npy_format.read_array_header_1_0(file)
+    shape, fortran_order, found, _ = read_header(io.BytesIO(text))
     if fortran_order or found != dtype:
         raise DataError(f"a .npy member is not C-order {dtype}; run `shardkit verify`")
     return shape

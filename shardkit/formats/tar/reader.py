@@ -10,16 +10,16 @@ from shardkit.formats.base import Layout, ShardReader, decode_text
 from shardkit.formats.extents import Extents, ExtentTable, read_dense
 from shardkit.formats.tar import npy
 from shardkit.formats.tar.index import parse_index
-from shardkit.formats.tar.names import KEY_EXTENSION, unescape_keys
+from shardkit.formats.tar.names import KEY_EXTENSION, is_integer_text, unescape_keys
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, scatter
-from shardkit.storage.reading import OpenFile
+from shardkit.storage.reading import File
 
 
 class TarReader(ShardReader):
-    def __init__(self, file: OpenFile, layout: Layout, index: bytes) -> None:
+    def __init__(self, file: File, layout: Layout, index: bytes) -> None:
         self._layout = layout
-        members = parse_index(index)
+        members = parse_index(file, index)
         self.count = len(members.firsts)
         self._starts = np.append(members.offsets[members.firsts], file.size)
         extensions = np.array(members.extensions)
@@ -48,7 +48,7 @@ class TarReader(ShardReader):
             for n in np.flatnonzero(extensions == KEY_EXTENSION)
         }
 
-    def read_into(self, file: OpenFile, rows: Indices, columns: Columns, slots: Indices) -> None:
+    def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
         loose = []
         for name, column in columns.items():
             if name == KEY:
@@ -60,14 +60,14 @@ class TarReader(ShardReader):
         for name, content in zip(loose, self._table.read(file, loose, rows), strict=True):
             scatter(columns[name], slots, stored_values(self._layout, name, content))
 
-    def _keys(self, file: OpenFile, rows: Indices) -> list[str]:
+    def _keys(self, file: File, rows: Indices) -> list[str]:
         keys = unescape_keys(self._stems[rows].tolist())
         for place, row in enumerate(rows.tolist() if self._true_keys else ()):
             if row in self._true_keys:
                 keys[place] = decode_text(file.read(*self._true_keys[row]))
         return keys
 
-    def locate(self, file: OpenFile, name: str, rows: Indices) -> Extents:
+    def locate(self, file: File, name: str, rows: Indices) -> Extents:
         return self._extents[name].take(rows)
 
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
@@ -78,7 +78,7 @@ def stored_values(layout: Layout, name: str, contents: list[bytes]) -> Any:
     """A field's stored values, from the contents of its members."""
     field = layout.schema[name]
     if isinstance(field, Scalar):
-        if layout.names[name] == "cls":
+        if is_integer_text(layout.names[name]):
             return np.array(list(map(int, contents)), field.dtype)
         size = field.dtype.itemsize
         return np.frombuffer(b"".join([content[-size:] for content in contents]), field.dtype)

@@ -15,7 +15,7 @@ from shardkit.formats.tar.headers import (
     NAME_BYTES,
     make_headers,
 )
-from shardkit.formats.tar.names import KEY_EXTENSION, escape_key, stand_in
+from shardkit.formats.tar.names import KEY_EXTENSION, escape_key, is_integer_text, stand_in
 from shardkit.pixels import codec
 from shardkit.schema import KEY, Columns
 from shardkit.storage.writing import Piece, Sink
@@ -70,7 +70,7 @@ class TarWriter(ShardWriter):
         if isinstance(field, Image):
             jpeg, png = extension.split(b";")
             return ((jpeg if codec.is_jpeg(f) else png, b"", f) for f in values)
-        if extension == b"cls":
+        if isinstance(field, Scalar) and is_integer_text(extension.decode()):
             return ((extension, b"", b"%d" % label) for label in values.tolist())
         if isinstance(field, Array | Scalar):
             return ((extension, npy.header(v.dtype, v.shape), raw_bytes(v)) for v in values)

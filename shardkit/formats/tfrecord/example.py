@@ -1,10 +1,11 @@
-"""Finding the features in any `tf.train.Example`, whoever wrote it."""
+"""The entries of a `tf.train.Example`: encoding them, and finding them whoever wrote them."""
 
+import functools
 from typing import NamedTuple
 
-from shardkit.formats.protobuf import fields
+from shardkit.errors import DataError
+from shardkit.formats.protobuf import DELIMITED, fields, wrap
 from shardkit.formats.tfrecord.features import Kind
-from shardkit.storage.reading import Buffer
 
 
 class Found(NamedTuple):
@@ -13,12 +14,12 @@ class Found(NamedTuple):
     kind: Kind | None
     spans: list[tuple[int, int]]
 
-    def packed(self, data: Buffer) -> bytes:
+    def packed(self, data: bytes) -> bytes:
         """All the numbers as one run, or the first string."""
         spans = self.spans[:1] if self.kind == Kind.BYTES else self.spans
         return b"".join(data[start:end] for start, end in spans)
 
-    def length(self, data: Buffer) -> int:
+    def length(self, data: bytes) -> int:
         if self.kind == Kind.INT64:
             return sum(byte < 0x80 for byte in self.packed(data))
         if self.kind == Kind.FLOAT:
@@ -26,10 +27,11 @@ class Found(NamedTuple):
         return len(self.spans)
 
 
-def find_features(data: Buffer, start: int, end: int) -> dict[str, Found]:
-    """Reads only the headers, so large values in a mapped file are not touched."""
+def find_features(data: bytes, start: int, end: int) -> dict[str, Found]:
     features = {}
-    for _, _, *feature_map in fields(data, start, end):
+    for part, wire_type, *feature_map in fields(data, start, end):
+        if (part, wire_type) != (1, DELIMITED):
+            raise DataError("it has other parts than features, as a SequenceExample has")
         for _, _, *entry in fields(data, *feature_map):
             name, found = "", Found(None, [])
             for number, _, begin, stop in fields(data, *entry):
@@ -41,3 +43,18 @@ def find_features(data: Buffer, start: int, end: int) -> dict[str, Found]:
                     found = Found(Kind(kind) if kind in tuple(Kind) else None, spans)
             features[name] = found
     return features
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def entry_header(name: str, kind: Kind, size: int) -> bytes:
+    """All that precedes a value of `size` bytes in its entry of the feature map."""
+    header = wrap(1, size)
+    for number in (kind, 2):
+        header = wrap(number, len(header) + size) + header
+    key = name.encode()
+    header = wrap(1, len(key)) + key + header
+    return wrap(1, len(header) + size) + header
+
+
+def entry(name: str, kind: Kind, value: bytes) -> bytes:
+    return entry_header(name, kind, len(value)) + value

@@ -42,7 +42,7 @@ def stored_names(schema: Schema) -> dict[str, str]:
     for name in sorted(schema, key=lambda n: n != "image" and not is_class_label(schema, n)):
         wanted = name.encode(errors="replace").decode()
         if isinstance(schema[name], Image):
-            wanted += "/encoded"
+            wanted = wanted.removesuffix("/encoded") + "/encoded"
         elif is_class_label(schema, name):
             wanted = "image/class/label"
         ends = ("", SHAPE_SUFFIX) if isinstance(schema[name], Array) else ("",)

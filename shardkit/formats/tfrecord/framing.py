@@ -3,19 +3,20 @@
 import functools
 import struct
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 from crc32c import crc32c
 
 from shardkit.formats.base import damaged
-from shardkit.formats.extents import Extents
-from shardkit.storage.reading import Buffer, mapped
+from shardkit.formats.extents import Extents, require_inside
+from shardkit.limits import require_within
+from shardkit.storage.reading import Buffer, File
 from shardkit.storage.writing import Piece
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 
 _HEADER = struct.Struct("<QI")
+_SPOT_CHECKS = 32
 
 
 def _mask(crc: int) -> int:
@@ -44,12 +45,22 @@ def starts_with_record(head: bytes) -> bool:
     return bool(crc == _length_crc(length))
 
 
-def record_sizes(path: Path, data: Buffer) -> list[int]:
+def is_intact(record: bytes) -> bool:
+    length = len(record) - HEADER_BYTES - FOOTER_BYTES
+    return (
+        length >= 0
+        and _HEADER.unpack_from(record) == (length, _length_crc(length))
+        and _mask(crc32c(memoryview(record)[HEADER_BYTES:-FOOTER_BYTES]))
+        == int.from_bytes(record[-FOOTER_BYTES:], "little")
+    )
+
+
+def record_sizes(path: object, data: Buffer) -> list[int]:
     """The size of each record, frame included. Checks the lengths' CRCs, not the payloads'."""
     sizes: list[int] = []
-    position, end, unpack = 0, len(data), _HEADER.unpack_from
+    position, end, unpack = 0, len(data), _HEADER.unpack
     while position + HEADER_BYTES <= end:
-        length, crc = unpack(data, position)
+        length, crc = unpack(data[position : position + HEADER_BYTES])
         if crc != _length_crc(length):
             raise damaged(path, position, f"the length of record {len(sizes)} fails its CRC")
         size = HEADER_BYTES + length + FOOTER_BYTES
@@ -69,12 +80,29 @@ def format_index(sizes: Iterable[int]) -> bytes:
     return b"%d %d\n" * len(pairs) % tuple(pairs.ravel().tolist())
 
 
-def make_index(path: Path) -> tuple[bytes, int]:
-    with mapped(path) as data:
-        sizes = record_sizes(path, data)
+def make_index(file: File) -> tuple[bytes, int]:
+    with file.mapped() as data:
+        sizes = record_sizes(file.path, data)
     return format_index(sizes), len(sizes)
 
 
-def parse_index(index: bytes) -> Extents:
-    numbers = np.array(list(map(int, index.split())), np.int64)
-    return Extents(numbers[::2], numbers[1::2])
+def parse_index(file: File, index: bytes) -> Extents:
+    pairs = np.array(list(map(int, index.split())), np.int64).reshape(-1, 2)
+    require_inside(file, records := Extents(pairs[:, 0], pairs[:, 1]))
+    require_within("sample_bytes", int(records.sizes.max(initial=0)), f"{file.path}, a record")
+    return records
+
+
+def surely_fits(file: File, index: bytes) -> bool:
+    """The records must tile the file. Each one's length is checked again as it is read."""
+    offsets, sizes = parse_index(file, index)
+    if not np.array_equal(np.append(offsets, file.size), np.append(0, offsets + sizes)):
+        return False
+    for offset, size in np.stack([offsets, sizes], 1)[:: len(sizes) // _SPOT_CHECKS + 1].tolist():
+        length = size - HEADER_BYTES - FOOTER_BYTES
+        if length < 0 or _HEADER.unpack(file.read(offset, HEADER_BYTES)) != (
+            length,
+            _length_crc(length),
+        ):
+            return False
+    return True

@@ -17,7 +17,7 @@ from shardkit.formats.tfrecord.features import Feature, Kind, features_of
 from shardkit.formats.tfrecord.framing import HEADER_BYTES, parse_index
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, scatter
-from shardkit.storage.reading import OpenFile
+from shardkit.storage.reading import File
 
 _WINDOW = 4096  # Holds a small record whole, and the small features of a large one.
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
@@ -46,9 +46,9 @@ def _header_matcher(feature: Feature, is_first: bool) -> Matcher:
 
 
 class TFRecordReader(ShardReader):
-    def __init__(self, file: OpenFile, layout: Layout, index: bytes) -> None:
+    def __init__(self, file: File, layout: Layout, index: bytes) -> None:
         self._schema = layout.schema
-        self._records = parse_index(index)
+        self._records = parse_index(file, index)
         self.count = len(self._records.offsets)
         self._features = features_of(layout)
         self._matchers = [_header_matcher(f, n == 0) for n, f in enumerate(self._features)]
@@ -68,7 +68,7 @@ class TFRecordReader(ShardReader):
             plan.pop()
         return plan
 
-    def read_into(self, file: OpenFile, rows: Indices, columns: Columns, slots: Indices) -> None:
+    def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
         shapes: dict[str, list[bytes]] = {}
         for feature, found in self._walk(file, rows, tuple(columns)):
             if isinstance(found, Extents):
@@ -78,13 +78,13 @@ class TFRecordReader(ShardReader):
             else:
                 scatter(columns[feature.field], slots, self._decode(feature, found, shapes))
 
-    def locate(self, file: OpenFile, name: str, rows: Indices) -> Extents:
+    def locate(self, file: File, name: str, rows: Indices) -> Extents:
         ((_, found),) = self._walk(file, rows, (name,))
         assert isinstance(found, Extents)
         return found
 
     def _walk(
-        self, file: OpenFile, rows: Indices, names: tuple[str, ...]
+        self, file: File, rows: Indices, names: tuple[str, ...]
     ) -> Iterator[tuple[Feature, Extents | list[bytes]]]:
         """Step through all the records together, a feature at a time."""
         if names not in self._plans:

@@ -1,12 +1,13 @@
 """Writing Examples, each list as one packed run, since TensorFlow reads only the first."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardkit.fields import Array, Scalar, Text
 from shardkit.formats.base import Layout, ShardWriter, encode_text, raw_bytes
 from shardkit.formats.protobuf import encode_varint, wrap
+from shardkit.formats.tfrecord.conventions import Conventions
+from shardkit.formats.tfrecord.example import entry_header
 from shardkit.formats.tfrecord.features import Feature, Kind, features_of
 from shardkit.formats.tfrecord.framing import format_index, frame
 from shardkit.schema import KEY, Columns
@@ -15,22 +16,14 @@ from shardkit.storage.writing import Piece, Sink
 _JOIN_BELOW = 1 << 14  # Copying this much costs less than a CRC call for each piece.
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def _entry_header(name: str, kind: Kind, size: int) -> bytes:
-    """All that precedes a value of `size` bytes in its entry of the feature map."""
-    header = wrap(1, size)
-    for number in (kind, 2):
-        header = wrap(number, len(header) + size) + header
-    key = name.encode()
-    header = wrap(1, len(key)) + key + header
-    return wrap(1, len(header) + size) + header
-
-
-def example_record(values: Iterable[tuple[str, Kind, Piece]]) -> tuple[list[Piece], int]:
+def example_record(
+    values: Iterable[tuple[str, Kind, Piece]], more: bytes = b""
+) -> tuple[list[Piece], int]:
     """A framed Example and its size. A value is one string, or a packed run of numbers."""
     pieces: list[Piece] = [b""]
     for name, kind, value in values:
-        pieces += _entry_header(name, kind, len(value)), value
+        pieces += entry_header(name, kind, len(value)), value
+    pieces.append(more)
     size = sum(map(len, pieces))
     pieces[0] = wrap(1, size)
     return frame([b"".join(pieces)] if size < _JOIN_BELOW else pieces)
@@ -42,6 +35,7 @@ class TFRecordWriter(ShardWriter):
     def __init__(self, sink: Sink, layout: Layout, capacity: int) -> None:
         super().__init__(sink, layout, capacity)
         self._features = features_of(layout)
+        self._conventions = Conventions(layout)
         self._sizes: list[int] = []
 
     def write(self, columns: Columns) -> None:
@@ -50,8 +44,8 @@ class TFRecordWriter(ShardWriter):
             for f in self._features
         ]
         pieces: list[Piece] = []
-        for values in zip(*by_feature, strict=True):
-            record, size = example_record(values)
+        for more, *values in zip(self._conventions.entries(columns), *by_feature, strict=True):
+            record, size = example_record(values, more)
             pieces += record
             self._sizes.append(size)
         self._sink.write(pieces)

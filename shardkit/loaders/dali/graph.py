@@ -20,7 +20,7 @@ def runs_in_dali(pipeline: FieldPipeline) -> bool:
     """Whether the graph can decode and transform a field. Others are made on the host."""
     turns = any(isinstance(step, RandomQuarterTurn) for step, _ in pipeline.steps)
     is_one_cut = not pipeline.has_functions and len(pipeline.runs) <= 1 and not turns
-    return isinstance(pipeline.field, Image) and is_one_cut
+    return isinstance(pipeline.field, Image) and is_one_cut and not pipeline.is_nullable
 
 
 @dataclass(frozen=True)

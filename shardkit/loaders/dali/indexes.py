@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from shardkit.formats import detect, recordio
-from shardkit.storage.cache import cached
+from shardkit.storage.derived import derived
+from shardkit.storage.reading import OpenFile
 
 
 def index_for(shard: Path) -> Path:
@@ -11,9 +12,9 @@ def index_for(shard: Path) -> Path:
 
     DALI trusts an index blindly, and crashes on one that is stale or belongs to a cut file.
     """
-    make_index = detect(shard).make_index
-    assert make_index
-    return cached([shard], "index", lambda: make_index(shard)[0])
+    indexing = detect(file := OpenFile(shard)).indexing
+    assert indexing
+    return derived([shard], "index", lambda: indexing.make(file)[0])
 
 
 def recordio_index(files: list[Path]) -> Path:
@@ -22,8 +23,8 @@ def recordio_index(files: list[Path]) -> Path:
     def make() -> bytes:
         offsets, start = [], 0
         for file in files:
-            offsets += [start + offset for offset in recordio.record_offsets(file)]
+            offsets += [start + offset for offset in recordio.record_offsets(OpenFile(file))]
             start += file.stat().st_size
-        return b"".join(b"%d\t%d\n" % entry for entry in enumerate(offsets))
+        return recordio.format_index(offsets)
 
-    return cached(files, "recordio index", make)
+    return derived(files, "recordio index", make)

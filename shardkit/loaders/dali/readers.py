@@ -10,11 +10,12 @@ from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator, DALIRaggedIterator, LastBatchPolicy
 from nvidia.dali.plugin.pytorch.torch_utils import to_torch_type
 
-from shardkit import dataset
+from shardkit.dataset import Dataset
 from shardkit.errors import UsageError
-from shardkit.formats import detect, recordio
+from shardkit.formats import detect
 from shardkit.formats.base import Layout
 from shardkit.formats.discovery import shard_files
+from shardkit.loaders import native
 from shardkit.loaders.dali.caffe import caffe_nodes
 from shardkit.loaders.dali.indexes import index_for, recordio_index
 from shardkit.loaders.dali.tars import extensions_in, tar_nodes
@@ -23,14 +24,13 @@ from shardkit.manifest import index_path
 from shardkit.schema import Schema
 from shardkit.sources.images import ImageFolder
 from shardkit.storage import paths
+from shardkit.storage.reading import OpenFile
 
 READER_NAME = "reader"
 
-_LMDB_FILE = "data.mdb"
-
 
 def reader_nodes(
-    data: dataset.Dataset | paths.Inputs,
+    data: native.Shards,
     fields: Sequence[str] | Mapping[str, str] | None = None,
     *,
     features: Mapping[str, Spec] | None = None,
@@ -55,28 +55,32 @@ def reader_nodes(
         inherited = Pipeline.current().seed
         options["seed"] = secrets.randbits(62) if inherited in (None, -1) else inherited
     options.setdefault("stick_to_shard", not options.get("shuffle_after_epoch"))
-    if found := dataset.foreign_paths(data):
+    if found := native.foreign_paths(data, "DALI's reader"):
         return _foreign_nodes(found, fields, features, options)
-    return _dataset_nodes(dataset.whole_shards(data, "DALI"), fields, features, options)
+    return _dataset_nodes(native.whole_shards(data, "DALI"), fields, features, options)
 
 
 def _dataset_nodes(
-    data: dataset.Dataset, fields: Any, features: Any, options: dict[str, Any]
+    data: Dataset, fields: Any, features: Any, options: dict[str, Any]
 ) -> dict[str, Any]:
     format = data.shards[0].format
-    if not format.make_index:
+    if not format.indexing:
         raise UsageError(f"DALI has no reader for {format.name} files; use DaliLoader")
-    dataset.open_as(data, format.name, "DALI's reader")
+    native.open_as(data, format.name, "DALI's reader")
     if options.get("num_shards", 1) > len(data):
         raise UsageError(
             f"DALI's readers cannot share {len(data)} samples among more ranks; use DaliLoader"
         )
-    files = [shard.path for shard in data.shards]
+    files = [paths.local(shard.path, "DALI") for shard in data.shards]
     if features:
         return feature_nodes(files, features, options)
-    indexes = [index_path(s.path) if s.stored_index() else index_for(s.path) for s in data.shards]
-    data.schema.require(fields or ())
-    schema = Schema({name: data.schema[name] for name in fields or data.schema})
+    indexes = [
+        Path(str(index_path(file))) if shard.stored_index() else index_for(file)
+        for shard, file in zip(data.shards, files, strict=True)
+    ]
+    stored = data.shards[0].layout.schema
+    stored.require(fields or ())
+    schema = Schema({name: stored[name] for name in fields or stored})
     layout = Layout(schema, {name: data.shards[0].layout.names[name] for name in schema})
     if format.name == "tar":
         return tar_nodes(files, indexes, layout.names, options)
@@ -86,16 +90,16 @@ def _dataset_nodes(
 def _foreign_nodes(
     found: list[Path], fields: Any, features: Any, options: dict[str, Any]
 ) -> dict[str, Any]:
-    if all((path / _LMDB_FILE).exists() or path.name == _LMDB_FILE for path in found):
-        return caffe_nodes([path if path.is_dir() else path.parent for path in found], options)
-    files = shard_files(found)
+    files = [paths.local(file, "DALI") for file in shard_files(found)]
     if not files:
         return _image_folder_nodes(found, options)
-    if _is_recordio(files[0]):
+    formats = {detect(OpenFile(file)).name for file in files}
+    if formats == {"lmdb"}:
+        return caffe_nodes(files, options)
+    if formats == {"recordio"}:
         index = str(recordio_index(files))
         image, label = fn.readers.mxnet(path=list(map(str, files)), index_path=[index], **options)
         return {"image": image, "label": label}
-    formats = {detect(file).name for file in files}
     if formats == {"tar"}:
         indexes = list(map(index_for, files))
         named = fields if isinstance(fields, Mapping) else {name: name for name in fields or ()}
@@ -107,13 +111,12 @@ def _foreign_nodes(
     return feature_nodes(files, features, options)
 
 
-def _is_recordio(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(recordio.MAGIC)) == recordio.MAGIC
-
-
 def _image_folder_nodes(found: list[Path], options: dict[str, Any]) -> dict[str, Any]:
     folder = ImageFolder(found)
+    if folder.splits:
+        raise UsageError(
+            f"{found[0]} holds the splits {', '.join(folder.splits)}; give one of them"
+        )
     labels = folder.labels.tolist() if "label" in folder.schema else None
     image, label = fn.readers.file(files=folder.files, labels=labels, **options)
     return {"image": image} | ({"label": label[0]} if labels else {})

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from nvidia.dali import fn, math, types
 
-from shardkit.formats.tar.index import parse_index
 from shardkit.formats.tar.names import IMAGE_EXTENSIONS, KEY_EXTENSION
 
 _MOST_DIGITS = 20
@@ -16,8 +15,7 @@ _IMAGE_NAMES = IMAGE_EXTENSIONS.split(";")
 
 def extensions_in(index: Path) -> dict[str, str]:
     """The members of a tar's first sample, with `jpg` and `png` taken as one field."""
-    members = parse_index(index.read_bytes())
-    first = members.extensions[: members.firsts[1] if len(members.firsts) > 1 else None]
+    first = index.read_bytes().split(b"\n")[1].split()[::4]
     names = [extension.decode() for extension in first if extension != KEY_EXTENSION]
     is_one_image = sum(name in _IMAGE_NAMES for name in names) == 1
     return {n: IMAGE_EXTENSIONS if is_one_image and n in _IMAGE_NAMES else n for n in names}

@@ -26,8 +26,8 @@ from shardkit.formats.tfrecord.example import find_features
 from shardkit.formats.tfrecord.features import SHAPE_SUFFIX, Kind, kind_of
 from shardkit.formats.tfrecord.writer import example_record
 from shardkit.loaders.dali.indexes import index_for
-from shardkit.storage.cache import cached
-from shardkit.storage.reading import mapped
+from shardkit.storage.derived import derived
+from shardkit.storage.reading import OpenFile
 
 _log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def feature_nodes(
     never = set(specs)
     for file in files:
         scan = functools.partial(_presence, file, specs)
-        absent, present = json.loads(cached([file], f"presence {specs}", scan).read_bytes())
+        absent, present = json.loads(derived([file], f"presence {specs}", scan).read_bytes())
         lacking.update(absent)
         never.difference_update(present)
     for name in sorted(never):
@@ -125,7 +125,7 @@ def feature_nodes(
     nodes = _read(files, whole, options) if whole else {}
     if repaired:
         copies = [
-            cached([file], f"repaired {repaired}", functools.partial(_repair, file, repaired))
+            derived([file], f"repaired {repaired}", functools.partial(_repair, file, repaired))
             for file in files
         ]
         nodes |= _read(copies, repaired, options | ({"name": None} if whole else {}))
@@ -180,12 +180,12 @@ def _records(
     file: Path, specs: Mapping[str, Spec], read: bool
 ) -> Iterator[dict[str, bytes | None]]:
     """Check each record, and give its features: None if absent, and their values if `read`."""
-    with mapped(file) as data:
+    with OpenFile(file).mapped() as whole:
         offset = 0
-        for number, size in enumerate(framing.record_sizes(file, data)):
+        for number, size in enumerate(framing.record_sizes(file, whole)):
             try:
-                payload = offset + framing.HEADER_BYTES, offset + size - framing.FOOTER_BYTES
-                found = find_features(data, *payload)
+                data = whole[offset + framing.HEADER_BYTES : offset + size - framing.FOOTER_BYTES]
+                found = find_features(data, 0, len(data))
                 record: dict[str, bytes | None] = dict.fromkeys(specs)
                 for name, spec in specs.items():
                     feature = found.get(name)

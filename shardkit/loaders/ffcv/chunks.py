@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit import dataset
 from shardkit.errors import DataError, UsageError
 from shardkit.formats.base import Layout
 from shardkit.formats.beton import structure
 from shardkit.formats.beton.structure import Structure
 from shardkit.formats.extents import Extents
+from shardkit.loaders import native
 from shardkit.source import digest
-from shardkit.storage import paths
-from shardkit.storage.reading import OpenFile, checksum
+from shardkit.storage.checksums import checksum
+from shardkit.storage.reading import File, OpenFile
 
 _log = logging.getLogger(__name__)
 
@@ -35,12 +35,12 @@ class Chunk:
 
 
 def find_chunks(
-    data: dataset.Dataset | paths.Inputs, skip_bad: bool
+    data: native.Shards, skip_bad: bool
 ) -> tuple[list[Chunk], Layout | None, list[str]]:
     """The usable chunks, their layout if shardkit wrote them, and why the others were skipped."""
     openers: list[Any]
-    if not (found := dataset.foreign_paths(data)):
-        data = dataset.whole_shards(data, "ChunkedLoader")
+    if not (found := native.foreign_paths(data, "FFCV")):
+        data = native.whole_shards(data, "ChunkedLoader")
         data.require_format("beton", "FFCV")
         openers, layout = [shard.open for shard in data.shards], data.shards[0].layout
     else:
@@ -64,8 +64,8 @@ def find_chunks(
     return chunks, layout, skipped
 
 
-def _checked(file: OpenFile, earlier: Sequence[Chunk]) -> Chunk:
-    chunk = Chunk(Path(file.path), file.size, Structure(file))
+def _checked(file: File, earlier: Sequence[Chunk]) -> Chunk:
+    chunk = Chunk(Path(str(file.path)), file.size, Structure(file))
     if earlier and chunk.structure.slots != earlier[0].structure.slots:
         raise DataError(f"{chunk.path} does not have the same fields as {earlier[0].path}")
     return chunk

@@ -15,12 +15,12 @@ import numpy as np
 import torch
 from ffcv.loader.epoch_iterator import EpochIterator
 
-from shardkit import dataset
 from shardkit.errors import SampleError, UsageError, cause_of
 from shardkit.formats.base import Layout
 from shardkit.formats.beton.reader import parse_json
 from shardkit.formats.beton.slots import KEY_SLOT, shape_slots, value_slots
 from shardkit.joining import Partition
+from shardkit.loaders import native
 from shardkit.loaders.assembly import Batch
 from shardkit.loaders.ffcv.chunks import JoinedChunks, find_chunks
 from shardkit.loaders.ffcv.outputs import Output, as_half, default_output, own_copy
@@ -29,7 +29,6 @@ from shardkit.loaders.torch import RanksFromTorch
 from shardkit.order import Order, Step
 from shardkit.randomness import Indices, make_key, permute
 from shardkit.schema import KEY, VALID
-from shardkit.storage.paths import Inputs
 from shardkit.units import whole_number
 from shardkit.workers import usable_cores
 
@@ -57,7 +56,7 @@ class ChunkedLoader(RanksFromTorch):
 
     def __init__(
         self,
-        data: dataset.Dataset | Inputs,
+        data: native.Shards,
         batch_size: int,
         *,
         pipelines: Mapping[str, Sequence[Any] | None] | None = None,

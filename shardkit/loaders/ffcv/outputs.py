@@ -27,7 +27,7 @@ class Output:
     """From what the pipeline gave and the samples' rows, the batch's own copy of the value."""
 
 
-class _AnySizeDecoder(SimpleRGBImageDecoder):  # type: ignore[misc]
+class AnySizeDecoder(SimpleRGBImageDecoder):  # type: ignore[misc]
     """FFCV's plain decoder, writing each image at the start of room for the largest."""
 
     def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, Any]:
@@ -101,4 +101,4 @@ def _image_output(chunks: JoinedChunks, slot: Slot) -> Output:
             for room, height, width in zip(rooms, heights[rows], widths[rows], strict=True)
         ]
 
-    return Output(slot, [_AnySizeDecoder()], cut_to_size)
+    return Output(slot, [AnySizeDecoder()], cut_to_size)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from shardkit import dataset
+from shardkit import dataset, opening
 from shardkit.errors import UsageError
 from shardkit.extras import install_hint, installed
 from shardkit.operations.bench.contenders import CONTENDERS
@@ -89,7 +89,7 @@ def bench(
         raise UsageError(
             f"there is no loader {min(unknown)!r}; choose from {', '.join(CONTENDERS)}"
         )
-    data = dataset.open(path)
+    data = opening.open(path)
     fitting = max(1, min(_LARGEST_BATCH, len(data), _BATCH_BYTES * len(data) // data.size))
     workload = Workload.of(
         data,

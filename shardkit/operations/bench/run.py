@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from shardkit import dataset
+from shardkit import opening
 from shardkit.operations.bench.contenders import CONTENDERS, Epoch
 from shardkit.operations.bench.workload import Workload
 
@@ -31,7 +31,7 @@ def main(name: str, settings: str) -> None:
     if contender.extra:
         importlib.import_module(f"shardkit.loaders.{contender.extra}")  # Imports are not timed.
     started = time.perf_counter()
-    counts = _endless(contender.start(dataset.open(workload.path), workload))
+    counts = _endless(contender.start(opening.open(workload.path), workload))
     next(counts)
     first_batch = time.perf_counter() - started
     _consume(counts, workload.seconds / 2)

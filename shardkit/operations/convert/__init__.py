@@ -4,97 +4,125 @@ import dataclasses
 import re
 import time
 from collections.abc import Mapping
-from pathlib import Path
+from typing import Any
 
 from shardkit.compression import Compression
 from shardkit.errors import UsageError
 from shardkit.manifest import Manifest
-from shardkit.operations.convert.job import OnError
-from shardkit.operations.convert.output import staged_outputs
-from shardkit.operations.convert.staging import Options, stage_dataset
-from shardkit.operations.convert.summary import Conversion
+from shardkit.operations.convert.draft import Draft
+from shardkit.operations.convert.forecast import Forecast
+from shardkit.operations.convert.options import OnError, Options
+from shardkit.operations.convert.output import claimed, commit, require_apart
+from shardkit.operations.convert.repeating import confirm_finished, remember_inputs
+from shardkit.operations.convert.summary import Conversion, Outcome
+from shardkit.origins import origin_of
 from shardkit.series.differences import has_steps
 from shardkit.series.normalization import TRAINING, Normalization
 from shardkit.source import Source, as_source
-from shardkit.storage.paths import PathLike
-from shardkit.units import parse_size, whole_number
+from shardkit.storage import paths
 
-__all__ = ["Conversion", "convert"]
-
-DEFAULT_SHARD_SIZE = "256MB"
+__all__ = ["Conversion", "Forecast", "convert"]
 
 
 def convert(
     source: Source | Mapping[str, Source],
-    output: PathLike,
+    output: paths.PathLike,
     format: str = "tar",
     *,
     shard_size: int | str | None = None,
     shard_samples: int | None = None,
     workers: int | None = None,
+    scheduler: Any = None,
     seed: int = 0,
     shuffle: bool | None = None,
     compression: Compression | None = None,
     on_error: OnError = "fail",
     overwrite: bool = False,
+    dry_run: bool = False,
     progress: bool | None = None,
-) -> Conversion:
+) -> Conversion | Forecast:
     """Write a source as shards. The same source and options always give the same bytes.
+
+    After any failure, the same call goes on from the finished shards. On a finished dataset it
+    only writes shards that are missing, and raises if the inputs or options have changed.
 
     Args:
         source: Any object with `schema`, `__len__` and `__getitem__`; see `Source`. A dict of
             them gives splits, each a whole dataset in a subfolder of its name.
-        output: A new or empty folder. It is left as it was if the conversion fails.
+        output: A new or empty folder, or the URL of one.
         format: "tar", "tfrecord" or "beton".
         shard_size: Roughly how large a shard is, "256MB" by default.
         shard_samples: The most samples in a shard, in place of `shard_size`.
         workers: Processes that each write whole shards; by default one for each usable core.
+        scheduler: A Dask client, or a scheduler's address or file, in place of local workers.
         seed: Fixes the order in which shuffled samples are written.
         shuffle: Whether to shuffle; by default as the source prefers, which image folders do.
         compression: "blosc" (fast) or "zstd" (smaller), for arrays of a fixed shape. Lossless.
         on_error: "fail" stops at a bad sample; "skip" lists it in the manifest and goes on.
         overwrite: Replace the dataset in `output`, once the new one is complete.
+        dry_run: Write nothing, and return a `Forecast` of the counts and sizes.
         progress: Show a bar on stderr; by default only on a terminal.
     """
-    started = time.perf_counter()
-    sources = _by_split(source)
-    if on_error not in ("fail", "skip"):
-        raise UsageError(f"on_error is 'fail' or 'skip', not {on_error!r}")
-    size_limit = None
-    if shard_samples is None:
-        size_limit = parse_size(DEFAULT_SHARD_SIZE if shard_size is None else shard_size)
-    elif shard_size is None:
-        shard_samples = whole_number("shard_samples", shard_samples)
-    else:
-        raise UsageError("give a shard size or a number of samples for each shard, not both")
-    seed = whole_number("seed", seed, 0)
-    options = Options(
-        format, size_limit, shard_samples, seed, shuffle, compression, workers, on_error, progress
+    started, folder = time.perf_counter(), paths.locate(output)
+    options = Options.checked(
+        format,
+        shard_size,
+        shard_samples,
+        seed,
+        shuffle,
+        compression,
+        on_error,
+        workers,
+        scheduler,
+        progress,
     )
+    sources = _by_split(source)
+    require_apart(folder, (path for each in sources.values() for path in origin_of(each).inputs()))
+    if dry_run:
+        return Forecast.of(
+            folder, {name: Draft(each, options, name) for name, each in sources.items()}
+        )
 
-    with staged_outputs(Path(output), list(sources), overwrite) as stagings:
-        manifests = {
-            name: stage_dataset(each, stagings[name].path, options, name)
-            for name, each in sources.items()
+    with claimed(folder.absolute(), list(sources), overwrite) as outputs:
+        drafts = {name: Draft(each, options, name) for name, each in sources.items()}
+        outcomes: dict[str, Outcome] = {}
+        for name, draft in drafts.items():
+            if (finished := outputs[name].finished) and not overwrite:
+                outcomes[name] = confirm_finished(draft, outputs[name], finished)
+        new = {
+            name: draft.write(outputs[name])
+            for name, draft in drafts.items()
+            if name not in outcomes
         }
+        outcomes |= new
         if "train" in sources and has_steps(sources["train"]):
-            manifests = _with_training_statistics(manifests, sources["train"])
-        for name, manifest in manifests.items():
-            stagings[name].commit(manifest)
-    return Conversion(Path(output), manifests, time.perf_counter() - started)
+            for outcome in new.values():
+                outcome.manifest = _with_training_statistics(
+                    outcome.manifest, sources["train"], outcomes["train"].manifest
+                )
+        replaced = {name: outcome.manifest for name, outcome in new.items()}
+        commit(outputs, replaced, kept=outcomes.keys() - new.keys())
+        for name, outcome in outcomes.items():
+            remember_inputs(outputs[name], outcome)
+    return Conversion(
+        folder, {name: outcomes[name] for name in sources}, time.perf_counter() - started
+    )
 
 
 def _by_split(source: Source | Mapping[str, Source]) -> dict[str, Source]:
     if not isinstance(source, Mapping):
-        return {"": as_source(source)}
-    if not source or not all(isinstance(n, str) and re.fullmatch(r"\w[\w.-]*", n) for n in source):
+        whole = as_source(source)
+        if not (source := whole.splits):
+            return {"": whole}
+    is_named = all(isinstance(n, str) and re.fullmatch(r"\w[\w.-]*", n) for n in source)
+    if not source or not (is_named or list(source) == [""]):
         raise UsageError(
             f"splits need names that can be folders, such as 'train'; got {list(source)}"
         )
     return {name: as_source(each) for name, each in source.items()}
 
 
-def _with_training_statistics(manifests: dict[str, Manifest], train: Source) -> dict[str, Manifest]:
+def _with_training_statistics(manifest: Manifest, train: Source, trained: Manifest) -> Manifest:
     """Every split gets the training split's statistics, so that all are normalised alike."""
-    shared = {TRAINING: Normalization.from_stats(train, manifests["train"].stats).to_json()}
-    return {name: dataclasses.replace(m, attrs=m.attrs | shared) for name, m in manifests.items()}
+    shared = {TRAINING: Normalization.from_stats(train, trained.stats).to_json()}
+    return dataclasses.replace(manifest, attrs=manifest.attrs | shared)

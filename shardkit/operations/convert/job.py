@@ -1,31 +1,32 @@
-"""What a worker does: write whole shards, and return a small summary of each."""
+"""Turning a range of samples into the bytes of one shard."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import Literal
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from shardkit.compression import compress_columns, stored_schema
+from shardkit.errors import StorageError
 from shardkit.formats.base import Format, Layout, ShardWriter
-from shardkit.manifest import Shard, index_path
+from shardkit.manifest import Shard
+from shardkit.operations.convert.options import OnError
 from shardkit.randomness import Indices
 from shardkit.schema import Columns
 from shardkit.series.differences import Differences
-from shardkit.source import Omitted, Source, sample_error
+from shardkit.source import Omitted, Source, digest, probe, sample_error
 from shardkit.stats import Stats, merge_all
-from shardkit.storage.reading import checksum, file_checksum
-from shardkit.storage.writing import Sink, atomic_file, write_atomically
+from shardkit.storage.checksums import checksum
+from shardkit.storage.writing import Sink
+from shardkit.stored import StoredForm
 from shardkit.workers import Report
 
-OnError = Literal["fail", "skip"]
+GUESS = "guess:"
+"""Starts the state of a shard whose source cannot tell whether its inputs have changed."""
 
 
-@dataclass(frozen=True)
-class ShardPlan:
+class ShardPlan(NamedTuple):
     """A range of the source's samples, and how many to read at a time."""
 
     number: int
@@ -42,6 +43,10 @@ class ShardResult:
     differences: Stats = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     omitted: Counter[str] = field(default_factory=Counter)
+    state: str = ""
+    """Of all that its bytes depend on."""
+    is_kept: bool = False
+    """Whether an earlier run wrote it."""
 
 
 @dataclass(frozen=True)
@@ -51,54 +56,66 @@ class Job:
     source: Source
     """The candidates, in the order they are written."""
     format: Format
-    folder: Path
     compressed: dict[str, str]
     on_error: OnError
     measures_steps: bool
+    identity: str
+    """Of the options, and of how the source was made."""
+
+    @cached_property
+    def form(self) -> StoredForm:
+        return StoredForm(self.source.schema, self.compressed)
 
     @cached_property
     def layout(self) -> Layout:
-        schema = stored_schema(self.source.schema, self.compressed)
-        return Layout(schema, self.format.stored_names(schema))
+        schema = self.form.schema
+        return Layout(schema, self.format.stored_names(schema), dict(self.source.attrs))
+
+    def name(self, plan: ShardPlan) -> str:
+        return f"shard-{plan.number:06d}.{self.format.name}"
+
+    def state(self, plan: ShardPlan) -> str:
+        inputs = self.source.input_state(np.arange(plan.start, plan.stop))
+        if None not in inputs:
+            return digest(self.identity, plan, inputs)
+        ends = np.unique([plan.start, plan.stop - 1])
+        return GUESS + digest(self.identity, plan, inputs, probe(self.source, ends))
 
     def prepared(self, columns: Columns, writer: ShardWriter) -> Columns:
-        stored = compress_columns(columns, self.compressed)
+        stored = self.form.pack(columns)
         writer.prepare(stored)
         return stored
 
-    def write_shards(self, plans: Sequence[ShardPlan], report: Report) -> list[ShardResult]:
-        return [self._write_shard(plan, report) for plan in plans]
-
-    def _write_shard(self, plan: ShardPlan, report: Report) -> ShardResult:
-        path = self.folder / f"shard-{plan.number:06d}.{self.format.name}"
-        result, stats, changes = ShardResult(), [], []
+    def write(
+        self, plan: ShardPlan, file: IO[bytes], report: Report
+    ) -> tuple[ShardResult, bytes | None]:
+        """The result, and the index if the format has one."""
+        result, stats, changes, sink = ShardResult(), [], [], Sink(file)
         differences = Differences(self.source) if self.measures_steps else None
-        with atomic_file(path) as file:
-            sink = Sink(file)
-            writer = self.format.writer(sink, self.layout, plan.stop - plan.start)
-            for first in range(plan.start, plan.stop, plan.batch_size):
-                batch = np.arange(first, min(first + plan.batch_size, plan.stop))
-                size_before = sink.size
-                for columns, stored, measured in self._readable(batch, writer, result):
-                    writer.write(stored)
-                    stats.append(measured)
-                    changes += differences.add(columns) if differences else []
-                report(len(batch), sink.size - size_before)
-            index = writer.finish()
+        writer = self.format.writer(sink, self.layout, plan.stop - plan.start)
+        if self.source.remote_sample_bytes:
+            self.source.will_read(np.arange(plan.start, plan.stop))
+        for first in range(plan.start, plan.stop, plan.batch_size):
+            batch = np.arange(first, min(first + plan.batch_size, plan.stop))
+            size_before = sink.size
+            for columns, stored, measured in self._readable(batch, writer, result):
+                writer.write(stored)
+                stats.append(measured)
+                changes += differences.add(columns) if differences else []
+            report(len(batch), sink.size - size_before)
         if not stats:
-            path.unlink()
-            return result
-        if index:
-            write_atomically(index_path(path), index)
+            return result, None
+        index, checksums = writer.finish(), sink.checksums()
         result.stats, result.differences = merge_all(stats), merge_all(changes)
         result.shard = Shard(
-            name=path.name,
+            name=self.name(plan),
             samples=plan.stop - plan.start - len(result.skipped) - result.omitted.total(),
             size=sink.size,
-            checksum=sink.checksum or file_checksum(path),
+            checksum=checksums.whole,
             index_checksum=checksum(index) if index else None,
+            blocks=checksums.blocks,
         )
-        return result
+        return result, index
 
     def _readable(
         self, indices: Indices, writer: ShardWriter, result: ShardResult
@@ -107,7 +124,7 @@ class Job:
         try:
             columns, stats = self.source.read_measured(indices)
             stored = self.prepared(columns, writer)
-        except MemoryError:
+        except (MemoryError, StorageError):
             raise
         except Exception as cause:
             if len(indices) > 1:
@@ -119,7 +136,9 @@ class Job:
                 result.skipped.append(str(sample_error(self.source, int(indices[0]), cause)))
             else:
                 error = sample_error(self.source, int(indices[0]), cause)
-                hint = "To leave such samples out and go on, pass --on-error skip."
-                raise type(error)(f"{error}\n{hint}") from cause
+                raise type(error)(
+                    f"{error}\nMend it and run the same command again, or pass --on-error skip to "
+                    "leave such samples out. Finished shards are kept."
+                ) from cause
         else:
             yield columns, stored, stats

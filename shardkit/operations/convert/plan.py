@@ -9,22 +9,26 @@ from contextlib import suppress
 
 import numpy as np
 
+from shardkit.errors import StorageError
 from shardkit.fields import Text
 from shardkit.operations.convert.job import Job, ShardPlan
 from shardkit.schema import Columns
+from shardkit.source import Source
 from shardkit.storage.writing import Sink
 
 _PROBE_SAMPLES, _PROBE_BYTES = 64, 32 << 20
 _BATCH_SAMPLES, _BATCH_BYTES = 1024, 4 << 20
+_STEPS_TO_DOUBLE = 8
 _UNITS_FOR_EACH_CUT = 8  # A unit that two tasks share is decoded twice; this keeps that rare.
 
 
 def plan_tasks(
-    job: Job, shard_size: int | None, shard_samples: int | None
+    source: Source, sample_size: float, shard_size: int | None, shard_samples: int | None
 ) -> list[list[ShardPlan]]:
     """The shards, in runs that one worker writes because they share compressed input."""
-    count, sample_size = len(job.source), _estimate_sample_size(job)
-    unit_ends = list(itertools.accumulate(job.source.read_units or ()))
+    # In steps, so that mending one input seldom moves the bounds of the finished shards.
+    sample_size = 2 ** (math.ceil(math.log2(sample_size) * _STEPS_TO_DOUBLE) / _STEPS_TO_DOUBLE)
+    count, unit_ends = len(source), list(itertools.accumulate(source.read_units or ()))
     if shard_size:
         bounds = _sized_bounds(unit_ends or [count], max(1, int(shard_size / sample_size)))
     else:
@@ -61,7 +65,7 @@ def _may_cut(unit_ends: list[int], task_start: int, position: int) -> bool:
     return done - bisect.bisect_right(unit_ends, task_start) >= _UNITS_FOR_EACH_CUT
 
 
-def _estimate_sample_size(job: Job) -> float:
+def estimate_sample_size(job: Job) -> float:
     """Mean stored bytes of a few samples, found by writing them to nowhere."""
     with open(os.devnull, "wb") as nowhere:
         sink = Sink(nowhere)
@@ -77,9 +81,10 @@ def _estimate_sample_size(job: Job) -> float:
 
 
 def _probes(job: Job) -> Iterator[Columns]:
-    source, schema = job.source, job.layout.schema
+    source, schema = job.source, job.source.schema
     # Reading would decode whole units, and the schema tells nearly as much.
-    if source.read_units and all(field.dense or field == Text() for field in schema.values()):
+    stored = job.layout.schema.values()
+    if source.read_units and not job.form.changed and all(f.dense or f == Text() for f in stored):
         blank = schema.columns(1, allocate=np.zeros)
         yield {name: [" "] if isinstance(each, list) else each for name, each in blank.items()}
         return
@@ -87,5 +92,7 @@ def _probes(job: Job) -> Iterator[Columns]:
     for index in np.unique(np.linspace(0, last - 1, _PROBE_SAMPLES, dtype=np.int64))[:, None]:
         try:
             yield source.read_columns(index)
+        except StorageError:
+            raise
         except Exception:
             continue

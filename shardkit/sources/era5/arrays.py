@@ -20,10 +20,12 @@ from shardkit.errors import DataError, cause_of
 from shardkit.randomness import Indices
 from shardkit.series.names import ACCUMULATED, short_name
 from shardkit.series.times import DAY, within
-from shardkit.sources.caches import ProcessCache
 from shardkit.sources.era5.files import InputFile
 from shardkit.sources.era5.pieces import AXES, NO_TIME, Piece, Unusable
 from shardkit.sources.era5.zarr_chunks import PlainChunks
+from shardkit.sources.zarr_stores import chunk_states, store_at
+from shardkit.storage.paths import states_of
+from shardkit.storage.process_cache import ProcessCache
 
 _COORDINATES = {
     "time": ("valid_time", "time", "date", "datetime"),
@@ -57,12 +59,19 @@ class _Opened:
                 "ignore"
             )  # About metadata that is not consolidated, and the like.
             if file.kind == "zarr":
-                self.data = xr.open_dataset(file.path, engine="zarr", **options)
+                self.data = xr.open_dataset(store_at(file.path), engine="zarr", **options)
                 return
+            path, self._copy = file.on_disk()
             default_cache = netCDF4.get_chunk_cache()
             netCDF4.set_chunk_cache(0)  # Chunks are read whole and kept by us, not twice.
             try:
-                self.data = xr.open_dataset(file.local_path(), engine="netcdf4", **options)
+                if self._copy:  # HDF5 cannot open a file that has no name.
+                    store = xr.backends.NetCDF4DataStore(
+                        netCDF4.Dataset("in memory", memory=_mapped(path))
+                    )
+                    self.data = xr.open_dataset(store, **options)
+                else:
+                    self.data = xr.open_dataset(path, engine="netcdf4", **options)
             finally:
                 netCDF4.set_chunk_cache(*default_cache)
 
@@ -103,6 +112,12 @@ class ArrayPiece(Piece):
             values = np.where(np.isnan(values), filler, values)
         return values[tuple(slice(None) if axis in self.dims else None for axis in AXES)]
 
+    def input_state(self, times: Indices) -> object:
+        if self.file.kind != "zarr":
+            return states_of([self.file.path])
+        axis = self.stored_dims.index(self.dims["time"]) if "time" in self.dims else None
+        return chunk_states(self.file.path, self.variable, axis, times)
+
     def _read_box(self, chosen: dict[str, slice], fixed: dict[str, int]) -> NDArray[Any]:
         box = [chosen.get(dim) or slice(fixed[dim], fixed[dim] + 1) for dim in self.stored_dims]
         values = self.plain_chunks.read(box) if self.plain_chunks else None
@@ -129,12 +144,16 @@ def scan(file: InputFile, opened: ProcessCache[_Opened]) -> list[Piece | Unusabl
         raise _unreadable(file, error) from error
 
 
+def _mapped(path: str) -> mmap.mmap:
+    with open(path, "rb") as stream:
+        return mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
+
+
 def _require_whole(file: InputFile) -> None:
     """A classic file that is cut short reads as zeros from disk, but fails from memory."""
-    with open(file.local_path(), "rb") as stream:
-        if stream.read(3) != b"CDF":
-            return
-        mapping = mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
+    path, _copy = file.on_disk()
+    if (mapping := _mapped(path))[:3] != b"CDF":
+        return
     try:
         with netCDF4.Dataset("in memory", memory=mapping) as data:
             data.set_auto_maskandscale(False)
@@ -232,7 +251,9 @@ class _Scan:
                 expvers=np.argsort(self._read("expver").astype(int)).tolist() if has_expver else [],
                 opened=self._opened,
                 stored_dims=tuple(map(str, variable.dims)),
-                plain_chunks=PlainChunks.of(self._file.path, name, variable.encoding),
+                plain_chunks=PlainChunks.of(self._file.path, name, variable.encoding)
+                if self._file.kind == "zarr"
+                else None,
             )
 
     @staticmethod

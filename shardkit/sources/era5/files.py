@@ -1,22 +1,23 @@
 """Finding the inputs, and telling what each is by its content."""
 
-import os
-import shutil
-import tempfile
+import posixpath
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import IO, Any, Literal
+from dataclasses import dataclass
+from typing import IO, Literal
 
 from shardkit.errors import DataError
-from shardkit.sources.caches import ProcessCache
-from shardkit.storage import paths
+from shardkit.limits import require_within
+from shardkit.sources.zarr_stores import GROUP_MARKS, is_zarr
+from shardkit.storage import paths, trees
+from shardkit.storage.process_cache import ProcessCache
+from shardkit.storage.reading import LocalCopy, open_file
 
 Kind = Literal["netcdf", "zarr", "grib"]
 
-_ZARR_MARKS = (".zgroup", ".zmetadata", "zarr.json")
+_CHUNK_BYTES = 1 << 20
+_copies: ProcessCache[LocalCopy] = ProcessCache(8)
 _DATA_SUFFIXES = (".nc", ".nc4", ".netcdf", ".grib", ".grb", ".grib2", ".grb2", ".zip")
 
 
@@ -26,36 +27,31 @@ class InputFile:
     kind: Kind
     member: str | None = None
     """Its name inside the ZIP at `path`, if it is in one."""
-    _unpacked: ProcessCache[Any] = field(default_factory=lambda: ProcessCache(1), repr=False)
 
     def __str__(self) -> str:
         return f"{self.path} ({self.member})" if self.member else self.path
 
-    def local_path(self) -> str:
-        """A member of a ZIP is unpacked to a temporary file, which goes with this object."""
-        return str(self._unpacked.get(0, self._unpack)) if self.member else self.path
+    def on_disk(self) -> tuple[str, LocalCopy | None]:
+        """A local path, and the temporary copy that must be held while that is in use."""
+        if not self.member and not paths.is_remote(self.path):
+            return self.path, None
+        copy = _copies.get(self, lambda: LocalCopy(self._content()))
+        return copy.path, copy
 
-    def _unpack(self) -> "_Unpacked":
-        unpacked = _Unpacked()
+    def _content(self) -> Iterator[bytes | memoryview]:
+        if not self.member:
+            yield from open_file(self.path).chunks()
+            return
         try:
-            with zipfile.ZipFile(self.path) as archive, archive.open(str(self.member)) as member:
-                shutil.copyfileobj(member, unpacked.file)
+            with _archive(self.path) as archive, archive.open(self.member) as member:
+                require_within("unpacked_bytes", archive.getinfo(self.member).file_size, str(self))
+                yield from iter(lambda: member.read(_CHUNK_BYTES), b"")
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise DataError(f"{self} is damaged ({error}); download it again") from None
-        unpacked.file.flush()
-        return unpacked
 
 
-class _Unpacked:
-    def __init__(self) -> None:
-        self.file = tempfile.NamedTemporaryFile(prefix="shardkit-")  # noqa: SIM115
-
-    def __str__(self) -> str:
-        return self.file.name
-
-
-def _is_zarr(path: str) -> bool:
-    return any(os.path.exists(os.path.join(path, mark)) for mark in _ZARR_MARKS)
+def _archive(path: str) -> zipfile.ZipFile:
+    return zipfile.ZipFile(open_file(path).stream(buffer=_CHUNK_BYTES))
 
 
 def _kind(file: IO[bytes]) -> Kind | None:
@@ -69,10 +65,10 @@ def find_files(inputs: paths.Inputs) -> tuple[list[InputFile], list[str]]:
     """The inputs, sorted so that their given order plays no part, and what was passed over."""
     named: dict[str, bool] = {}
     for path in paths.expand(inputs):
-        if path.is_dir() and not _is_zarr(str(path)):
-            named |= {os.path.abspath(path / n): False for n in paths.walk(path, _is_zarr)}
+        if path.is_dir() and not is_zarr(path):
+            named |= {paths.absolute(path / n): False for n in trees.walk(path, GROUP_MARKS)}
         else:
-            named[os.path.abspath(path)] = path.suffix != ".idx"
+            named[paths.absolute(path)] = path.suffix != ".idx"
     files, others = [], []
     for name in sorted(named):
         if found := list(_inside(name)):
@@ -83,22 +79,20 @@ def find_files(inputs: paths.Inputs) -> tuple[list[InputFile], list[str]]:
                 "if it is a download that failed or was cut short, fetch it again"
             )
         else:
-            others.append(Path(name).name)
+            others.append(posixpath.basename(name))
     if not files:
         raise DataError(f"{paths.listed(inputs)[0]}: no NetCDF, GRIB or Zarr data found there")
     return files, others
 
 
 def _inside(path: str) -> Iterator[InputFile]:
-    if os.path.isdir(path):
+    if paths.locate(path).is_dir():
         yield InputFile(path, "zarr")
         return
-    with open(path, "rb") as file:
-        kind = _kind(file)
-    if kind:
+    if kind := _kind(stream := open_file(path).stream()):
         yield InputFile(path, kind)
-    elif zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
+    elif zipfile.is_zipfile(stream):
+        with _archive(path) as archive:
             for name in sorted(archive.namelist()):
                 with archive.open(name) as member:
                     if kind := _kind(member):

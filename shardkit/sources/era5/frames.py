@@ -23,13 +23,13 @@ from shardkit.series.times import (
     format_duration,
     format_time,
 )
-from shardkit.source import ColumnSource, Omitted, digest
+from shardkit.source import ColumnSource, InputState, Omitted, digest
 from shardkit.sources.era5 import timing
 from shardkit.sources.era5.channels import Channel, Table, Track, check_repeats
 from shardkit.sources.era5.grid import Placement
 from shardkit.sources.era5.pieces import NO_TIME, Piece
 from shardkit.sources.era5.planes import PlaneReader
-from shardkit.storage.reading import checksum
+from shardkit.storage.checksums import checksum
 from shardkit.units import plural
 
 Accumulate = Literal["sum", "sample"]
@@ -276,6 +276,17 @@ class Frames(ColumnSource):
 
     def describe_sample(self, index: int) -> str:
         return f"time {self._key(index)}"
+
+    def input_state(self, indices: Indices) -> InputState:
+        times = self._times[indices // len(self._members)]
+        used: defaultdict[Piece, set[int]] = defaultdict(set)
+        for tracks, lookbacks in zip(self._tracks, self._lookbacks, strict=True):
+            needed = np.unique(times[:, None] - np.array(lookbacks))
+            for track in tracks:
+                for number, places in track.table.places_by_piece(needed).items():
+                    used[track.pieces[number]].update(places.tolist())
+        states = [piece.input_state(np.array(sorted(places))) for piece, places in used.items()]
+        return [digest(list(map(self._key, indices.tolist())), states)]
 
     def fingerprint(self) -> str:
         grid = self.attrs["latitude"], self.attrs["longitude"]

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from shardkit.errors import DataError
 from shardkit.extras import needs
+from shardkit.randomness import Indices
 from shardkit.series.names import short_name
 from shardkit.series.times import DAY, HOUR, date_span
 from shardkit.sources.era5.files import InputFile
 from shardkit.sources.era5.pieces import Piece, Unusable
-from shardkit.storage.reading import OpenFile
+from shardkit.storage.paths import states_of
+from shardkit.storage.reading import open_file
 
 with needs("grib"):
     import eccodes
@@ -40,9 +42,13 @@ class GribPiece(Piece):
     messages: list[tuple[int, int]]
 
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        file = OpenFile(self.file.local_path())
+        path, _copy = self.file.on_disk() if self.file.member else (self.file.path, None)
+        file = open_file(path)
         planes = [self._decode(file.read(*message))[box[3:]] for message in self.messages[box[0]]]
         return np.stack(planes)[:, None, None]
+
+    def input_state(self, times: Indices) -> object:
+        return states_of([self.file.path])
 
     def _decode(self, message: bytes) -> NDArray[np.float32]:
         with _lock:
@@ -128,7 +134,8 @@ def scan(file: InputFile) -> list[Piece | Unusable]:
 
 
 def _messages(file: InputFile) -> Iterator[Any]:
-    with _lock, open(file.local_path(), "rb") as stream:
+    path, _copy = file.on_disk()
+    with _lock, open(path, "rb") as stream:
         try:
             while (handle := eccodes.codes_grib_new_from_file(stream)) is not None:
                 try:

@@ -39,6 +39,10 @@ class Piece(ABC):
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
         """Decoded values, with NaN for missing ones, for a slice along each of the five axes."""
 
+    @abstractmethod
+    def input_state(self, times: Indices) -> object:
+        """JSON that changes when the values at these places along the time axis do."""
+
 
 @dataclass(frozen=True)
 class Unusable:

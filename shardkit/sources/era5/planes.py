@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.randomness import Indices
-from shardkit.sources.caches import ProcessCache
 from shardkit.sources.era5.grid import Placement
 from shardkit.sources.era5.pieces import Piece
+from shardkit.storage.process_cache import ProcessCache
 
 _MEMORY_BYTES = 320 << 20
 _TILE_BYTES = 32 << 20

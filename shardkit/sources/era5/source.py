@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from shardkit.errors import DataError, UsageError
+from shardkit.origins import recorded
 from shardkit.series.normalization import Normalization
 from shardkit.series.storing import FrameType, stored_as
 from shardkit.series.times import Date, Duration, date_range, parse_duration
-from shardkit.sources.caches import ProcessCache
 from shardkit.sources.era5 import arrays
 from shardkit.sources.era5.channels import Channel, choose_channels
 from shardkit.sources.era5.files import InputFile, find_files
@@ -19,6 +19,7 @@ from shardkit.sources.era5.pieces import Piece, Unusable
 from shardkit.sources.era5.planes import read_placed
 from shardkit.sources.era5.statics import find_static
 from shardkit.storage import paths
+from shardkit.storage.process_cache import ProcessCache
 from shardkit.units import plural
 from shardkit.views import Filtered
 
@@ -47,6 +48,7 @@ class ERA5(Filtered):
         normalize: Store the frames normalised: by these figures, or with True by their own.
     """
 
+    @recorded
     def __init__(
         self,
         inputs: paths.Inputs,

@@ -6,13 +6,13 @@ as decompressing. ARCO, WeatherBench2 and what xarray writes by default need non
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numcodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.storage.paths import as_text, locate
 from shardkit.storage.reading import read_file
 
 _DECODED_BY_XARRAY = {"scale_factor", "add_offset", "missing_value"}
@@ -28,7 +28,7 @@ class PlainChunks:
     @classmethod
     def of(cls, store: str, variable: str, encoding: dict[Any, Any]) -> "PlainChunks | None":
         """None unless the chunks hold float32 values just as xarray would return them."""
-        path = Path(store, variable, ".zarray")
+        path = locate(store) / variable / ".zarray"
         if not path.exists() or _DECODED_BY_XARRAY & encoding.keys():
             return None
         described = json.loads(path.read_bytes())
@@ -41,7 +41,10 @@ class PlainChunks:
             return None
         separator = described.get("dimension_separator") or "."
         return cls(
-            str(path.parent), tuple(described["chunks"]), separator, numcodecs.get_codec(compressor)
+            as_text(path.parent),
+            tuple(described["chunks"]),
+            separator,
+            numcodecs.get_codec(compressor),
         )
 
     def read(self, box: list[slice]) -> NDArray[np.float32] | None:

@@ -1,6 +1,5 @@
 """Finding raster files in folders and tars, and leaving their sidecars alone."""
 
-import os
 import posixpath
 import tarfile
 import zlib
@@ -8,7 +7,9 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from shardkit.errors import DataError
-from shardkit.storage import paths
+from shardkit.messages import without_secrets
+from shardkit.storage import paths, trees
+from shardkit.storage.reading import open_file
 
 SCENE_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff", ".vrt", ".jp2")
 LABEL_SUFFIXES = (*SCENE_SUFFIXES, ".png")
@@ -27,6 +28,18 @@ class RasterFile:
     """What messages call it."""
     name: str
     """Its path below the inputs' common folder, with no suffix. A tar counts as a folder."""
+    container: str | None = None
+    """The tar that it lies in."""
+    spans: tuple[tuple[str, int, int], ...] = ()
+    """In a remote tar: the name, offset and size of itself and of its sidecars."""
+
+    @property
+    def stored_in(self) -> list[str]:
+        """The files that what is read from it can depend on."""
+        if self.container:
+            return [self.container]
+        stem = posixpath.splitext(self.path)[0]
+        return [self.path, f"{self.path}.msk", f"{self.path}.aux.xml", f"{stem}.tfw"]
 
     def __str__(self) -> str:
         return self.shown
@@ -43,12 +56,13 @@ def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXE
     """Sorted by name, so that the order of the inputs plays no part."""
     found, roots = set(), []
     for path in paths.expand(inputs):
-        whole = os.path.abspath(path)
-        roots.append(whole if path.is_dir() else os.path.dirname(whole))
-        found |= {f"{whole}/{name}" for name in paths.walk(path)} if path.is_dir() else {whole}
-    root, listing = os.path.commonpath(roots), Listing()
+        whole, is_folder = paths.absolute(path), path.is_dir()
+        roots.append(whole if is_folder else posixpath.dirname(whole))
+        found |= {f"{whole}/{name}" for name in trees.walk(path)} if is_folder else {whole}
+    root, listing = paths.common_folder(roots), Listing()
     for file in sorted(found):
-        name, lower = os.path.relpath(file, root), file.lower()
+        name = str(paths.locate(file)).removeprefix(without_secrets(root))
+        lower = name.lower()
         if lower.endswith(_TARS):
             _list_tar(file, name[: name.lower().rindex(".t")], suffixes, listing)
         elif lower.endswith(_SIDECARS):
@@ -66,8 +80,7 @@ def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXE
 
 
 def _starts_like_tiff(path: str) -> bool:
-    with open(path, "rb") as file:
-        return file.read(4) in _TIFF_STARTS
+    return open_file(path).head(4) in _TIFF_STARTS
 
 
 def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listing) -> None:
@@ -83,7 +96,7 @@ def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listin
     # Through /vsitar/ GDAL sees the neighbours, but lists the whole tar again in each process.
     has_sidecars = any(name.lower().endswith((*_SIDECARS, ".vrt")) for name in names)
     for name, member in names.items():
-        if any(map(paths.is_hidden, name.split("/"))) or name.lower().endswith(_SIDECARS):
+        if any(map(trees.is_hidden, name.split("/"))) or name.lower().endswith(_SIDECARS):
             continue
         if not name.lower().endswith(suffixes):
             listing.others.append(f"{folder}/{name}")
@@ -91,16 +104,27 @@ def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listin
         place = f"/vsisubfile/{member.offset_data}_{member.size},{path}"
         if is_compressed or has_sidecars or not member.size:
             place = f"/vsitar/{{{path}}}/{name}"
-        listing.files.append(RasterFile(place, f"{path} ({name})", f"{folder}/{name}"))
+        spans: tuple[tuple[str, int, int], ...] = ()
+        if paths.is_remote(path):
+            stem = posixpath.splitext(name)[0]
+            own = (name, *(start + end for start in (name, stem) for end in _SIDECARS))
+            spans = tuple(
+                (posixpath.basename(n), names[n].offset_data, names[n].size)
+                for n in own
+                if n in names
+            )
+            place = f"{paths.locate(path)}/{name}"
+        listing.files.append(RasterFile(place, f"{path} ({name})", f"{folder}/{name}", path, spans))
 
 
 def _whole_members(path: str) -> tuple[list[tarfile.TarInfo], bool, str | None]:
     """The files that are all there, whether the tar is compressed, and what is wrong with it."""
     members: list[tarfile.TarInfo] = []
-    with open(path, "rb") as file:
-        is_compressed = file.read(2) == b"\x1f\x8b"
+    file = open_file(path)
+    is_compressed = file.head(2) == b"\x1f\x8b"
+    stream = file.stream(buffer=1 << 22 if is_compressed else 1 << 12)
     try:
-        with tarfile.open(path, "r:gz" if is_compressed else "r:") as tar:
+        with tarfile.open(fileobj=stream, mode="r:gz" if is_compressed else "r:") as tar:
             while member := tar.next():
                 if member.isfile():
                     tar.fileobj.seek(member.offset_data + member.size - 1)

@@ -15,7 +15,7 @@ from shardkit.errors import DataError, UsageError
 from shardkit.schema import VALID
 from shardkit.sources.geotiff.grid import Box, Grid
 from shardkit.sources.geotiff.rasters import in_dtype, open_quietly
-from shardkit.storage.paths import PathLike
+from shardkit.storage.paths import PathLike, local, locate
 
 _NEEDED = ("scene", "crs", "transform", "position")
 
@@ -34,7 +34,7 @@ def write_predictions(
         output: A folder, which gets `SCENE.tif`; or for a single scene, a `.tif` file.
         nodata: Declared in the files, and put where no tile lay. Otherwise those are masked.
     """
-    output = Path(output)
+    output = local(locate(output), "writing predictions")
     is_file = output.suffix.lower() in (".tif", ".tiff")
     folder = output.parent if is_file else output
     folder.mkdir(parents=True, exist_ok=True)

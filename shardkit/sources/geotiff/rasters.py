@@ -17,9 +17,11 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
 from shardkit.errors import DataError, UsageError
-from shardkit.sources.caches import ProcessCache
+from shardkit.sources.geotiff import remote
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.sources.geotiff.grid import Box, Grid, crs_text
+from shardkit.storage import paths
+from shardkit.storage.process_cache import ProcessCache
 from shardkit.workers import Report, run_tasks
 
 BandName = int | str
@@ -92,7 +94,14 @@ def open_quietly(path: Any, *arguments: Any, **options: Any) -> Any:
         return rasterio.open(path, *arguments, **options)
 
 
+def open_raster(file: RasterFile) -> Any:
+    if not paths.is_remote(file.path):
+        return open_quietly(file.path)
+    return remote.open_by_range(file)
+
+
 def _unreadable(file: RasterFile, error: BaseException) -> DataError:
+    remote.raise_pending_failure()
     while error.__cause__:  # rasterio says only "read failed"; GDAL's first error says why.
         error = error.__cause__
     return DataError(f"{file} is damaged, cut short or no raster ({error}); export it again")
@@ -111,8 +120,9 @@ def _headers(files: Sequence[RasterFile], report: Report) -> list[Raster | str]:
     with gdal_settings():
         for file in files:
             try:
-                with open_quietly(file.path) as opened:
+                with open_raster(file) as opened:
                     found.append(_describe(file, opened))
+                remote.raise_pending_failure()
             except (RasterioError, ValueError) as error:
                 found.append(str(_unreadable(file, error)))
     return found
@@ -173,10 +183,10 @@ class Reader:
         window = Window(box.column, box.row, box.width, box.height)
         try:
             if box == raster.grid.box:
-                with open_quietly(raster.file.path) as opened:
+                with open_raster(raster.file) as opened:
                     return _read(opened, raster, bands, window, nodata)
             key = raster.file.path, threading.get_ident()  # A handle is not for two threads.
-            opened = self._opened.get(key, lambda: open_quietly(raster.file.path))
+            opened = self._opened.get(key, lambda: open_raster(raster.file))
             return _read(opened, raster, bands, window, nodata)
         except RasterioError as error:
             raise _unreadable(raster.file, error) from error
@@ -197,4 +207,5 @@ def _read(
     # GDAL's own mask heeds alpha only in 2 or 4 bands, and only if there is no nodata value.
     for alpha in (band for band in raster.bands if band.is_alpha):
         missing |= opened.read(alpha.number, window=window) == 0
+    remote.raise_pending_failure()
     return values, missing

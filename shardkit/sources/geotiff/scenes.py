@@ -10,9 +10,9 @@ import numpy as np
 from shardkit.errors import DataError, UsageError
 from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.layers import Layer
-from shardkit.sources.geotiff.pairing import pair_by_name
 from shardkit.sources.geotiff.rasters import Band, BandName, Raster, in_dtype
 from shardkit.sources.geotiff.stacks import Stack
+from shardkit.sources.pairing import pair_by_name
 from shardkit.units import plural
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shardkit.errors import DataError, UsageError
+from shardkit.origins import recorded
 from shardkit.source import Source
 from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, find_rasters
@@ -56,6 +57,7 @@ class GeoTiffs(Filtered):
         label_dtype: By default the smallest integer type that holds the labels.
     """
 
+    @recorded
     def __init__(
         self,
         inputs: paths.Inputs,
@@ -129,6 +131,7 @@ class GeoTiffs(Filtered):
         super().__init__(tiles, may_omit=min_valid > 0)
         self._tiles = tiles
 
+    @recorded
     def split(
         self, splits: Splits, by: str = "scene", *, block_size: int | None = None, seed: int = 0
     ) -> dict[str, Source]:

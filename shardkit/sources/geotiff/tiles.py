@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shardkit.fields import Array, Field, Text
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, Schema
-from shardkit.source import ColumnSource, Omitted, Source, digest
+from shardkit.source import ColumnSource, InputState, Omitted, Source, digest
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.labels import Labels
 from shardkit.sources.geotiff.locality import OPEN_FILES, PoolOrder, Regions
@@ -20,7 +20,8 @@ from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiling import Tiling
 from shardkit.sources.geotiff.values import BandValues
 from shardkit.stats import Stats, channel_stats, merge_all
-from shardkit.storage.reading import checksum
+from shardkit.storage.checksums import checksum
+from shardkit.storage.paths import states_of
 
 MissingIn = Literal["any", "all"]
 
@@ -167,6 +168,16 @@ class Tiles(ColumnSource):
         ((scene, box),) = self._places(np.array([index]))
         place = f", the tile at row {box.row} and column {box.column}" if self.tiling.tile else ""
         return f"{scene.base.file}{place}"
+
+    def input_state(self, indices: Indices) -> InputState:
+        places = self._places(indices)
+        rasters = {
+            layer.raster
+            for scene in {s.name: s for s, _ in places}.values()
+            for layer in scene.layers
+        }
+        files = sorted({path for each in rasters for path in (*each.file.stored_in, *each.parts)})
+        return [digest([(scene.name, box) for scene, box in places], states_of(files))]
 
     def fingerprint(self) -> str:
         scenes = [(scene.name, *scene.grid.box) for scene in self.scenes]

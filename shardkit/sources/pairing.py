@@ -1,4 +1,4 @@
-"""Finding each scene's label raster by name."""
+"""Finding each scene's or image's partner, such as its mask, by name."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""What a source keeps in one process: open files, and blocks of input that are already decoded."""
+"""What is kept in one process: open files, and blocks of input that are already decoded."""
 
 import os
 import threading

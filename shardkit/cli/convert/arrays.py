@@ -1,0 +1,34 @@
+"""`shardkit convert arrays`."""
+
+from typing import Any
+
+import click
+
+from shardkit import sources
+from shardkit.cli.convert.command import source_command
+from shardkit.cli.shared import CommaList
+
+
+@source_command
+@click.option("--fields", type=CommaList(), help="The arrays to take.  [default: all]")
+@click.option(
+    "--pair-by",
+    type=click.Choice(["folder", "suffix", "prefix", "name", "none"]),
+    help="What tells a file's field: images/a.npy, a_image.npy, image_a.npy or a/image.npy.  "
+    "[default: by the layout]",
+)
+@click.option(
+    "--samples",
+    type=click.Choice(["files", "rows"]),
+    help="Each file, or each entry of the first axis.  [default: files in a folder]",
+)
+def arrays(**options: Any) -> Any:
+    """NumPy files paired by name, or the rows of Zarr, HDF5 or NumPy arrays.
+
+    \b
+    Examples:
+      shardkit convert arrays volumes/ --format tfrecord -o records/
+      shardkit convert arrays reads.h5 --fields sequence,signal,target -o shards/
+      shardkit convert arrays x.npy y.npy -o shards/
+    """
+    return sources.Arrays(**options)

@@ -1,0 +1,81 @@
+"""`--config FILE.toml`: a command's options under the names of their flags."""
+
+import difflib
+from typing import Any
+
+import click
+
+from shardkit.errors import UsageError
+
+
+def load_config(context: click.Context, parameter: click.Parameter, given: str | None) -> None:
+    """What the command line gives wins."""
+    if given is None:
+        return
+    import tomllib
+
+    from shardkit.storage.paths import locate
+    from shardkit.storage.text import read_text
+
+    try:
+        content = tomllib.loads(read_text(locate(given)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{given} is not valid TOML ({error}); mend it there") from None
+    parameters = _by_name(context.command)
+    for table in ("convert", context.command.name):  # Options may stand under [convert.images].
+        if isinstance(content.get(str(table)), dict):
+            content |= content.pop(str(table))
+    context.default_map = defaults = {}
+    for key, value in content.items():
+        if not (found := parameters.get(key.lstrip("-").replace("_", "-"))):
+            close = difflib.get_close_matches(key, parameters, 1)
+            hint = (
+                f"did you mean {close[0]!r}?" if close else f"see `{context.command_path} --help`"
+            )
+            raise UsageError(f"{given}: there is no option {key!r}; {hint}")
+        if found.name in defaults:
+            raise UsageError(f"{given}: {key!r} is given twice; keep one")
+        defaults[str(found.name)] = _as_typed(found, value)
+        try:
+            found.type_cast_value(context, defaults[str(found.name)])
+        except click.BadParameter as error:
+            raise UsageError(f"{given}: {key}: {error.message}") from None
+
+
+def _by_name(command: click.Command) -> dict[str, click.Parameter]:
+    arguments = {
+        name: p
+        for p in command.params
+        if isinstance(p, click.Argument)
+        for name in ("input", "inputs")
+    }
+    flags = {
+        flag[2:]: p
+        for p in command.params
+        for flag in p.opts
+        if flag[:2] == "--" and p.expose_value
+    }
+    return {**arguments, **flags}
+
+
+def _as_typed(parameter: click.Parameter, value: Any) -> Any:
+    """As it would be typed, so that it is checked and parsed the same way."""
+    if isinstance(value, dict):
+        joint = {"clip": ":", "scale": ":"}.get(str(parameter.name), ",")
+        value = [f"{key}={_text(item, joint)}" for key, item in value.items()]
+    elif (
+        parameter.name in ("clip", "scale")
+        and isinstance(value, list)
+        and not isinstance(value[0], str)
+    ):
+        value = _text(value, ":")
+    if parameter.multiple or parameter.nargs < 0:
+        return [_text(item) for item in (value if isinstance(value, list) else [value])]
+    is_one_duration = parameter.name in ("history", "lead") and isinstance(value, list)
+    return _text(value) + "," * is_one_duration
+
+
+def _text(value: Any, joint: str = ",") -> str:
+    if isinstance(value, list):
+        return joint.join(map(_text, value))
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)

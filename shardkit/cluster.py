@@ -1,0 +1,99 @@
+"""Running the same tasks on a dask.distributed cluster."""
+
+import functools
+import itertools
+import pickle
+import secrets
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from shardkit.errors import DataError, StorageError, UsageError
+from shardkit.extras import needs
+from shardkit.version import __version__
+
+with needs("dask"):
+    import distributed
+
+_CONNECT_SECONDS = 15
+_TASKS_FOR_EACH_THREAD, _FEWEST_TASKS = 3, 64
+
+_loading = threading.Lock()
+_loaded: dict[str, Any] = {}
+
+
+def run_on_cluster(scheduler: Any, work: bytes, tasks: Sequence[Any], report: Any) -> list[Any]:
+    """`work` goes to the scheduler once, and from there to each worker that needs it."""
+    results: list[Any] = [None] * len(tasks)
+    waiting, name = iter(enumerate(tasks)), f"shardkit-{secrets.token_hex(8)}"
+    with _client(scheduler) as client:
+        with warnings.catch_warnings(action="ignore"):  # Scattered data would die with a worker.
+            shared = client.submit(bytes, work, key=f"{name}-work")
+        numbers: dict[Any, int] = {}
+        done = distributed.as_completed(loop=client.loop)
+
+        def submit_more() -> None:
+            wanted = max(_TASKS_FOR_EACH_THREAD * sum(client.nthreads().values()), _FEWEST_TASKS)
+            if batch := dict(itertools.islice(waiting, max(wanted - len(numbers), 0))):
+                run = functools.partial(_run_task, name, __version__)
+                keys = [f"{name}-{number}" for number in batch]
+                packed = list(map(pickle.dumps, batch.values()))  # Or Dask would look inside them.
+                futures = client.map(run, packed, key=keys, work=shared)
+                numbers.update(zip(futures, batch, strict=True))
+                done.update(futures)
+
+        try:
+            submit_more()
+            for futures in done.batches():
+                for future in futures:
+                    results[numbers.pop(future)], items, size = future.result()
+                    report(items, size)
+                submit_more()
+        except distributed.KilledWorker:
+            raise DataError(
+                "a task ended every worker that took it, most often because memory ran out or a "
+                "library crashed on an input; give the workers more memory, and run it again"
+            ) from None
+        except (distributed.CancelledError, distributed.comm.CommClosedError) as error:
+            raise StorageError(
+                f"the scheduler was lost ({error}); run the same command again"
+            ) from None
+        finally:
+            if client.status == "running":
+                client.cancel([*numbers, shared])
+    return results
+
+
+@contextmanager
+def _client(scheduler: Any) -> Iterator[Any]:
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    is_file = isinstance(scheduler, str) and scheduler.endswith(".json")
+    try:
+        place = {"scheduler_file" if is_file else "address": scheduler}
+        if is_file:
+            open(scheduler).close()  # Dask would wait for it for ever.
+        client = distributed.Client(**place, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise UsageError(
+            f"no Dask scheduler answers at {scheduler} ({error}); give an address such as "
+            "tcp://HOST:8786, or a scheduler file"
+        ) from None
+    with client:
+        yield client
+
+
+def _run_task(name: str, version: str, task: bytes, work: bytes) -> tuple[Any, int, int]:
+    if version != __version__:
+        raise UsageError(f"a worker has shardkit {__version__}, not {version}; install the same")
+    with _loading:
+        if name not in _loaded:
+            _loaded.clear()
+            _loaded[name] = pickle.loads(work)
+        function = _loaded[name]
+    reports = [(0, 0)]
+    result = function(pickle.loads(task), lambda *done: reports.append(done))
+    return result, sum(items for items, _ in reports), sum(size for _, size in reports)

@@ -1,0 +1,68 @@
+"""Another tool's file, in the place of one of ours."""
+
+from dataclasses import dataclass
+
+from shardkit.errors import DataError, StorageError
+from shardkit.foreign.indexes import IndexPlaces
+from shardkit.foreign.inference import Reading
+from shardkit.foreign.survey import Survey
+from shardkit.formats.base import ShardReader
+from shardkit.formats.extents import Extents
+from shardkit.formats.records import Records
+from shardkit.formats.values import stored_value
+from shardkit.randomness import Indices
+from shardkit.schema import KEY, Columns
+from shardkit.shards import ShardFile
+from shardkit.source import digest
+from shardkit.storage.reading import File
+
+
+@dataclass(frozen=True)
+class ForeignShard(ShardFile):
+    reading: Reading
+    places: IndexPlaces
+    survey: Survey
+
+    @property
+    def content_id(self) -> str:
+        return digest(str(self.path), self.survey.size, self.survey.stamp)
+
+    @property
+    def unpacked_size(self) -> int | None:
+        return self.survey.unpacked_size
+
+    def reader(self, file: File, index: bytes | None = None) -> ShardReader:
+        records = self.format.records(file, self.places.index_of(file, self.format))
+        if records.count != self.entry.samples:
+            raise DataError(f"{self.path} has changed since it was opened; open it again")
+        return _Reader(records, self.reading, self.entry.name)
+
+
+class _Reader(ShardReader):
+    """A sample with no key of its own gets `FILE:ROW`."""
+
+    def __init__(self, records: Records, reading: Reading, name: str) -> None:
+        self._records, self._reading, self._name, self.count = records, reading, name, records.count
+
+    def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
+        names = {name: self._reading.names.get(name, [KEY]) for name in columns}
+        wanted = {each for alternatives in names.values() for each in alternatives}
+        for row, slot in zip(rows.tolist(), slots.tolist(), strict=True):
+            record = self._records.read(file, row, wanted)
+            for name, column in columns.items():
+                if name == KEY:
+                    column[slot] = record.get(KEY, f"{self._name}:{row}")
+                    continue
+                value = next((record[each] for each in names[name] if each in record), None)
+                try:
+                    column[slot] = stored_value(self._reading.fields[name], value)
+                except StorageError:
+                    raise
+                except DataError as error:
+                    raise DataError(f"field {name!r}: {error}") from None
+
+    def locate(self, file: File, name: str, rows: Indices) -> Extents:
+        raise TypeError("another tool's values are read whole")
+
+    def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        return self._records.byte_range(first, last)

@@ -1,0 +1,106 @@
+"""Caffe's LMDB databases of Datums, read only."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from shardkit.errors import DataError
+from shardkit.extras import needs
+from shardkit.fields import Array, Field, Image, Scalar
+from shardkit.formats import protobuf
+from shardkit.formats.base import FileType, damaged
+from shardkit.formats.records import Record, Records
+from shardkit.formats.values import describe_bytes
+from shardkit.schema import KEY
+from shardkit.storage import paths
+from shardkit.storage.reading import File
+
+_MAGIC = b"\xde\xc0\xef\xbe"
+_CHANNELS, _HEIGHT, _WIDTH, _DATA, _LABEL, _FLOATS, _ENCODED = range(1, 8)
+
+_databases: dict[str, tuple[object, Any]] = {}  # LMDB allows one handle in a process.
+
+
+@contextmanager
+def _transaction(file: File) -> Iterator[Any]:
+    with needs("lmdb"):
+        import lmdb
+    path = str(paths.local(paths.locate(file.path), "LMDB").resolve())
+    try:
+        state = os.getpid(), paths.state_of(path)
+        if _databases.get(path, (None,))[0] != state:
+            if path in _databases:
+                _databases.pop(path)[1].close()
+            database = lmdb.open(path, subdir=False, readonly=True, lock=False, max_spare_txns=0)
+            if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > file.size:
+                database.close()  # Reading would end in SIGBUS.
+                raise damaged(path, file.size, "the LMDB file is cut short")
+            _databases[path] = state, database
+        with _databases[path][1].begin() as transaction:
+            yield transaction
+    except lmdb.Error as error:
+        raise DataError(
+            f"{path} cannot be read ({error}); close it elsewhere, or copy it again"
+        ) from None
+
+
+def parse_datum(value: bytes) -> Record:
+    """`image` is a file's bytes, or pixels as (H, W, C) RGB. Floats are `data`, as (C, H, W)."""
+    numbers, content, floats = {}, b"", []
+    for number, kind, start, end in protobuf.fields(value, 0, len(value)):
+        if kind == protobuf.VARINT:
+            numbers[number] = protobuf.decode_varint(value[start:end])
+        elif number == _DATA:
+            content = value[start:end]
+        elif number == _FLOATS:
+            floats.append(value[start:end])
+    record: Record = {}
+    shape = channels, height, width = [
+        numbers.get(axis, 0) for axis in (_CHANNELS, _HEIGHT, _WIDTH)
+    ]
+    if content and not numbers.get(_ENCODED) and len(content) == channels * height * width:
+        pixels = np.frombuffer(content, np.uint8).reshape(shape).transpose(1, 2, 0)
+        record["image"] = pixels[..., ::-1] if channels == 3 else pixels  # Caffe stores BGR.
+    elif content:
+        record["image"] = content
+    elif floats and len(joined := b"".join(floats)) == 4 * channels * height * width > 0:
+        record["data"] = np.frombuffer(joined, "<f4").reshape(shape)
+    else:
+        raise DataError("it is not a Caffe Datum with an image")
+    if _LABEL in numbers:
+        record["label"] = np.array(numbers[_LABEL], np.uint64).view(np.int64)
+    return record
+
+
+class _Records(Records):
+    def __init__(self, file: File, index: bytes) -> None:
+        with _transaction(file) as transaction:
+            self._keys: list[bytes] = list(transaction.cursor().iternext(values=False))
+        self.count = len(self._keys)
+
+    def read(self, file: File, row: int, names: Collection[str] | None = None) -> Record:
+        with _transaction(file) as transaction:
+            record = parse_datum(transaction.get(self._keys[row]) or b"")
+        return {KEY: self._keys[row].decode(errors="surrogateescape"), **record}
+
+    def describe(self, file: File, row: int) -> dict[str, Field]:
+        record, fields = self.read(file, row), dict[str, Field]()
+        if isinstance(image := record.get("image"), bytes):
+            fields["image"] = describe_bytes("image", image)
+        elif image is not None:
+            is_rgb = image.shape[2] == 3
+            fields["image"] = (
+                Image() if is_rgb else Array("uint8", image.shape, ("y", "x", "channel"))
+            )
+        else:
+            fields["data"] = Array("float32", record["data"].shape, ("channel", "y", "x"))
+        return fields | ({"label": Scalar("int64")} if "label" in record else {})
+
+    def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        return 0, 0
+
+
+LMDB = FileType("lmdb", lambda head: head[16:20] == _MAGIC, _Records, None)

@@ -1,0 +1,65 @@
+"""A file as any tool wrote it: values under their own names, with no schema."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+
+from shardkit.fields import Field
+from shardkit.formats.values import upright_size
+from shardkit.storage.reading import File
+
+Record = dict[str, Any]
+"""Bytes, lists of bytes, or arrays. `__key__` is among them if the file has keys."""
+
+
+class Remark(NamedTuple):
+    """What `verify` has to say about a place in a file."""
+
+    cause: str
+    remedy: str
+    offset: int | None = None
+    key: str | None = None
+
+
+class Indexing(NamedTuple):
+    """How a type of file is indexed for DALI."""
+
+    make: Callable[[File], tuple[bytes, int]]
+    """Scans a file for its index and sample count. Raises if the file is damaged."""
+    surely_fits: Callable[[File, bytes], bool]
+    """A quick check, which may say no to a good index. It raises ValueError for garbage."""
+    meaning: Callable[[bytes], Any]
+    """Equal for two indexes under which DALI reads the same."""
+
+
+class Records(ABC):
+    """It keeps no file open, and threads may share it."""
+
+    count: int
+
+    @abstractmethod
+    def __init__(self, file: File, index: bytes) -> None: ...
+
+    @abstractmethod
+    def read(self, file: File, row: int, names: Collection[str] | None = None) -> Record:
+        """At least those of `names` that the sample has; by default everything."""
+
+    @abstractmethod
+    def describe(self, file: File, row: int) -> dict[str, Field]:
+        """The field that each of a sample's values suggests."""
+
+    @abstractmethod
+    def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        """Start and end of the part of the file that holds samples `first` to `last`."""
+
+    def image_size(self, file: File, row: int, name: str) -> tuple[int, int] | None:
+        image = self.read(file, row, [name]).get(name)
+        return None if image is None else upright_size(image)
+
+    def faults(self, file: File) -> Iterator[Remark]:
+        """Damage that opening the file does not show."""
+        return iter(())
+
+    def traps(self, file: File) -> Iterator[Remark]:
+        """What shardkit reads rightly, and another library would not."""
+        return iter(())

@@ -1,0 +1,194 @@
+"""Other tools' values: the field that one suggests, and its stored form in a given field."""
+
+import io
+import json
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError, UsageError
+from shardkit.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
+from shardkit.formats.protobuf import wrap
+from shardkit.limits import require_within
+from shardkit.pixels import codec
+from shardkit.pixels.preparing import TURNS
+from shardkit.pixels.values import describe_values, read_values
+from shardkit.storage import npy
+
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+HEAD_BYTES = 1 << 14
+
+_HOLDS_VALUES = re.compile(
+    r"mask|seg|label|annot|depth|disp|instance|class|target|gt", re.IGNORECASE
+)
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_PNG_COLOURS = slice(24, 26)
+
+
+@dataclass(frozen=True)
+class Strings(Field):
+    """A list of strings, as a TFRecord feature can be. It is read as one Text or Bytes value."""
+
+    kind = "strings"
+    are_text: bool
+
+    def check(self, value: Any) -> str | bytes:
+        strings = [value] if isinstance(value, bytes) else value
+        if not isinstance(strings, list):
+            raise DataError("it holds numbers, where other samples hold strings")
+        if self.are_text:
+            return json.dumps([each.decode() for each in strings], ensure_ascii=False)
+        return b"".join(wrap(1, len(each)) + each for each in strings)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "are_text": self.are_text}
+
+
+@dataclass(frozen=True)
+class RicherImage(Image):
+    """An image with alpha or 16 bits, which an Image field does not keep."""
+
+    kind = "richer image"
+
+
+def is_text(data: bytes) -> bool:
+    try:
+        return not _BINARY.search(data[:256].decode(errors="ignore")) and not _BINARY.search(
+            data.decode()
+        )
+    except UnicodeDecodeError:
+        return False
+
+
+def describe_numbers(values: NDArray[Any]) -> Field:
+    return Scalar(values.dtype) if values.shape in ((), (1,)) else Array(values.dtype, values.shape)
+
+
+def describe_bytes(name: str, data: bytes) -> Field:
+    """By content alone."""
+    if is_text(data):
+        return Text()
+    if data.startswith((npy.MAGIC, *TIFF_STARTS)) or codec.starts_like_image(data):
+        return describe_file(name, data[:HEAD_BYTES], lambda: data)
+    return Bytes()
+
+
+def describe_file(name: str, head: bytes, whole: Callable[[], bytes]) -> Field:
+    """Of an image or `.npy` file."""
+    if head.startswith(npy.MAGIC):
+        header = npy.read_header(io.BytesIO(head))
+        if header.dtype.kind not in "biufc":
+            return Bytes()  # Objects stay pickled.
+        is_number = not header.shape and header.dtype.kind != "c"
+        return Scalar(header.dtype) if is_number else _array(header.dtype, header.shape)
+    if head.startswith(TIFF_STARTS):
+        try:
+            return _describe_tiff(head)
+        except DataError:  # Its directory lies further on.
+            return _describe_tiff(whole())
+    if head.startswith(codec.PNG_START) and head[_PNG_COLOURS] != b"\x08\x02":
+        depth, colours = head[_PNG_COLOURS].ljust(2)
+        if _HOLDS_VALUES.search(name) and colours in (0, 3):
+            with codec.opened(whole()) as image:
+                return Array(*describe_values(image), ("y", "x"))
+        if depth == 16 or colours in (4, 6):
+            return RicherImage()
+    return Image()
+
+
+def _array(dtype: Any, shape: tuple[int, ...], dims: tuple[str, ...] | None = None) -> Array:
+    try:
+        field = Array(dtype, shape, dims)
+    except UsageError as error:
+        raise DataError(str(error)) from None
+    require_within("sample_bytes", field.nbytes or 0, "the array's size")
+    return field
+
+
+@contextmanager
+def _tiff(data: bytes) -> Iterator[Any]:
+    import rasterio
+
+    try:
+        with warnings.catch_warnings(), rasterio.MemoryFile(data) as memory:
+            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+            with memory.open(driver="GTiff") as raster:
+                yield raster
+    except rasterio.errors.RasterioError as error:
+        raise DataError(f"the TIFF is damaged ({error.__cause__ or error})") from None
+
+
+def _field_of_raster(raster: Any) -> Array:
+    return _array(raster.dtypes[0], (raster.count, *raster.shape), ("channel", "y", "x"))
+
+
+def _describe_tiff(data: bytes) -> Array:
+    with _tiff(data) as raster:
+        return _field_of_raster(raster)
+
+
+def upright_size(image: bytes | NDArray[Any]) -> tuple[int, int]:
+    if not isinstance(image, bytes) or codec.is_plain(image):
+        return codec.size_of(image)
+    with codec.opened(image) as opened:
+        is_turned = TURNS[codec.orientation_of(opened)][0]
+        return opened.size if is_turned else (opened.height, opened.width)
+
+
+def stored_value(field: Field, value: Any) -> Any:
+    """`value` is None if the sample lacks it. Nothing is cast unless it stays equal."""
+    if isinstance(field, Nullable):
+        return None if value is None else stored_value(field.field, value)
+    if value is None:
+        if isinstance(field, Strings):
+            return field.check([])
+        if isinstance(field, Array) and field.shape[:1] == (None,):
+            return field.blank
+        raise DataError("the sample lacks it; check its name, or declare it Nullable")
+    if isinstance(field, Text) and isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise DataError("it is not UTF-8 text; read it as Bytes") from None
+    if isinstance(field, Array | Scalar):
+        value = _shaped(field, _numbers(field, value) if isinstance(value, bytes) else value)
+    return field.check(value)
+
+
+def _numbers(field: Array | Scalar, data: bytes) -> Any:
+    if data.startswith(npy.MAGIC):
+        return npy.load(io.BytesIO(data), len(data))
+    if data.startswith(TIFF_STARTS):
+        with _tiff(data) as raster:
+            _field_of_raster(raster)
+            return raster.read()
+    if data.startswith(codec.PNG_START):
+        return read_values(data)
+    if isinstance(field, Scalar) and re.fullmatch(rb"\s*[-+]?[\d.][\d.eE+-]{0,40}\s*", data):
+        try:
+            return float(data) if field.dtype.kind == "f" else int(data)
+        except ValueError:
+            raise DataError(f"{data!r} is not a number of type {field.dtype}") from None
+    if len(data) % field.dtype.itemsize:
+        raise DataError(f"{len(data)} bytes do not make {field.dtype} values")
+    return np.frombuffer(data, field.dtype)
+
+
+def _shaped(field: Array | Scalar, value: Any) -> Any:
+    """A flat list takes the field's shape, if that leaves no doubt."""
+    shape = field.shape if isinstance(field, Array) else ()
+    if isinstance(value, list) or np.ndim(value) > 1 or np.ndim(value) == len(shape):
+        return value
+    known = math.prod(size for size in shape if size is not None)
+    if None not in shape and np.size(value) == known:
+        return np.reshape(value, shape)
+    if shape.count(None) == 1 and known and not np.size(value) % known:
+        return np.reshape(value, [np.size(value) // known if s is None else s for s in shape])
+    return value

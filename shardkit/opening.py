@@ -1,0 +1,146 @@
+"""From the paths that users give to a dataset."""
+
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from shardkit.dataset import Dataset
+from shardkit.errors import DataError, UsageError
+from shardkit.fields import Field
+from shardkit.foreign import IndexPlaces, foreign_folder
+from shardkit.formats.discovery import shard_files
+from shardkit.manifest import INDEX_SUFFIX, STATIC_NAME, is_dataset, split_folders
+from shardkit.origins import recorded
+from shardkit.shards import Folder
+from shardkit.storage import paths
+from shardkit.storage.block_cache import BlockCache
+from shardkit.storage.naming import is_split_name
+from shardkit.storage.paths import MANIFEST_NAME, Location
+
+__all__ = ["open", "open_splits"]
+
+
+@dataclass(frozen=True)
+class Ours:
+    """A folder that `convert` wrote or began, and the shards named in it; none means all."""
+
+    folder: Location
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Theirs:
+    """Other tools' files, and folders of them."""
+
+    given: list[Location]
+
+    def files(self) -> list[Location]:
+        if not (files := shard_files(self.given)):
+            raise DataError(
+                f"{self.given[0]} has no {MANIFEST_NAME} and no tar, TFRecord, beton, RecordIO or "
+                "LMDB files; check the path, or run `shardkit convert` to make a dataset"
+            )
+        return files
+
+    def splits(self) -> dict[str, list[Location]]:
+        """Those that the names in one folder show, as in train/ or val-0001.tar; or else none."""
+        if len(self.given) > 1 or not self.given[0].is_dir():
+            return {}
+        found: dict[str, list[Location]] = {}
+        for file in self.files():
+            words = re.split(r"[-_./]", str(file).removeprefix(f"{self.given[0]}/"))
+            found.setdefault(next(filter(is_split_name, words), ""), []).append(file)
+        kinds = {name.rstrip("0123456789") for name in found}  # train0 and train1 are chunks.
+        return found if len(kinds) > 1 and "" not in found else {}
+
+
+def locate_datasets(inputs: paths.Inputs) -> Iterator[Ours | Theirs]:
+    """Each run of inputs that belong together."""
+    found, are_ours = paths.expand(inputs), dict[Location, bool]()
+
+    def home(path: Location, is_folder: bool) -> tuple[Location, bool] | None:
+        folder = path if is_folder else path.parent
+        if folder not in are_ours:
+            are_ours[folder] = is_dataset(folder) or (is_folder and bool(split_folders(folder)))
+        return (folder, is_folder) if are_ours[folder] else None
+
+    are_folders = paths.for_each(lambda path: paths.is_folder(paths.locate(path)), found)
+    for place, run in itertools.groupby(zip(found, are_folders, strict=True), lambda p: home(*p)):
+        given = [path for path, _ in run]
+        if not place:
+            yield Theirs(given)
+            continue
+        names = [
+            p.name
+            for p in given
+            if p.name not in (MANIFEST_NAME, STATIC_NAME) and p.suffix != INDEX_SUFFIX
+        ]
+        yield Ours(place[0], [] if place[1] else names)
+
+
+@recorded
+def open(
+    inputs: paths.Inputs,
+    *,
+    schema: Mapping[str, Field] | None = None,
+    raw: Collection[str] = (),
+    indexes: paths.PathLike | None = None,
+    streaming: bool = False,
+    on_error: Literal["fail", "skip"] = "fail",
+    check: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
+) -> Dataset:
+    """Open a converted dataset, or other tools' tars, TFRecords, betons, RecordIO or LMDB.
+
+    Args:
+        inputs: A folder or URL, or shards as a glob, a brace pattern or a list. Several datasets
+            with the same fields and classes are joined, in the order given.
+        schema: The fields to read from other tools' shards. By default all samples are looked at
+            once to find them, and the result is kept.
+        raw: Fields of other tools' shards to keep as their bytes.
+        indexes: A folder with other tools' indexes.
+        streaming: Accept gzip and zlib files, for `convert`. Shuffled reads of them are slow.
+        on_error: With "skip", another tool's file that is damaged is left out, and is in `faults`.
+        check: Check each MiB of a local shard against the manifest when it is first read. Remote
+            ones are always checked.
+        cache_dir: Where remote data is kept; by default SHARDKIT_CACHE_DIR, or a temporary folder.
+        cache_size: The most that it takes; by default SHARDKIT_CACHE_SIZE, or "10GB".
+    """
+    places = IndexPlaces(paths.locate(indexes) if indexes else None, writes_beside=not streaming)
+    raw = [raw] if isinstance(raw, str) else raw
+    folders, theirs = [], []
+    for found in locate_datasets(inputs):
+        if isinstance(found, Ours):
+            if schema or raw:
+                raise UsageError(f"{found.folder} has a manifest, so it takes no schema or raw")
+            folders.append(Folder.read(found.folder, found.names))
+            continue
+        if splits := found.splits():
+            raise UsageError(
+                f"{found.given[0]} holds the splits {', '.join(splits)}; "
+                "give the files of one, as a glob or a folder"
+            )
+        folders.append(
+            foreign_folder(found.files(), places, schema, raw, streaming, on_error == "skip")
+        )
+        theirs.append(folders[-1].manifest)
+    data = Dataset(folders, check, BlockCache.configured(cache_dir, cache_size))
+    data.notes = [note for manifest in theirs for note in manifest.notes]
+    data.faults = [fault for manifest in theirs for fault in manifest.skipped]
+    return data
+
+
+def open_splits(inputs: paths.Inputs, **options: Any) -> dict[str, Dataset]:
+    """Each split of a folder, with `open`'s options. Without splits there is one, named ""."""
+    inputs = paths.listed(inputs)
+    first, *more = locate_datasets(inputs)
+    splits: Mapping[str, paths.Inputs] = {}
+    if isinstance(first, Theirs) and not more:
+        splits = first.splits()
+    elif isinstance(first, Ours) and not more:
+        splits = {folder.name: folder for folder in split_folders(first.folder)}
+    return {name: open(given, **options) for name, given in (splits or {"": inputs}).items()}

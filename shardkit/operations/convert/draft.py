@@ -1,0 +1,155 @@
+"""One dataset's conversion: its plan, its writing, and its manifest."""
+
+import dataclasses
+import functools
+import io
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardkit.compression import compressed_fields
+from shardkit.dataset import Dataset
+from shardkit.errors import DataError, UsageError
+from shardkit.fields import Array
+from shardkit.limits import require_within
+from shardkit.manifest import STATIC_NAME, Manifest, to_plain_json
+from shardkit.operations.convert.job import GUESS, Job, ShardResult
+from shardkit.operations.convert.options import Options
+from shardkit.operations.convert.output import Output
+from shardkit.operations.convert.plan import estimate_sample_size, plan_tasks
+from shardkit.operations.convert.summary import Outcome
+from shardkit.operations.convert.task import ShardTask
+from shardkit.origins import origin_of
+from shardkit.series.differences import across_seam, has_steps
+from shardkit.shards import Folder
+from shardkit.source import Source, digest
+from shardkit.stats import Stats, merge_all
+from shardkit.storage.checksums import checksum
+from shardkit.storage.paths import Location
+from shardkit.storage.writing import write_atomically
+from shardkit.version import __version__
+from shardkit.workers import Report
+
+_log = logging.getLogger(__name__)
+
+
+class Draft:
+    """Making one writes nothing."""
+
+    def __init__(self, source: Source, options: Options, split: str) -> None:
+        self.source, self.options, self.split = source, options, split
+        shuffle = bool(source.shuffle_on_write if options.shuffle is None else options.shuffle)
+        origin = origin_of(source)
+        made_by = origin.to_json(hashed=True)  # Before a read can change the source's state.
+        candidates = source.for_writing(options.seed if shuffle else None)
+        if not len(candidates):
+            raise DataError(
+                f"{split or 'the source'} has no samples; check the inputs and the selection"
+            )
+        require_within("fields", len(source.schema), "the source's fields")
+        self.static = _packed_static(source)
+        self.blank = Manifest(
+            format=options.format.name,
+            schema=source.schema,
+            names={},
+            shards=[],
+            attrs=dict(source.attrs),
+            compressed=compressed_fields(source.schema, options.compression),
+            static_checksum=checksum(self.static) if self.static else None,
+            options={
+                "shard_size": options.shard_size,
+                "shard_samples": options.shard_samples,
+                "shuffle": shuffle,
+                "seed": options.seed,
+            },
+            source=origin.to_json(),
+        )
+        """The manifest, without what only the samples can tell."""
+        identity = digest(__version__, self.blank.to_bytes().decode(), to_plain_json(made_by))
+        measures_steps = has_steps(source) and not shuffle
+        self.job = Job(
+            candidates,
+            options.format,
+            self.blank.compressed,
+            options.on_error,
+            measures_steps,
+            identity,
+        )
+        self.sample_size = estimate_sample_size(self.job)
+        self.tasks = plan_tasks(
+            candidates, self.sample_size, options.shard_size, options.shard_samples
+        )
+
+    def write(self, output: Output) -> Outcome:
+        if self.source.faults and self.options.on_error == "fail":
+            raise DataError(
+                f"{self.source.faults[0]}\nTo leave that out and go on, pass --on-error skip."
+            )
+        _log.info(
+            "Planned %d samples in %d shards", len(self.job.source), sum(map(len, self.tasks))
+        )
+        output.begin(self.job.identity)
+        task = ShardTask(self.job, output.target, output.staging)
+        done = self.options.run(f"Converting {self.split}", len(self.job.source), task, self.tasks)
+        results = list(itertools.chain(*done))
+        manifest = self._described(results)
+        if self.static:
+            write_atomically(output.target / STATIC_NAME, self.static)
+        if self.job.measures_steps:
+            manifest = self._with_differences(manifest, output.target, results)
+        kept = [result for result in results if result.is_kept and result.shard]
+        is_guess = any(result.state.startswith(GUESS) for result in kept)
+        return Outcome(manifest, [result.state for result in results], len(kept), is_guess)
+
+    def _described(self, results: Sequence[ShardResult]) -> Manifest:
+        source, written = self.source, [result for result in results if result.shard]
+        skipped = [*source.faults, *(message for result in results for message in result.skipped)]
+        omitted = sum((result.omitted for result in results), Counter[str]())
+        if not written:
+            why = (
+                f"the first failure: {skipped[0]}" if skipped else f"all are samples {min(omitted)}"
+            )
+            raise DataError(f"no sample could be converted; {why}")
+        stats = merge_all([result.stats for result in written])
+        if not (skipped or omitted):  # A dataset knows more than its samples show, such as nodata.
+            for name, known in source.stats.items():
+                if isinstance(source.schema[name], Array):
+                    stats[name] = stats.get(name, {}) | dict(known)
+        return dataclasses.replace(
+            self.blank,
+            names=dict(self.job.layout.names),
+            shards=[result.shard for result in written if result.shard],
+            stats=stats,
+            notes=list(source.notes),
+            omitted=dict(omitted),
+            skipped=skipped,
+        )
+
+    def _with_differences(
+        self, manifest: Manifest, folder: Location, results: Sequence[ShardResult]
+    ) -> Manifest:
+        """Add the differences that span two shards, read from those and not from the input."""
+        data = Dataset([Folder.of(folder, manifest)])
+        seams = list(itertools.pairwise(itertools.accumulate(data.shard_counts)))
+        across = self.options.run("", 0, functools.partial(_measure_seam, data), seams)
+        parts = [*(result.differences for result in results), *across]
+        differences = merge_all([part for part in parts if part])
+        stats = {name: found | differences.get(name, {}) for name, found in manifest.stats.items()}
+        return dataclasses.replace(manifest, stats=stats)
+
+
+def _packed_static(source: Source) -> bytes:
+    if not source.static:
+        return b""
+    if any(np.asarray(array).dtype.kind not in "biufc" for array in source.static.values()):
+        raise UsageError("a source's static arrays must be numeric")
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, **source.static)
+    return file.getvalue()
+
+
+def _measure_seam(data: Dataset, shard: tuple[int, int], report: Report) -> Stats:
+    return merge_all(across_seam(data, *shard))

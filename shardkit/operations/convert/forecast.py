@@ -1,0 +1,81 @@
+"""What a conversion would make."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shardkit.operations.convert.draft import Draft
+from shardkit.operations.convert.summary import describe_fields
+from shardkit.schema import Schema
+from shardkit.storage.paths import Location
+from shardkit.units import format_size, plural
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What `convert(dry_run=True)` returns. Filters and bad inputs may lower the counts."""
+
+    path: Location
+    format: str
+    schema: Schema
+    splits: dict[str, dict[str, int]]
+    """`samples`, `shards` and estimated `bytes`. Without splits there is one, named ""."""
+    notes: list[str]
+    free_bytes: int | None
+
+    @classmethod
+    def of(cls, path: Location, drafts: Mapping[str, Draft]) -> "Forecast":
+        splits = {
+            name: {
+                "samples": len(draft.job.source),
+                "shards": sum(map(len, draft.tasks)),
+                "bytes": round(len(draft.job.source) * draft.sample_size),
+            }
+            for name, draft in drafts.items()
+        }
+        notes = [note for d in drafts.values() for note in (*d.source.notes, *d.source.faults)]
+        free = None
+        if isinstance(path, Path):
+            nearest = next(
+                each for each in (path.absolute(), *path.absolute().parents) if each.exists()
+            )
+            free = shutil.disk_usage(nearest).free
+        first = next(iter(drafts.values())).blank
+        return cls(path, first.format, first.schema, splits, list(dict.fromkeys(notes)), free)
+
+    def _total(self, figure: str) -> int:
+        return sum(split[figure] for split in self.splits.values())
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.free_bytes is None or self._total("bytes") <= self.free_bytes:
+            return []
+        sizes = format_size(self._total("bytes")), format_size(self.free_bytes)
+        return [
+            f"the disk is too small: {self.path} needs about {sizes[0]}, and {sizes[1]} are free"
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "dry_run": True,
+            "path": str(self.path),
+            "format": self.format,
+            "schema": self.schema.to_json(),
+            **{figure: self._total(figure) for figure in ("samples", "shards", "bytes")},
+            **({} if "" in self.splits else {"splits": self.splits}),
+            "free_bytes": self.free_bytes,
+            "notes": self.notes,
+            "warnings": self.warnings,
+        }
+
+    def __str__(self) -> str:
+        lines = [
+            f"Would write {plural(split['samples'], 'sample')} to {self.path / name}: "
+            f"{plural(split['shards'], f'{self.format} shard')}, "
+            f"about {format_size(split['bytes'])}"
+            for name, split in self.splits.items()
+        ]
+        lines += [f"  {line}" for line in (*describe_fields(self.schema), *self.notes)]
+        return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])

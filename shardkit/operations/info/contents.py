@@ -1,0 +1,116 @@
+"""What only the samples can tell of a dataset. Only their small fields are read."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shardkit.dataset import Dataset
+from shardkit.fields import Array, Nullable, Scalar
+from shardkit.schema import Columns
+from shardkit.series.selection import TIME
+from shardkit.series.times import format_time
+
+_LABELS = ("label", "labels", "cls", "image/class/label", "image/object/class/label")
+_MOST_READ, _MOST_READ_REMOTELY, _ROWS_AT_ONCE = 2_000_000, 64, 8192
+_YEAR_9999 = 253_402_300_799
+
+
+def label_field(data: Dataset) -> str | None:
+    for name in _LABELS:
+        field = data.schema.get(name)
+        field = field.field if isinstance(field, Nullable) else field
+        if isinstance(field, Scalar | Array) and field.dtype.kind in "iu":
+            return name
+    return None
+
+
+def class_name(data: Dataset, label: int) -> str:
+    classes, place = data.attrs.get("classes"), label - data.attrs.get("first_label", 0)
+    is_named = isinstance(classes, list) and 0 <= place < len(classes)
+    return str(classes[place] or label) if is_named else str(label)  # type: ignore[index]
+
+
+def _count_read(data: Dataset) -> int:
+    """Each read from a store fetches a block, so a large remote dataset is only sampled."""
+    is_large = data.is_remote and data.size > _MOST_READ_REMOTELY << 20
+    return min(len(data), _MOST_READ_REMOTELY if is_large else _MOST_READ)
+
+
+def _read(data: Dataset, names: list[str]) -> Iterator[Columns]:
+    indices = np.unique(np.linspace(0, len(data) - 1, _count_read(data)).round().astype(np.int64))
+    for part in np.array_split(indices, len(indices) // _ROWS_AT_ONCE + 1):
+        yield data.read_columns(part, names)
+
+
+def class_balance(data: Dataset) -> dict[str, Any] | None:
+    if not (name := label_field(data)):
+        return None
+    field, counts = data.schema[name], Counter[int]()
+    if histogram := data.stats.get(name, {}).get("histogram"):
+        unit, counts = "pixels", Counter({int(code): count for code, count in histogram.items()})
+    elif isinstance(field, Array) and len(field.shape) > 1:
+        return None
+    else:
+        unit = "objects" if isinstance(field, Array) else "samples"
+        unit += f" of {_count_read(data):,} evenly spaced samples" * (_count_read(data) < len(data))
+        for columns in _read(data, [name]):
+            values = (
+                columns[name]
+                if field.dense
+                else [n for v in columns[name] if v is not None for n in np.ravel(v)]
+            )
+            counts.update(np.ravel(values).tolist())
+    named = Counter[str]()
+    for label in sorted(counts):
+        named[class_name(data, label)] += counts[label]
+    return {"field": name, "unit": unit, "counts": dict(named)}
+
+
+def time_range(data: Dataset) -> list[str] | None:
+    if data.schema.get(TIME) != Scalar("int64") or "latitude" not in data.attrs:
+        return None
+    times = np.concatenate([columns[TIME] for columns in _read(data, [TIME])])
+    return (
+        [format_time(times.min()), format_time(times.max())]
+        if np.abs(times).max() < _YEAR_9999
+        else None
+    )
+
+
+def footprint(data: Dataset) -> dict[str, float] | None:
+    if (latitude := data.attrs.get("latitude")) and (longitude := data.attrs.get("longitude")):
+        return {
+            "west": longitude[0],
+            "south": min(latitude),
+            "east": longitude[-1],
+            "north": max(latitude),
+        }
+    if not data.schema.keys() >= {"transform", "crs", "position", "image"}:
+        return None
+    from rasterio.warp import transform_bounds
+
+    boxes = []
+    for columns in _read(data, ["transform", "crs", "position"]):
+        a, b, c, d, e, f = columns["transform"].T[..., None]
+        row, column, height, width = columns["position"].T
+        tile = getattr(data.schema["image"], "shape", (None,) * 3)[1:]
+        rows = np.minimum(tile[0] or height, height - row)[:, None] * [0, 0, 1, 1]
+        across = np.minimum(tile[1] or width, width - column)[:, None] * [0, 1, 0, 1]
+        x, y, systems = (
+            a * across + b * rows + c,
+            d * across + e * rows + f,
+            np.array(columns["crs"]),
+        )
+        for crs in set(columns["crs"]) - {""}:
+            own = systems == crs
+            boxes.append(
+                transform_bounds(
+                    crs, "EPSG:4326", x[own].min(), y[own].min(), x[own].max(), y[own].max()
+                )
+            )
+    if not boxes:
+        return None
+    (west, south, _, _), (_, _, east, north) = np.min(boxes, 0).tolist(), np.max(boxes, 0).tolist()
+    return {"west": west, "south": south, "east": east, "north": north}

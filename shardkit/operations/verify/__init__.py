@@ -1,0 +1,148 @@
+"""Finding damage before training does."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shardkit.dataset import Dataset
+from shardkit.errors import DataError, UsageError
+from shardkit.foreign import IndexPlaces, foreign_folder
+from shardkit.formats.discovery import SHARD_NAME
+from shardkit.manifest import split_folders
+from shardkit.opening import Ours, locate_datasets
+from shardkit.operations.verify.decoding import decode_all
+from shardkit.operations.verify.files import Checked, Subject, check_file, repeated_keys
+from shardkit.operations.verify.findings import Finding, Verification
+from shardkit.operations.verify.originals import compare_with_source
+from shardkit.operations.verify.readers import compare_with_reader, require_reader
+from shardkit.progress import Progress
+from shardkit.shards import Folder
+from shardkit.source import Source
+from shardkit.storage import paths
+from shardkit.storage.paths import MANIFEST_NAME, Location
+from shardkit.storage.urls import Url
+from shardkit.workers import Report, run_tasks
+
+__all__ = ["Finding", "Verification", "verify"]
+
+
+@dataclass
+class _Group:
+    """Files that are one dataset. `folder` is None for other tools' files."""
+
+    subjects: Sequence[Subject]
+    folder: Folder | None = None
+
+
+def verify(
+    datasets: paths.Inputs,
+    *,
+    deep: bool = False,
+    against_source: bool | Source = False,
+    with_readers: Sequence[str] = (),
+    timeout: float = 300,
+    indexes: paths.PathLike | None = None,
+    strict: bool = False,
+    workers: int | None = None,
+    scheduler: Any = None,
+    progress: bool | None = None,
+) -> Verification:
+    """Check datasets, or other tools' shards, and list every fault. Nothing is written to them.
+
+    Args:
+        datasets: Folders or URLs, with splits or without, or shards.
+        deep: Also decode every sample, and report the range, NaNs and infinities of each field.
+        against_source: Compare with the inputs that the manifest names, or with this source.
+        with_readers: Read with "webdataset", "tensorflow", "ffcv" or "dali" too, and compare.
+        timeout: The seconds that such a reader gets for each shard.
+        indexes: A folder with other tools' indexes.
+        strict: Count what would only trip another library as a fault, not a warning.
+        workers: Processes; by default one for each usable core.
+        scheduler: A Dask client, or a scheduler's address or file, in place of local workers.
+        progress: Show a bar on stderr; by default only on a terminal.
+    """
+    readers = [with_readers] if isinstance(with_readers, str) else list(with_readers)
+    for reader in readers:
+        require_reader(reader)
+    result, places = Verification(), IndexPlaces(paths.locate(indexes) if indexes else None)
+
+    def run(action: str, work: Callable[[Any, Report], Any], tasks: Sequence[Any]) -> list[Any]:
+        with Progress(action, len(tasks), "shards", progress) as bar:
+            return run_tasks(work, tasks, workers, bar.advance, scheduler)
+
+    groups = list(_groups(datasets, result.findings))
+    if against_source is not False and any(group.folder is None for group in groups):
+        raise UsageError("other tools' shards name no source to compare with; leave that out")
+    subjects = [subject for group in groups for subject in group.subjects]
+    outcomes = iter(run("Verifying", functools.partial(check_file, places), subjects))
+    for group in groups:
+        checked: list[Checked] = [next(outcomes) for _ in group.subjects]
+        result.add(checked, strict)
+        result.findings += repeated_keys(group.subjects, checked, places)
+        if not (deep or readers or against_source is not False):
+            continue
+        if not (data := _readable(group, checked, places, result.findings)):
+            continue
+        if deep:
+            found, fields = decode_all(data, run)
+            result.findings += found
+            result.fields[str(data.folders[0].path)] = fields
+        if against_source is not False:
+            source = None if against_source is True else against_source
+            result.findings += compare_with_source(data, source, run)
+        for reader in readers:
+            result.findings += compare_with_reader(data, reader, places, timeout, progress)
+    return result
+
+
+def _groups(datasets: paths.Inputs, findings: list[Finding]) -> Iterator[_Group]:
+    for found in locate_datasets(datasets):
+        if not isinstance(found, Ours):
+            try:
+                yield from map(_Group, [*found.splits().values()] or [found.files()])
+            except DataError as error:
+                findings.append(Finding.of(found.given[0], error))
+            continue
+        for path in ([] if found.names else split_folders(found.folder)) or [found.folder]:
+            try:
+                folder = Folder.read(path, found.names)
+                yield _Group(folder.shards, folder)
+                findings += [] if found.names else _strays(folder)
+                folder.read_static()
+            except DataError as error:
+                findings.append(Finding.of(path, error))
+
+
+def _strays(folder: Folder) -> list[Finding]:
+    if isinstance(folder.path, Url) and folder.path.is_web:
+        return []
+    listed = {shard.name for shard in folder.manifest.shards}
+    found: list[Location] = [*folder.path.iterdir()]
+    return [
+        Finding(
+            str(path),
+            f"this stray shard is not in {MANIFEST_NAME}, but a glob would take it",
+            "move it out of the folder",
+        )
+        for path in sorted(found, key=str)
+        if SHARD_NAME.fullmatch(path.name) and path.name not in listed
+    ]
+
+
+def _readable(
+    group: _Group, checked: Sequence[Checked], places: IndexPlaces, findings: list[Finding]
+) -> Dataset | None:
+    """Those of the files that can be opened. The others have their findings already."""
+    usable = [each for each, found in zip(group.subjects, checked, strict=True) if found.opens]
+    if not usable:
+        return None
+    if group.folder:
+        return Dataset([Folder(group.folder.path, group.folder.manifest, usable)])  # type: ignore[arg-type]
+    try:
+        folder = foreign_folder(usable, places, skip_bad=True)  # type: ignore[arg-type]
+        findings += [Finding.of(folder.path, DataError(text)) for text in folder.manifest.skipped]
+        return Dataset([folder])
+    except DataError as error:
+        findings.append(Finding.of(usable[0], error))
+        return None

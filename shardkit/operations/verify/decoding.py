@@ -1,0 +1,130 @@
+"""`--deep`: every sample decoded and held against the schema."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from shardkit.dataset import Dataset
+from shardkit.errors import DataError, StorageError
+from shardkit.fields import Array, Image, Nullable, Scalar
+from shardkit.operations.verify.findings import Finding, capped
+from shardkit.randomness import Indices
+from shardkit.schema import KEY
+from shardkit.workers import Report
+
+Run = Callable[[str, Callable[[Any, Report], Any], Sequence[Any]], list[Any]]
+Ranges = dict[str, dict[str, Any]]
+
+_BATCH_BYTES = 1 << 23
+_LABELS = ("label", "labels")
+
+
+def shard_tasks(data: Dataset) -> list[tuple[int, int, int]]:
+    """Each shard's number, and its range of the dataset."""
+    ends = np.cumsum(data.shard_counts).tolist()
+    return [
+        (n, end - count, end)
+        for n, (count, end) in enumerate(zip(data.shard_counts, ends, strict=True))
+    ]
+
+
+def batches(data: Dataset, number: int, start: int, stop: int) -> Iterator[Indices]:
+    size = max(1, _BATCH_BYTES * (stop - start) // data.shards[number].entry.size)
+    return (np.arange(first, min(first + size, stop)) for first in range(start, stop, size))
+
+
+def key_at(data: Dataset, index: int) -> str | None:
+    with suppress(Exception):
+        return str(data.read_columns(np.array([index]), [KEY])[KEY][0])
+    return None
+
+
+def decode_all(data: Dataset, run: Run) -> tuple[list[Finding], Ranges]:
+    results = run("Decoding", functools.partial(_decode_shard, data), shard_tasks(data))
+    ranges: Ranges = {}
+    for _, part in results:
+        for name, found in part.items():
+            _widen(ranges, name, found)
+    return [finding for findings, _ in results for finding in findings], ranges
+
+
+def _decode_shard(
+    data: Dataset, task: tuple[int, int, int], report: Report
+) -> tuple[list[Finding], Ranges]:
+    shard, findings, ranges = data.shards[task[0]], list[Finding](), Ranges()
+
+    def decode(indices: Indices) -> None:
+        try:
+            numbers = _decoded_numbers(data, indices)
+        except StorageError:
+            raise
+        except Exception as error:
+            if len(indices) > 1:
+                for one in indices[:, None]:
+                    decode(one)
+                return
+            fault = DataError(f"row {indices[0] - task[1]}: {error}")
+            remedy = "mend the input, and convert again"
+            findings.append(Finding.of(shard.path, fault, remedy, key_at(data, int(indices[0]))))
+        else:
+            for name, values in numbers.items():
+                _widen(ranges, name, _range(values))
+
+    for indices in batches(data, *task):
+        decode(indices)
+    report(1, shard.entry.size)
+    return capped(findings), ranges
+
+
+def _decoded_numbers(data: Dataset, indices: Indices) -> dict[str, Any]:
+    columns, numbers = data.read_columns(indices), {}
+    for name, declared in data.schema.items():
+        field = declared.field if isinstance(declared, Nullable) else declared
+        values = columns[name] if declared.dense else [v for v in columns[name] if v is not None]
+        if isinstance(field, Image):
+            size = data.fixed_image_size(name)
+            for shape in (field.decode(image).shape[:2] for image in values):
+                if size and shape != size:
+                    raise DataError(f"{name!r} has the size {shape}, and the manifest says {size}")
+        elif isinstance(field, Array | Scalar) and field.dtype.kind != "c" and len(values):
+            flat: Any = (
+                values
+                if declared.dense
+                else np.concatenate([np.ravel(field.check(v)) for v in values])
+            )
+            numbers[name] = flat
+            if name in _LABELS and field.dtype.kind in "iu" and flat.size:
+                _require_classes(data, name, flat)
+    return numbers
+
+
+def _require_classes(data: Dataset, name: str, labels: Any) -> None:
+    if isinstance(classes := data.attrs.get("classes"), list):
+        first = data.attrs.get("first_label", 0)
+        outside = ((labels < first) | (labels >= first + len(classes))) & (
+            labels != data.attrs.get("ignore")
+        )
+        if outside.any():
+            raise DataError(
+                f"{name!r} is {labels[outside].flat[0]}, "
+                f"and there are {len(classes)} classes from {first}"
+            )
+
+
+def _range(values: Any) -> dict[str, Any]:
+    nan = inf = 0
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        nan = int(np.isnan(values).sum())
+        inf, values = int((~finite).sum()) - nan, values[finite]
+    low, high = (values.min().item(), values.max().item()) if values.size else (None, None)
+    return {"min": low, "max": high, "nan": nan, "inf": inf}
+
+
+def _widen(ranges: Ranges, name: str, found: dict[str, Any]) -> None:
+    known = ranges.setdefault(name, {"min": None, "max": None, "nan": 0, "inf": 0})
+    for key, pick in (("min", min), ("max", max), ("nan", sum), ("inf", sum)):
+        if values := [each for each in (known[key], found[key]) if each is not None]:
+            known[key] = pick(values)

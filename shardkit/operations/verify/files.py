@@ -1,0 +1,187 @@
+"""The checks that need no decoding: sizes, checksums, framing, indexes and keys."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError
+from shardkit.foreign.indexes import IndexPlaces, means_the_same
+from shardkit.formats import identify
+from shardkit.formats.base import ShardReader, encode_text
+from shardkit.formats.records import Records
+from shardkit.manifest import index_path
+from shardkit.operations.verify.findings import MOST_IN_A_SHARD, Finding, capped
+from shardkit.schema import KEY
+from shardkit.shards import RESTORE, ShardFile
+from shardkit.storage.checksums import BLOCK_BYTES, Checksums, unpack_block_checksums
+from shardkit.storage.inflating import InflatedFile
+from shardkit.storage.paths import Location
+from shardkit.storage.reading import File, fetched, open_file
+from shardkit.workers import Report
+
+Subject = ShardFile | Location
+"""One of our shards, or another tool's file."""
+
+_KEYS_AT_ONCE = 4096
+
+
+@dataclass
+class Checked:
+    samples: int = 0
+    size: int = 0
+    opens: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    key_hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+
+
+def path_of(subject: Subject) -> Location:
+    return subject.path if isinstance(subject, ShardFile) else subject
+
+
+def check_file(places: IndexPlaces, subject: Subject, report: Report) -> Checked:
+    checked = Checked()
+    checked.key_hashes = _hashes(_check(places, subject, checked))
+    checked.findings = capped(checked.findings)
+    report(1, checked.size)
+    return checked
+
+
+def _check(places: IndexPlaces, subject: Subject, checked: Checked) -> list[str]:
+    """Returns the keys."""
+    try:
+        if isinstance(subject, ShardFile):
+            return _check_ours(subject, checked)
+        return _check_theirs(subject, places, checked)
+    except (DataError, OSError) as error:
+        checked.findings.append(Finding.of(path_of(subject), error))
+        return []
+
+
+def _check_ours(shard: ShardFile, checked: Checked) -> list[str]:
+    checked.samples, checked.size = shard.entry.samples, shard.entry.size
+    file, path, indexing = fetched(shard.open()), str(shard.path), shard.format.indexing
+    found, reader = file.checksums(), None
+    is_intact = (found.whole, found.blocks) == (shard.entry.checksum, shard.entry.blocks)
+    try:
+        index = indexing.make(file)[0] if indexing else b""
+        reader = shard.reader(file, index)
+        remarks = list(shard.format.records(file, index).faults(file))
+    except DataError as error:
+        if not is_intact:
+            checked.findings.append(_wrong_checksum(shard, found, reader))
+        checked.findings.append(_with_remedy(Finding.of(path, error)))
+        return []
+    checked.opens = True
+    if not is_intact:
+        checked.findings.append(_wrong_checksum(shard, found, reader))
+    checked.findings += [
+        Finding(path, each.cause, RESTORE, each.offset, each.key) for each in remarks
+    ]
+    if is_intact and indexing:
+        place = index_path(shard.path)
+        if not place.exists() or place.read_bytes() != index:
+            fault = "does not agree with its shard" if place.exists() else "is missing"
+            checked.findings.append(
+                Finding(str(place), f"{place} {fault}", f"run: shardkit index {path}")
+            )
+    return _keys(file, reader) if is_intact else []
+
+
+def _with_remedy(finding: Finding) -> Finding:
+    return Finding(finding.path, finding.cause, RESTORE, finding.offset)
+
+
+def _wrong_checksum(shard: ShardFile, found: Checksums, reader: ShardReader | None) -> Finding:
+    pairs = zip(*map(unpack_block_checksums, (found.blocks, shard.entry.blocks)), strict=False)
+    blocks = [number for number, (ours, theirs) in enumerate(pairs) if ours != theirs]
+    cause = f"{shard.path} has checksum {found.whole}, and the manifest says {shard.entry.checksum}"
+    if not blocks:
+        return Finding(
+            str(shard.path), cause, "restore the manifest, or convert again into a new folder"
+        )
+    start, end = blocks[0] * BLOCK_BYTES, (blocks[-1] + 1) * BLOCK_BYTES
+    cause += (
+        f": it is damaged or was replaced between offset {start} and {min(end, shard.entry.size)}"
+    )
+    if reader:
+        spans = (reader.byte_range(row, row) for row in range(reader.count))
+        rows = [row for row, (first, last) in enumerate(spans) if first < end and last > start]
+        cause += f", where samples {rows[0]} to {rows[-1]} lie" if rows else ""
+    return Finding(str(shard.path), cause, RESTORE, start)
+
+
+def _keys(file: File, reader: ShardReader) -> list[str]:
+    keys: list[str] = [""] * reader.count
+    for rows in np.array_split(np.arange(reader.count), reader.count // _KEYS_AT_ONCE + 1):
+        reader.read_into(file, rows, {KEY: keys}, rows)
+    return keys
+
+
+def _check_theirs(location: Location, places: IndexPlaces, checked: Checked) -> list[str]:
+    file, path = open_file(location), str(location)
+    (kind, is_packed), checked.size = identify(file), file.size
+    file = fetched(file) if kind.indexing else file
+    if is_packed:
+        file = InflatedFile(file)
+        cause = "it is compressed, so DALI cannot read it"
+        checked.warnings.append(Finding(path, cause, "run `shardkit convert shards` on it"))
+    index = kind.indexing.make(file)[0] if kind.indexing else b""
+    records = kind.records(file, index)
+    checked.samples, checked.opens = records.count, True
+    for place in places.existing(location) if kind.indexing and not is_packed else ():
+        if not means_the_same(kind, index, place.read_bytes()):
+            cause = f"{place} does not agree with {path}, which may have been cut or replaced"
+            remedy = f"if the shard is whole, run: shardkit index {path} -o {place}"
+            checked.findings.append(Finding(str(place), cause, remedy))
+    checked.findings += (faults := [Finding(path, *remark) for remark in records.faults(file)])
+    if faults:
+        return []
+    checked.warnings += [Finding(path, *remark) for remark in records.traps(file)]
+    with suppress(DataError):  # Records that are no Examples have their warning.
+        return list(_own_keys(file, records))
+    return []
+
+
+def _own_keys(file: File, records: Records) -> Iterator[str]:
+    found = (records.read(file, row, [KEY]).get(KEY) for row in range(records.count))
+    return itertools.takewhile(lambda key: key is not None, found)  # type: ignore[arg-type]
+
+
+def _hashes(keys: Sequence[str]) -> NDArray[np.uint64]:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, map(encode_text, keys)), np.uint64, len(keys))
+
+
+def repeated_keys(
+    subjects: Sequence[Subject], checked: Sequence[Checked], places: IndexPlaces
+) -> list[Finding]:
+    """Workers return only hashes. The few files whose hashes repeat are read again for names."""
+    hashes = np.sort(np.concatenate([each.key_hashes for each in checked]))
+    repeated = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
+    listed, found_in = repeated[:MOST_IN_A_SHARD], defaultdict[str, list[str]](list)
+    for subject, each in zip(subjects, checked, strict=True):
+        if len(rows := np.flatnonzero(np.isin(each.key_hashes, listed))):
+            keys = _check(places, subject, Checked())
+            for row in rows.tolist():
+                found_in[keys[row]].append(str(path_of(subject)))
+    remedy = "if the samples differ, give them distinct keys, and if not, leave one out"
+    findings = [
+        Finding(
+            files[1],
+            f"its key is repeated: {len(files)} samples have it, "
+            f"the first in {files[0].rpartition('/')[2]}",
+            remedy,
+            key=key,
+        )
+        for key, files in found_in.items()
+        if len(files) > 1
+    ]
+    if more := len(repeated) - len(listed):
+        findings.append(Finding(findings[-1].path, f"{more:,} more keys are repeated", remedy))
+    return findings

@@ -1,0 +1,140 @@
+"""What a conversion does to an image file: as little as its options allow."""
+
+import io
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from shardkit.errors import UsageError
+from shardkit.pixels import codec
+from shardkit.units import whole_number
+
+Encoding = Literal["auto", "jpeg", "lossless", "raw"]
+
+_SHRINK = PIL.Image.Resampling.LANCZOS
+_FULL_CHROMA_FROM = 91  # Above quality 90, halved chroma would be most of the loss.
+
+
+class Picture(NamedTuple):
+    stored: codec.StoredImage
+    change: str | None = None
+    """Why it was encoded again, worded to follow a count."""
+    orientation: int = 1
+    """The EXIF orientation that was applied."""
+    file_size: tuple[int, int] | None = None
+    """Height and width in the file, if it was changed."""
+
+    def to_upright(self, planes: NDArray[Any]) -> NDArray[Any]:
+        """Turn an array whose first two axes lie as the file's pixels do."""
+        swaps, flips_rows, flips_columns = TURNS[self.orientation]
+        planes = planes.swapaxes(0, 1) if swaps else planes
+        return planes[:: -1 if flips_rows else 1, :: -1 if flips_columns else 1]
+
+    @property
+    def size_in_file(self) -> tuple[int, int]:
+        return self.file_size or codec.size_of(self.stored)
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        """Before any shrinking."""
+        height, width = self.size_in_file
+        return (width, height) if TURNS[self.orientation][0] else (height, width)
+
+
+# By EXIF orientation: whether to swap the axes, then to reverse the rows, and the columns.
+TURNS = {
+    1: (False, False, False),
+    2: (False, False, True),
+    3: (False, True, True),
+    4: (False, True, False),
+    5: (True, False, False),
+    6: (True, False, True),
+    7: (True, True, True),
+    8: (True, True, False),
+}
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """See `ImageFolder` for the options."""
+
+    max_side: int | None = None
+    encoding: Encoding = "auto"
+    quality: int = 95
+    decode_all: bool = False
+
+    def __post_init__(self) -> None:
+        if self.max_side is not None:
+            whole_number("max_side", self.max_side)
+        if whole_number("quality", self.quality) > 100:
+            raise UsageError(f"quality runs from 1 to 100, not to {self.quality}")
+        if self.encoding not in get_args(Encoding):
+            raise UsageError(f"encoding is one of {get_args(Encoding)}, not {self.encoding!r}")
+
+    def prepare(self, data: bytes) -> Picture:
+        if codec.is_plain(data) and not self._change_asked_for(data):
+            if self.decode_all:
+                codec.decode(data)
+            return Picture(data)
+        with codec.opened(data) as image:
+            orientation = codec.orientation_of(image)
+            change = _needed_change(image, orientation)
+            is_lossy = codec.is_jpeg(data) or (image.format == "WEBP" and _is_lossy_webp(data))
+            pixels = codec.decode(data) if codec.is_plain(data) else codec.from_pillow(image)
+        if codec.is_plain(data):
+            change = self._change_asked_for(data) or change
+        height, width = pixels.shape[:2]
+        file_size = (width, height) if TURNS[orientation][0] else (height, width)
+        if self.max_side and max(height, width) > self.max_side:
+            scale = self.max_side / max(height, width)
+            size = max(1, round(width * scale)), max(1, round(height * scale))
+            pixels = np.array(PIL.Image.fromarray(pixels).resize(size, _SHRINK))
+        as_jpeg = self.encoding == "jpeg" or (self.encoding == "auto" and is_lossy)
+        return Picture(self._jpeg(pixels) if as_jpeg else pixels, change, orientation, file_size)
+
+    def _change_asked_for(self, plain: bytes) -> str | None:
+        if self.max_side and max(codec.size_of(plain)) > self.max_side:
+            return "made smaller"
+        if self.encoding == "raw" or (self.encoding == "jpeg" and not codec.is_jpeg(plain)):
+            return "as asked"
+        return None
+
+    def _jpeg(self, pixels: codec.Pixels) -> bytes:
+        file = io.BytesIO()
+        chroma = "4:4:4" if self.quality >= _FULL_CHROMA_FROM else "4:2:0"
+        PIL.Image.fromarray(pixels).save(file, "JPEG", quality=self.quality, subsampling=chroma)
+        return file.getvalue()
+
+
+def _needed_change(image: PIL.Image.Image, orientation: int) -> str:
+    if getattr(image, "is_animated", False) and image.format != "MPO":
+        return "cut to the first frame"
+    if orientation != 1:
+        return "turned upright"
+    if image.has_transparency_data:
+        return "with alpha dropped"
+    return f"from {image.format} {image.mode}"
+
+
+def _is_lossy_webp(data: bytes) -> bool:
+    position = 12
+    while position < len(data) and (name := data[position : position + 4]) != b"VP8L":
+        if name == b"VP8 ":
+            return True
+        size = int.from_bytes(data[position + 4 : position + 8], "little")
+        position += 8 + size + size % 2
+    return False
+
+
+def count_changes(pictures: Iterable[Picture]) -> dict[str, Any]:
+    """Mergeable statistics of what was encoded again."""
+    changed = [picture for picture in pictures if picture.change]
+    return {
+        "reencoded": dict(sorted(Counter(picture.change for picture in changed).items())),
+        "new_jpegs": sum(codec.is_jpeg(picture.stored) for picture in changed),
+    }

@@ -1,0 +1,34 @@
+"""Image files whose pixels are values, such as masks and depth maps, and not colours."""
+
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError
+from shardkit.pixels import codec
+
+_DTYPES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "int32", "F": "float32"}
+_PNG_DEPTH, _PNG_COLOUR = 24, 25
+_PNG_GREY, _PNG_PALETTE = 0, 3
+
+
+def describe_values(image: PIL.Image.Image) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The dtype and shape that `read_values` gives, from the header alone."""
+    bands = len(image.getbands())
+    shape = (image.height, image.width, *[bands] * (bands > 1))
+    return np.dtype(_DTYPES.get(image.mode, "uint8")), shape
+
+
+def read_values(data: bytes) -> NDArray[Any]:
+    """The numbers in the file. A palette gives its indices, and nothing is scaled or turned."""
+    is_png = data.startswith(codec.PNG_START) and len(data) > _PNG_COLOUR
+    depth, colour = data[_PNG_DEPTH : _PNG_COLOUR + 1] if is_png else (8, _PNG_GREY)
+    if depth == 16 and colour not in (_PNG_GREY, _PNG_PALETTE):
+        raise DataError("it has several 16-bit channels, which would lose bits; keep it as bytes")
+    with codec.opened(data) as image:
+        values = np.asarray(image).astype(describe_values(image)[0])
+    if depth in (2, 4) and colour == _PNG_GREY:
+        values //= 255 // (2**depth - 1)  # Pillow stretches them for display.
+    return values

@@ -1,0 +1,132 @@
+"""The files of a dataset, with what its manifest says of them."""
+
+import io
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError, UsageError, cause_of
+from shardkit.formats import FORMATS
+from shardkit.formats.base import FileType, Format, Layout, ShardReader
+from shardkit.manifest import STATIC_NAME, Manifest, Shard, index_path
+from shardkit.storage.checksums import checksum
+from shardkit.storage.paths import MANIFEST_NAME, Location
+from shardkit.storage.reading import File, open_file
+from shardkit.stored import StoredForm
+
+_log = logging.getLogger(__name__)
+
+RESTORE = "copy it again, or delete it and run the same `shardkit convert` again"
+
+
+@dataclass(frozen=True)
+class ShardFile:
+    path: Location
+    entry: Shard
+    format: FileType
+    layout: Layout
+    """The fields as they are stored: a compressed array is Bytes."""
+    form: StoredForm | None
+    """None in another tool's shard, whose reader gives the fields as they are."""
+
+    @property
+    def content_id(self) -> str:
+        """Changes when the content does."""
+        return self.entry.checksum
+
+    @property
+    def unpacked_size(self) -> int | None:
+        """The size of what it holds, if it is a gzip or zlib file."""
+        return None
+
+    def open(self) -> File:
+        try:
+            file = open_file(self.path)
+        except FileNotFoundError:
+            raise DataError(
+                f"{self.path} is missing; copy it again, or run the same `shardkit convert` again"
+            ) from None
+        if file.size != self.entry.size:
+            raise DataError(
+                f"{self.path} has {file.size:,} bytes, not {self.entry.size:,}: "
+                f"it is cut short or was replaced; {RESTORE}"
+            )
+        return file
+
+    def stored_index(self) -> bytes | None:
+        """The index beside the shard, if it is the one that the manifest describes."""
+        try:
+            index = index_path(self.path).read_bytes()
+        except FileNotFoundError:
+            return None
+        return index if checksum(index) == self.entry.index_checksum else None
+
+    def reader(self, file: File, index: bytes | None = None) -> ShardReader:
+        assert isinstance(self.format, Format)
+        if self.format.indexing and not (index := index or self.stored_index()):
+            _log.warning(
+                "%s is missing or changed, so the shard is scanned; `shardkit index` rebuilds it",
+                index_path(self.path),
+            )
+            index, _ = self.format.indexing.make(file)
+        try:
+            reader = self.format.reader(file, self.layout, index or b"")
+        except (ValueError, IndexError, OverflowError) as error:
+            raise DataError(
+                f"{self.path} does not fit its index ({cause_of(error)}); {RESTORE}"
+            ) from None
+        if reader.count != self.entry.samples:
+            raise DataError(
+                f"{self.path} holds {reader.count:,} samples, and the manifest says "
+                f"{self.entry.samples:,}; {RESTORE}"
+            )
+        return reader
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A dataset's folder, and those of its shards that were asked for."""
+
+    path: Location
+    manifest: Manifest
+    shards: Sequence[ShardFile]
+
+    @classmethod
+    def read(cls, path: Location, names: Sequence[str] = ()) -> "Folder":
+        return cls.of(path, Manifest.read(path), names)
+
+    @classmethod
+    def of(cls, path: Location, manifest: Manifest, names: Sequence[str] = ()) -> "Folder":
+        if manifest.format not in FORMATS:
+            raise DataError(f"{path} has the unknown format {manifest.format!r}; upgrade shardkit")
+        entries = {entry.name: entry for entry in manifest.shards}
+        if unlisted := [name for name in names if name not in entries]:
+            raise DataError(
+                f"{path / unlisted[0]} is not a shard in {path / MANIFEST_NAME}; "
+                "give the folder, or only its shards"
+            )
+        try:
+            form = StoredForm(manifest.schema, manifest.compressed)
+            layout = Layout(form.schema, {name: manifest.names[name] for name in form.schema})
+        except (UsageError, KeyError) as error:
+            raise DataError(f"{path / MANIFEST_NAME} is damaged ({error}); restore it") from None
+        home, format = path.absolute(), FORMATS[manifest.format]
+        shards = [ShardFile(home / n, entries[n], format, layout, form) for n in names or entries]
+        return cls(home, manifest, shards)
+
+    def read_static(self) -> dict[str, NDArray[Any]]:
+        if not self.manifest.static_checksum:
+            return {}
+        path = self.path / STATIC_NAME
+        content = path.read_bytes() if path.exists() else b""
+        if checksum(content) != self.manifest.static_checksum:
+            raise DataError(f"{path} is missing or damaged; {RESTORE}")
+        return dict(np.load(io.BytesIO(content), allow_pickle=False))
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.shards) == len(self.manifest.shards)

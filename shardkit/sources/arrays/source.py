@@ -1,0 +1,97 @@
+"""The arrays source: its arguments, and which of the two readers they call for."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from shardkit.errors import DataError, UsageError
+from shardkit.origins import recorded
+from shardkit.source import Source
+from shardkit.sources.arrays.cases import Cases
+from shardkit.sources.arrays.pairs import PairBy, pair_files
+from shardkit.sources.arrays.rows import Rows
+from shardkit.sources.arrays.tables import HDF5_SUFFIXES, find_tables
+from shardkit.sources.zarr_stores import MARKS, is_zarr
+from shardkit.storage import paths, trees
+from shardkit.units import plural
+from shardkit.views import Filtered
+
+_NUMPY_SUFFIXES = (".npy", ".npz")
+
+
+class Arrays(Filtered):
+    """Arrays that already are samples, such as volumes with masks, or sequences with targets.
+
+    In a folder of `.npy` and `.npz` files, those that share a name make a sample, and shapes may
+    differ between samples. In Zarr stores, HDF5 files and NumPy files that are named directly,
+    each entry along the first axis is a sample. Folders such as train/ and val/ become `splits`.
+
+    Args:
+        inputs: Folders, files, stores, globs or brace patterns.
+        fields: The arrays to take; by default all.
+        pair_by: What tells a file's field: its "folder" (images/a.npy), the "suffix" of its name
+            (a_image.npy), the "prefix" (image_a.npy), its "name" (a/image.npy), or "none", where
+            each file is a sample. By default the layout decides.
+        samples: Whether the samples are the "files", or the "rows" along the first axis.
+    """
+
+    @recorded
+    def __init__(
+        self,
+        inputs: paths.Inputs,
+        *,
+        fields: Sequence[str] | None = None,
+        pair_by: PairBy | None = None,
+        samples: Literal["files", "rows"] | None = None,
+    ) -> None:
+        if samples not in (None, "files", "rows"):
+            raise UsageError(f"samples is 'files' or 'rows', not {samples!r}")
+        given = paths.expand(inputs)
+        files, others = _find(given)
+        has_stores = any(not file.lower().endswith(_NUMPY_SUFFIXES) for file in files.values())
+        if (
+            has_stores
+            or samples == "rows"
+            or (not samples and not pair_by and _is_one_table(given))
+        ):
+            if samples == "files":
+                raise UsageError("Zarr and HDF5 are read by rows; leave out --samples files")
+            inner: Source = Rows(find_tables(files, fields))
+        else:
+            inner = Cases(pair_files(files, pair_by), fields)
+        if others:
+            inner.notes = [
+                *inner.notes,
+                f"Passed over {plural(len(others), 'other file')}, such as {others[0]}",
+            ]
+        super().__init__(inner, may_omit=False)
+
+    @property
+    @recorded
+    def splits(self) -> dict[str, Source]:  # type: ignore[override]
+        return dict(self.parent.splits)
+
+
+def _is_one_table(given: Sequence[paths.Location]) -> bool:
+    """x.npy and y.npy are columns. Names with numbers, as a glob gives them, are samples."""
+    return all(path.is_file() for path in given) and (
+        len(given) == 1 or not any(c.isdigit() for path in given for c in path.name)
+    )
+
+
+def _find(given: Sequence[paths.Location]) -> tuple[dict[str, str], list[str]]:
+    """By their paths below the inputs' common folder; and what was passed over."""
+    found, roots, others = [], [], list[str]()
+    for path in given:
+        is_folder = path.is_dir() and not is_zarr(path)
+        roots.append(paths.absolute(path if is_folder else path.parent))
+        if not is_folder:
+            found.append(paths.absolute(path))
+        for name in trees.walk(path, MARKS) if is_folder else ():
+            is_data = (
+                name.lower().endswith((*_NUMPY_SUFFIXES, *HDF5_SUFFIXES)) or (path / name).is_dir()
+            )
+            (found if is_data else others).append(paths.absolute(path / name) if is_data else name)
+    if not found:
+        raise DataError(f"{given[0]}: no .npy, .npz, Zarr or HDF5 data there; check the path")
+    root = paths.common_folder(roots)
+    return {file.removeprefix(root): file for file in sorted(found)}, others

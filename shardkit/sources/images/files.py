@@ -1,0 +1,94 @@
+"""What all sources of image files share: reading them, and counting what was done to them."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from shardkit.errors import DataError, UsageError
+from shardkit.pixels.preparing import Picture, Preparation, count_changes
+from shardkit.randomness import Indices
+from shardkit.schema import FILE_NAME, KEY, Columns, scatter
+from shardkit.source import ColumnSource, InputState, digest
+from shardkit.stats import Stats, measure
+from shardkit.storage.paths import states_of
+from shardkit.storage.reading import read_files
+
+AnnotatedOn = Literal["file", "upright"]
+
+
+def is_on_file_pixels(picture: Picture, size: tuple[int, int], annotated_on: AnnotatedOn) -> bool:
+    """Whether an annotation of this size was made before the EXIF turn. Raises if it fits none."""
+    fits_file, fits_upright = size == picture.size_in_file, size == picture.upright_size
+    if not (fits_file or fits_upright):
+        found = picture.upright_size
+        raise DataError(
+            f"it is for {size[1]}x{size[0]} pixels, and the image has {found[1]}x{found[0]}; "
+            "use the images that were annotated"
+        )
+    return fits_file and (annotated_on == "file" or not fits_upright)
+
+
+class ImageFiles(ColumnSource):
+    """Fills `__key__` and `image`. Subclasses fill their other fields in `annotate`."""
+
+    shuffle_on_write = True  # Class-sorted shards defeat the buffer shuffles of other readers.
+    measures_itself = True
+
+    files: list[str]
+    _keys: list[str]
+    _following: Sequence[str] = ()
+    """The fields that move with the image."""
+
+    def __init__(self, preparation: Preparation, annotated_on: AnnotatedOn) -> None:
+        if annotated_on not in ("file", "upright"):
+            raise UsageError(f"annotated_on is 'file' or 'upright', not {annotated_on!r}")
+        self._preparation, self._annotated_on = preparation, annotated_on
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    @abstractmethod
+    def annotate(
+        self, indices: Indices, pictures: list[Picture], columns: Columns, slots: Indices
+    ) -> None: ...
+
+    @abstractmethod
+    def annotation_state(self, indices: Indices) -> object:
+        """JSON that changes when the other fields of these samples do."""
+
+    def input_state(self, indices: Indices) -> InputState:
+        files = [self.files[index] for index in indices.tolist()]
+        keys = [self._keys[index] for index in indices.tolist()]
+        return [digest(keys, states_of(files), self.annotation_state(indices))]
+
+    def _read(self, indices: Indices, columns: Columns, slots: Indices) -> list[Picture]:
+        chosen, pictures = indices.tolist(), []
+        if KEY in columns:
+            scatter(columns[KEY], slots, [self._keys[index] for index in chosen])
+        if columns.keys() & {"image", *self._following}:
+            contents = read_files([self.files[index] for index in chosen])
+            pictures = list(map(self._preparation.prepare, contents))
+        if "image" in columns:
+            scatter(columns["image"], slots, [picture.stored for picture in pictures])
+        self.annotate(indices, pictures, columns, slots)
+        return pictures
+
+    def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
+        self._read(indices, columns, slots)
+
+    def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
+        columns = self.schema.columns(len(indices))
+        pictures = self._read(indices, columns, np.arange(len(indices)))
+        stats = measure(self.schema, columns)
+        stats["image"] |= count_changes(pictures)
+        columns[FILE_NAME] = [self.files[i].rpartition(os.sep)[2] for i in indices.tolist()]
+        return columns, stats
+
+    def describe_sample(self, index: int) -> str:
+        return self.files[index]
+
+    def fingerprint(self) -> str:
+        return digest(self._keys)

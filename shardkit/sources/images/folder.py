@@ -1,0 +1,180 @@
+"""Folders of images, labelled by their subfolders, by a list, or by masks."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from shardkit.errors import DataError, UsageError
+from shardkit.fields import Array, Field, Image, Nullable, Scalar
+from shardkit.origins import recorded
+from shardkit.pixels.preparing import Encoding, Picture, Preparation
+from shardkit.randomness import Indices
+from shardkit.schema import Columns, Schema, scatter
+from shardkit.source import Source
+from shardkit.sources.images.classes import (
+    NO_LABEL,
+    Labelling,
+    from_folders,
+    has_split_folders,
+    stratified,
+)
+from shardkit.sources.images.files import AnnotatedOn, ImageFiles
+from shardkit.sources.images.label_list import LabelList
+from shardkit.sources.images.listing import find_images
+from shardkit.sources.images.masks import mask_field, pair_masks, read_mask, take_masks
+from shardkit.storage import paths
+from shardkit.storage.naming import keys_for
+from shardkit.units import whole_number
+
+
+class ImageFolder(ImageFiles):
+    """The images below one or more folders.
+
+    Samples have `image` (H, W, 3) uint8, upright RGB, and `label`, the place of the image's
+    class in `attrs["classes"]`, which is sorted. A flat folder has no `label`. `__key__` is the
+    relative path without its suffix, which is kept where two keys would collide. Folders such as
+    train/ and val/ become `splits`, which share one class list.
+
+    Args:
+        inputs: Folders, files, globs or brace patterns. Files that are named directly count as
+            lying in the deepest folder that holds them all.
+        labels: A "path label" list, or a CSV, TSV or JSON Lines file. Numbers stay as they are.
+        label_column: Its column with the labels, by name or by number from 1.
+        class_depth: How many levels of folders make a class's name.
+        first_label: The number of the first class.
+        split_folders: Whether the first-level folders are splits; by default their names tell.
+        masks: Files paired with the images by name, for the field `mask`. A folder called masks/
+            beside one called images/ is found by itself.
+        mask_suffix: Files whose names end like this, such as "_mask", are the masks.
+        mask_dtype: By default that of the files.
+        annotated_on: Whether masks lie on the "file"'s pixels or on the "upright" picture, where
+            an EXIF turn leaves the size the same.
+        max_side: Shrink larger images, keeping their shape.
+        encoding: What an image that must change becomes. With "auto", a JPEG or lossy WebP gives
+            a JPEG, and the rest stays "lossless". "jpeg" and "raw" apply to every image.
+        quality: Of the JPEGs that are encoded.
+        decode_all: Decode every image to check it, and not only those in doubt.
+    """
+
+    _following = ("mask",)
+
+    @recorded
+    def __init__(
+        self,
+        inputs: paths.Inputs,
+        *,
+        labels: paths.PathLike | None = None,
+        label_column: str | int | None = None,
+        class_depth: int = 1,
+        first_label: int = 0,
+        split_folders: bool | None = None,
+        masks: paths.Inputs | None = None,
+        mask_suffix: str | None = None,
+        mask_dtype: DTypeLike | None = None,
+        annotated_on: AnnotatedOn = "file",
+        max_side: int | None = None,
+        encoding: Encoding = "auto",
+        quality: int = 95,
+        decode_all: bool = False,
+    ) -> None:
+        super().__init__(Preparation(max_side, encoding, quality, decode_all), annotated_on)
+        if label_column is not None and labels is None:
+            raise UsageError("a label column needs a file of labels; give --labels")
+        depth = whole_number("class_depth", class_depth)
+        listing = find_images(inputs)
+        found_masks, names = take_masks(listing, masks, mask_suffix)
+        has_splits = has_split_folders(paths.listed(inputs)[0], names, split_folders)
+        splits = [name.partition("/")[0] for name in names] if has_splits else None
+        notes, faults = list(listing.notes()), list[str]()
+        places: Sequence[int] = range(len(names))
+        if labels is not None:
+            table = LabelList(paths.locate(labels), listing.names, label_column)
+            places, labelling = table.places, table.labelling
+            splits = table.splits or (splits and [splits[place] for place in places])
+            listing.keep(places)
+            names = [names[place] for place in places]
+        elif found_masks:
+            labelling = Labelling(np.full(len(names), NO_LABEL))
+        else:
+            labelling = from_folders(names, listing.files, listing.empty_folders, has_splits, depth)
+        if first_label:
+            labelling.start_at(whole_number("first_label", first_label))
+
+        self.files, self._keys = listing.files, keys_for(listing.names)
+        self.labels, self._splits = labelling.labels, splits
+        self._masks: list[str] = []
+        self._mask_field: Array | None = None
+        if found_masks:
+            paired = pair_masks(listing, names, found_masks, notes, faults)
+            self._keep(np.array(list(paired)))
+            self._masks = list(paired.values())
+            self._mask_field = mask_field(self._masks, mask_dtype)
+        self.attrs = {"classes": labelling.classes} if labelling.classes else {}
+        self.attrs |= {"first_label": first_label} if first_label else {}
+        self.notes, self.faults = notes + labelling.notes, faults
+        self.schema = self._schema()
+
+    def _schema(self) -> Schema:
+        fields: dict[str, Field] = {"image": Image()}
+        if (has_label := self.labels != NO_LABEL).any():
+            fields["label"] = Scalar("int64") if has_label.all() else Nullable(Scalar("int64"))
+        return Schema(fields | ({"mask": self._mask_field} if self._mask_field else {}))
+
+    def _keep(self, places: Indices) -> None:
+        self.files, self._keys, self._masks, splits = (
+            [each[place] for place in places.tolist()] if each else []
+            for each in (self.files, self._keys, self._masks, self._splits)
+        )
+        self.labels, self._splits = self.labels[places], splits or None
+
+    def _part(self, places: Indices) -> "ImageFolder":
+        part = copy.copy(self)
+        part._splits = None
+        part._keep(places)
+        part.schema = part._schema()
+        return part
+
+    @property
+    @recorded
+    def splits(self) -> dict[str, Source]:  # type: ignore[override]
+        names, numbers = np.unique(self._splits or [], return_inverse=True)
+        return {n: self._part(np.flatnonzero(numbers == at)) for at, n in enumerate(names.tolist())}
+
+    @recorded
+    def split(self, fractions: Mapping[str, float], *, seed: int = 0) -> dict[str, Source]:
+        """Splits for `convert`, such as `{"train": 0.8, "val": 0.2}`, alike in their classes.
+
+        If there are split folders, the one that `fractions` names is divided and the others stay.
+        """
+        given = self.splits
+        named = [name for name in given if name in fractions]
+        if given and len(named) != 1:
+            raise DataError(
+                f"the input has the splits {', '.join(given)} already; "
+                "name just one of them among the fractions, to divide it"
+            )
+        whole = given.pop(named[0]) if given else self
+        assert isinstance(whole, ImageFolder)
+        dealt = stratified(whole.labels, fractions, seed)
+        return {**{name: whole._part(places) for name, places in dealt.items()}, **given}
+
+    def annotation_state(self, indices: Indices) -> object:
+        masks = [self._masks[index] for index in indices.tolist()] if self._masks else []
+        return self.labels[indices].tolist(), masks, paths.states_of(masks)
+
+    def annotate(
+        self, indices: Indices, pictures: list[Picture], columns: Columns, slots: Indices
+    ) -> None:
+        if "label" in columns:
+            labels = self.labels[indices]
+            if isinstance(columns["label"], list):
+                labels = np.array([None if each == NO_LABEL else each for each in labels], object)
+            scatter(columns["label"], slots, labels)
+        if "mask" in columns and self._mask_field:
+            masks = [
+                read_mask(self._masks[index], self._mask_field, picture, self._annotated_on)
+                for index, picture in zip(indices.tolist(), pictures, strict=True)
+            ]
+            scatter(columns["mask"], slots, masks)

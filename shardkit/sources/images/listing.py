@@ -1,0 +1,93 @@
+"""Finding the images among the files below some folders."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from shardkit.errors import DataError
+from shardkit.pixels import codec
+from shardkit.storage import paths, trees
+from shardkit.storage.naming import is_split_name
+from shardkit.storage.reading import open_file
+from shardkit.storage.trees import Tree
+from shardkit.units import plural
+
+IMAGE_SUFFIXES = tuple(f".{extension}" for extension in codec.EXTENSIONS)
+_SYSTEM_FILES = re.compile(r"(?:^|/)(?:thumbs\.db|desktop\.ini|@eaDir/.*)$", re.IGNORECASE)
+
+
+@dataclass
+class Listing:
+    files: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    """Each file's path below its input."""
+    empty_folders: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)
+
+    def notes(self) -> Iterator[str]:
+        for noun, names in (("other file", self.others), ("hidden item", self.hidden)):
+            if names:
+                yield f"Passed over {plural(len(names), noun)}, such as {min(names)}"
+
+    def keep(self, places: list[int]) -> None:
+        self.files, self.names = ([each[n] for n in places] for each in (self.files, self.names))
+
+
+def find_images(inputs: paths.Inputs) -> Listing:
+    """A file that is named like an image counts as one, so that a damaged one is reported."""
+    listing = Listing()
+    for root, tree in _trees(paths.expand(inputs)):
+        listing.hidden += tree.hidden
+        listing.empty_folders += tree.empty_folders
+        for name in tree.files:
+            is_named = name.lower().endswith(IMAGE_SUFFIXES) and "@eaDir/" not in name
+            if not is_named and _SYSTEM_FILES.search(name):
+                listing.hidden.append(name)
+            elif is_named or _starts_like_image(f"{root}/{name}"):
+                listing.files.append(f"{root}/{name}")
+                listing.names.append(name)
+            else:
+                listing.others.append(name)
+    if not listing.files:
+        such_as = f", only such files as {listing.others[0]}" if listing.others else ""
+        raise DataError(
+            f"{', '.join(paths.listed(inputs)[:3])}: no images found{such_as}; "
+            "check the path, or see `shardkit convert --help` for other kinds of input"
+        )
+    return listing
+
+
+def _starts_like_image(path: str) -> bool:
+    return paths.locate(path).is_file() and codec.starts_like_image(
+        open_file(path).head(codec.SIGNATURE_BYTES)
+    )
+
+
+def _trees(found: list[paths.Location]) -> list[tuple[str, Tree]]:
+    """Absolute roots, each with what lies below it."""
+    are_folders = dict(
+        zip(found, paths.for_each(lambda p: paths.locate(p).is_dir(), found), strict=True)
+    )
+    below = [(paths.absolute(path), trees.tree(path)) for path in found if are_folders[path]]
+    parents = {os.path.dirname(root) for root, _ in below}
+    if len(below) > 1 and len(parents) == 1 and _are_parts(below):
+        joined = Tree([], [], [])
+        for root, tree in sorted(below):
+            prefix = os.path.basename(root)
+            for whole, part in zip(joined, tree, strict=True):
+                whole += [f"{prefix}/{name}" for name in part]
+            joined.empty_folders.extend([] if tree.files else [prefix])
+        below = [(parents.pop(), joined)]
+    if files := [paths.absolute(path) for path in found if not are_folders[path]]:
+        root = paths.common_folder(map(os.path.dirname, files))
+        below.append((root[:-1], Tree([file.removeprefix(root) for file in files], [], [])))
+    return below
+
+
+def _are_parts(siblings: list[tuple[str, Tree]]) -> bool:
+    """Whether sibling folders, as `photos/*/` gives them, are the classes or the splits."""
+    if all(is_split_name(os.path.basename(root)) for root, _ in siblings):
+        return True
+    return not any("/" in name for _, tree in siblings for name in tree.files)

@@ -1,0 +1,105 @@
+"""Segmentation masks, paired with their images by name."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError, UsageError
+from shardkit.fields import Array
+from shardkit.pixels import codec
+from shardkit.pixels.preparing import Picture
+from shardkit.pixels.resample import resize_planes
+from shardkit.pixels.values import describe_values, read_values
+from shardkit.sources.images.files import AnnotatedOn, is_on_file_pixels
+from shardkit.sources.images.listing import Listing, find_images
+from shardkit.sources.pairing import pair_by_name
+from shardkit.storage import paths
+from shardkit.storage.naming import without_suffix
+from shardkit.storage.reading import open_file, read_file
+from shardkit.units import plural
+
+_IMAGE_FOLDER = re.compile(r"(?:(?<=/)|^)(?:images?|imgs?|jpegimages)/", re.IGNORECASE)
+_MASK_FOLDER = re.compile(
+    r"(?:(?<=/)|^)(?:masks?|labels|annotations|gt|segmentationclass)/", re.IGNORECASE
+)
+_HEADERS_TRIED = 64
+
+
+def take_masks(
+    images: Listing, masks: paths.Inputs | None, suffix: str | None
+) -> tuple[Listing | None, list[str]]:
+    """The masks, and the images' names without the folder that sets them apart from those.
+
+    Masks that lie among the images are taken out of `images`.
+    """
+    found = find_images(masks) if masks else Listing(list(images.files), list(images.names))
+    if suffix:
+        found.keep([n for n, x in enumerate(found.names) if without_suffix(x).endswith(suffix)])
+    elif not masks:
+        folders = {name[: name.rfind("/") + 1] for name in images.names}
+        are_masks = {folder for folder in folders if _MASK_FOLDER.search(folder)}
+        if not are_masks or not any(map(_IMAGE_FOLDER.search, folders - are_masks)):
+            return None, images.names
+        found.keep([n for n, name in enumerate(found.names) if _MASK_FOLDER.search(name)])
+    taken = set(found.files)
+    images.keep([number for number, file in enumerate(images.files) if file not in taken])
+    if not images.files or not found.files:
+        raise UsageError("all of the files are masks, or none is; check --masks and --mask-suffix")
+    found.names = [_MASK_FOLDER.sub("", name) for name in found.names]
+    return found, [_IMAGE_FOLDER.sub("", name) for name in images.names]
+
+
+def pair_masks(
+    images: Listing, names: Sequence[str], masks: Listing, notes: list[str], faults: list[str]
+) -> dict[int, str]:
+    """The mask file of each image that has just one."""
+    found = pair_by_name(*([without_suffix(n) for n in each] for each in (names, masks.names)))
+    if unused := sorted(set(range(len(masks.files))).difference(*found)):
+        example = masks.files[unused[0]]
+        notes.append(f"No image goes with {plural(len(unused), 'mask')}, such as {example}")
+    for file, numbers in zip(images.files, found, strict=True):
+        if len(numbers) != 1:
+            both = " and ".join(masks.files[number] for number in numbers[:2])
+            cause = f"fits both {both}; remove one" if both else "has no mask of its name; add one"
+            faults.append(f"{file} {cause}")
+    if len(faults) == len(images.files):
+        raise DataError(faults[0])
+    return {n: masks.files[numbers[0]] for n, numbers in enumerate(found) if len(numbers) == 1}
+
+
+def mask_field(files: Sequence[str], dtype: Any) -> Array:
+    """From the headers of some. A later mask that does not fit is an error, never cast."""
+    kinds = []
+    for file in files[:: max(1, len(files) // _HEADERS_TRIED)]:
+        try:
+            with PIL.Image.open(open_file(file).stream()) as image:
+                kinds.append(describe_values(image))
+        except (OSError, DataError):  # It is reported when it is read.
+            continue
+    dtype = dtype or np.result_type(np.uint8, *(kind for kind, _ in kinds))
+    if kinds and all(len(shape) == 3 for _, shape in kinds):
+        return Array(dtype, (None, None, kinds[0][1][2]), ("y", "x", "channel"))
+    return Array(dtype, (None, None), ("y", "x"))
+
+
+def read_mask(file: str, field: Array, picture: Picture, annotated_on: AnnotatedOn) -> NDArray[Any]:
+    """The mask's own values, turned and shrunk as its image was."""
+    try:
+        values = read_values(read_file(file))
+        if values.ndim > len(field.shape) and (values[..., :3] == values[..., :1]).all():
+            values = values[..., 0]  # Grey, saved as RGB.
+        if is_on_file_pixels(picture, (values.shape[0], values.shape[1]), annotated_on):
+            values = picture.to_upright(values)
+        height, width = codec.size_of(picture.stored)
+        if values.shape[:2] != (height, width):
+            box = (0, 0, values.shape[1], values.shape[0])
+            planes = resize_planes(np.moveaxis(values, (0, 1), (-2, -1)), box, height, width, False)
+            values = np.moveaxis(planes, (-2, -1), (0, 1))
+        return field.check(values)
+    except DataError as error:
+        hint = "; see --mask-dtype" if "would change" in str(error) else ""
+        raise DataError(f"its mask {file}: {error}{hint}") from None

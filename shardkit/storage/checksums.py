@@ -1,0 +1,58 @@
+"""XXH3 checksums of whole files, and of their blocks so that a part can be checked alone."""
+
+import base64
+
+import xxhash
+
+BLOCK_BYTES = 1 << 20
+
+_KEPT_BYTES = 4
+
+
+def checksum(data: bytes) -> str:
+    """The checksum that manifests use: XXH3, 64 bits, in hexadecimal."""
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+def block_checksum(block: bytes | memoryview) -> bytes:
+    return xxhash.xxh3_64_digest(block)[:_KEPT_BYTES]
+
+
+def unpack_block_checksums(text: str) -> list[bytes]:
+    joined = base64.b64decode(text)
+    return [joined[at : at + _KEPT_BYTES] for at in range(0, len(joined), _KEPT_BYTES)]
+
+
+def packed_length(file_size: int) -> int:
+    """Characters in the block checksums of a file."""
+    return -(-_KEPT_BYTES * -(-file_size // BLOCK_BYTES) // 3) * 4
+
+
+class Checksums:
+    """Of the bytes that it has been shown."""
+
+    def __init__(self) -> None:
+        self._whole, self._block = xxhash.xxh3_64(), xxhash.xxh3_64()
+        self._finished: list[bytes] = []
+        self._room = BLOCK_BYTES
+
+    def update(self, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            part, rest = rest[: self._room], rest[self._room :]
+            self._whole.update(part)
+            self._block.update(part)
+            self._room -= len(part)
+            if not self._room:
+                self._finished.append(self._block.digest()[:_KEPT_BYTES])
+                self._block.reset()
+                self._room = BLOCK_BYTES
+
+    @property
+    def whole(self) -> str:
+        return self._whole.hexdigest()
+
+    @property
+    def blocks(self) -> str:
+        last = [self._block.digest()[:_KEPT_BYTES]] * (self._room < BLOCK_BYTES)
+        return base64.b64encode(b"".join(self._finished + last)).decode()

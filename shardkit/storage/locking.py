@@ -1,0 +1,91 @@
+"""Keeping two runs out of one folder, in a way that a killed run cannot block the next."""
+
+import errno
+import fcntl
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+from shardkit.errors import StorageError, UsageError
+from shardkit.storage.paths import Location
+from shardkit.storage.writing import write_atomically
+
+_WORKERS_END_SECONDS = 1.0  # Those of a killed run hold its lock until they notice.
+_BEAT_SECONDS, _SILENT_SECONDS, _SETTLE_SECONDS = 1.0, 5.0, 0.25
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+Confirm = Callable[[], None]
+"""Raises unless the lock is still held."""
+
+
+def locked(path: Location, busy: str) -> AbstractContextManager[Confirm]:
+    """Hold a lock at `path`, or raise UsageError with the text `busy`."""
+    return _kernel_lock(path, busy) if isinstance(path, Path) else _lease(path, busy)
+
+
+@contextmanager
+def _kernel_lock(path: Path, busy: str) -> Iterator[Confirm]:
+    deadline = time.monotonic() + _WORKERS_END_SECONDS
+    while time.monotonic() < deadline:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_held = os.path.samestat(os.fstat(file.fileno()), path.stat())
+            except (BlockingIOError, FileNotFoundError):
+                is_held = False
+            except OSError as error:  # Lustre may be mounted with no locks at all.
+                if error.errno not in _NO_LOCKS:
+                    raise
+                with _lease(path, busy) as confirm:
+                    yield confirm
+                return
+            if is_held:
+                yield lambda: None
+                return
+        time.sleep(0.02)
+    raise UsageError(busy)
+
+
+@contextmanager
+def _lease(path: Location, busy: str) -> Iterator[Confirm]:
+    """The holder rewrites the file each second. One that stands still has no holder."""
+    name, ending = secrets.token_hex(8).encode(), threading.Event()
+
+    def holder() -> bytes:
+        with suppress(FileNotFoundError):
+            return path.read_bytes()
+        return b""
+
+    def confirm() -> None:
+        if not holder().startswith(name):
+            raise UsageError(busy)
+
+    def beat() -> None:
+        while not ending.wait(_BEAT_SECONDS):
+            with suppress(StorageError, OSError):
+                if holder().startswith(name):
+                    write_atomically(path, b"%b %d" % (name, time.time_ns()))
+
+    earlier, deadline = holder(), time.monotonic() + _SILENT_SECONDS
+    while earlier and time.monotonic() < deadline:
+        time.sleep(_SETTLE_SECONDS)
+        if holder() != earlier:
+            raise UsageError(busy)
+    write_atomically(path, name)
+    time.sleep(_SETTLE_SECONDS)  # Of two that start together, the later write wins.
+    confirm()
+    heart = threading.Thread(target=beat, name="shardkit-lease", daemon=True)
+    heart.start()
+    try:
+        yield confirm
+    finally:
+        ending.set()
+        heart.join()
+        with suppress(StorageError):
+            if holder().startswith(name):
+                path.unlink(missing_ok=True)

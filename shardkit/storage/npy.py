@@ -1,0 +1,69 @@
+"""Reading `.npy` files from anyone: never unpickled, and checked before memory is spent."""
+
+import math
+import tokenize
+import warnings
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy_format
+from numpy.typing import NDArray
+
+from shardkit.errors import DataError
+from shardkit.limits import require_within
+
+MAGIC = b"\x93NUMPY"
+
+_LONGEST_HEADER = 10_000
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype[Any]
+    size: int
+    """Bytes before the elements."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def read_header(stream: IO[bytes]) -> Header:
+    try:
+        is_first = npy_format.read_magic(stream) == (1, 0)
+        if int.from_bytes(stream.read(2 if is_first else 4), "little") > _LONGEST_HEADER:
+            raise ValueError("its header is too long")
+        stream.seek(8)
+        read = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
+        with warnings.catch_warnings(action="ignore"):
+            header = Header(*read(stream), stream.tell())
+        if min(header.shape, default=0) < 0 or max(header.shape, default=0) >= 2**48:
+            raise ValueError(f"it has the shape {header.shape}")
+    except (
+        ValueError,
+        TypeError,
+        SyntaxError,
+        RecursionError,
+        MemoryError,
+        tokenize.TokenError,
+    ) as error:
+        raise DataError(f"it is not a whole .npy file ({error!s:.120})") from None
+    return header
+
+
+def require_whole(header: Header, size: int) -> None:
+    if header.dtype.hasobject:
+        raise DataError("it holds Python objects, which are never unpickled; save plain numbers")
+    if header.size + header.nbytes > size:
+        raise DataError(f"the .npy file is cut short: {size:,} bytes for shape {header.shape}")
+
+
+def load(stream: IO[bytes], size: int) -> NDArray[Any]:
+    require_whole(header := read_header(stream), size)
+    require_within("sample_bytes", header.nbytes, "the array's size")
+    try:
+        values = np.frombuffer(stream.read(header.nbytes), header.dtype)
+        return values.reshape(header.shape, order="F" if header.is_fortran else "C")
+    except ValueError as error:
+        raise DataError(f"the .npy file is damaged ({error})") from None

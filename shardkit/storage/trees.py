@@ -1,0 +1,104 @@
+"""Listing what lies below a folder, on a disk or in a store."""
+
+import os
+import re
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
+from shardkit.storage.urls import Url, at_once
+
+_SHARD = re.compile(r"shard-\d{6,}\.\w+")
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+class Tree(NamedTuple):
+    """Sorted relative paths of what lies below a folder."""
+
+    files: list[str]
+    hidden: list[str]
+    empty_folders: list[str]
+
+
+def walk(folder: Location, leaves: Collection[str] = (), outputs: bool = False) -> list[str]:
+    return tree(folder, leaves, outputs).files
+
+
+def tree(folder: Location, leaves: Collection[str] = (), outputs: bool = False) -> Tree:
+    """Symbolic links are followed, except back into a folder above.
+
+    A folder that holds one of `leaves` is listed like a file. One that `convert` wrote is left
+    out unless `outputs` is set, so that a conversion into its input's folder can run again.
+    """
+    found = Tree([], [], [])
+    entries_of = (
+        _remote_entries(folder, leaves) if isinstance(folder, Url) else _local_entries(folder)
+    )
+
+    def visit(prefix: str, above: frozenset[str]) -> bool:
+        """Whether the folder has anything in it."""
+        identity, entries = entries_of(prefix)
+        if any(f"{each}/".startswith(f"{identity.rstrip('/')}/") for each in above):
+            return False
+        if prefix and any(leaf in entries for leaf in leaves):
+            found.files.append(prefix[:-1])
+            return True
+        if prefix and not outputs and _is_output(entries):
+            return True
+        is_used = False
+        for name, is_folder in entries.items():
+            if is_hidden(name):
+                found.hidden.append(prefix + name)
+            elif is_folder:
+                is_used |= visit(f"{prefix}{name}/", above | {identity})
+            else:
+                found.files.append(prefix + name)
+                is_used = True
+        if prefix and not is_used:
+            found.empty_folders.append(prefix[:-1])
+        return is_used
+
+    visit("", frozenset())
+    return Tree(*map(sorted, found))
+
+
+def _is_output(names: Collection[str]) -> bool:
+    return STAGING_NAME in names or (MANIFEST_NAME in names and any(map(_SHARD.fullmatch, names)))
+
+
+_Entries = Callable[[str], tuple[str, dict[str, bool]]]
+"""From a relative path: what identifies that folder, and whether each entry is a folder."""
+
+
+def _local_entries(root: os.PathLike[str]) -> _Entries:
+    def entries(prefix: str) -> tuple[str, dict[str, bool]]:
+        path = os.path.join(root, prefix)
+        with os.scandir(path) as found:
+            kinds = {e.name: os.path.isdir(e) if e.is_symlink() else e.is_dir() for e in found}
+        return os.path.realpath(path), kinds
+
+    return entries
+
+
+def _remote_entries(root: Url, leaves: Collection[str]) -> _Entries:
+    folders: dict[str, dict[str, bool]] = {"": {}}
+    if leaves:  # A leaf may hold millions of chunks, so it is not listed to the bottom.
+        return lambda prefix: (prefix or ".", _one_level(root / prefix, leaves if prefix else ()))
+    for path in root.names_below():
+        prefix = ""
+        *above, name = path.split("/")
+        for part in above:
+            folders[prefix][part] = True
+            folders.setdefault(prefix := f"{prefix}{part}/", {})
+        folders[prefix].setdefault(name, False)
+    return lambda prefix: (prefix or ".", folders[prefix])
+
+
+def _one_level(folder: Url, leaves: Collection[str]) -> dict[str, bool]:
+    children = list(folder.iterdir())
+    if any(child.name in leaves for child in children):
+        return dict.fromkeys(leaves, False)
+    return dict(zip((c.name for c in children), at_once(Url.is_dir, children), strict=True))

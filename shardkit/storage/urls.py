@@ -1,0 +1,200 @@
+"""Objects in a store, through fsspec, with the part of `pathlib.Path` that shardkit uses."""
+
+import functools
+import os
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from shardkit.errors import UsageError
+from shardkit.extras import needs
+from shardkit.messages import without_secrets
+from shardkit.storage.retries import with_retries
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+REQUESTS_AT_ONCE = 16
+
+_WEB = ("http", "https")
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
+_STAMPS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime", "created")
+_PATIENCE_SECONDS = 60
+
+
+class State(NamedTuple):
+    """Changes when a file does."""
+
+    size: int
+    stamp: str
+
+
+@dataclass(frozen=True, order=True, repr=False)
+class Url:
+    """`str()` leaves out any password or token; `whole` has them."""
+
+    address: str
+    query: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Url":
+        address, mark, query = text.partition("?") if text.startswith(_WEB) else (text, "", "")
+        return cls(address.rstrip("/"), mark + query)
+
+    @property
+    def whole(self) -> str:
+        return self.address + self.query
+
+    def __str__(self) -> str:
+        return without_secrets(self.address)
+
+    __repr__ = __str__
+
+    def __truediv__(self, name: str) -> "Url":
+        return Url(f"{self.address}/{name}".rstrip("/"), self.query)
+
+    @property
+    def name(self) -> str:
+        return self.address.rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.name)[1]
+
+    @property
+    def parent(self) -> "Url":
+        above = self.address.rpartition("/")[0]
+        return Url(above, self.query) if "://" in above else self
+
+    def with_name(self, name: str) -> "Url":
+        return self.parent / name
+
+    def absolute(self) -> "Url":
+        return self
+
+    resolve = absolute
+
+    @property
+    def is_web(self) -> bool:
+        """Whether it can only be read, and perhaps not listed."""
+        return self.address.partition("://")[0] in _WEB
+
+    def _ask(self, request: Callable[[Any, str], T]) -> T:
+        store = _filesystem(self.address.partition("://")[0], os.getpid())
+        return with_retries(self, lambda: request(store, store._strip_protocol(self.whole)))
+
+    def _info(self) -> dict[str, Any]:
+        try:
+            found: dict[str, Any] = self._ask(lambda store, path: store.info(path))
+        except FileNotFoundError:
+            return {}
+        return found | ({"type": "directory"} if found.get("mimetype") == "text/html" else {})
+
+    def is_file(self) -> bool:
+        return self._info().get("type") == "file"
+
+    def is_dir(self) -> bool:
+        return self._info().get("type") == "directory"
+
+    def exists(self) -> bool:
+        return bool(self._info())
+
+    def state(self) -> State:
+        info = self._ask(lambda store, path: store.info(path))
+        if info.get("size") is None:
+            raise UsageError(f"the server does not tell the size of {self}; download it first")
+        return State(info["size"], str(next((info[key] for key in _STAMPS if key in info), "")))
+
+    def read_bytes(self) -> bytes:
+        return bytes(self._ask(lambda store, path: store.cat_file(path)))
+
+    def read_range(self, offset: int, size: int) -> bytes:
+        def fetch(store: Any, path: str) -> bytes:
+            data: bytes = store.cat_file(path, start=offset, end=offset + size)
+            if len(data) >= offset + size:  # A server that knows no ranges sends the whole file.
+                return data[offset : offset + size]
+            if len(data) != size:
+                raise ConnectionError(f"{len(data):,} of {size:,} bytes came")
+            return data
+
+        return self._ask(fetch) if size else b""
+
+    def iterdir(self) -> Iterator["Url"]:
+        with suppress(FileNotFoundError):
+            found = self._ask(lambda store, path: _relative(store.ls(f"{path}/", False), path))
+            yield from (self / name for name in found if "/" not in name)
+
+    def names_below(self) -> list[str]:
+        """Every object's path below this one."""
+        return self._ask(lambda store, path: _relative(store.find(f"{path}/"), path))
+
+    def matches(self) -> list["Url"]:
+        """With this as a glob."""
+        found = self._ask(lambda store, path: store.glob(path))
+        scheme = "" if self.is_web else f"{self.address.partition('://')[0]}://"
+        return sorted(Url.parse(scheme + path) for path in found)
+
+    def write_bytes(self, data: bytes) -> None:
+        self._change(lambda store, path: store.pipe_file(path, data))
+
+    def upload(self, local: str) -> None:
+        self._change(lambda store, path: store.put_file(local, path))
+
+    def replace(self, target: "Url") -> None:
+        """A copy within the store, and a removal. The target appears only when complete."""
+        self._change(lambda store, path: store.cp_file(path, store._strip_protocol(target.whole)))
+        self.unlink()
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        with suppress(FileNotFoundError):
+            self._change(lambda store, path: store.rm_file(path))
+
+    def _change(self, request: Callable[[Any, str], Any]) -> None:
+        if self.is_web:
+            raise UsageError(f"{self} can only be read; write to a folder or a bucket")
+        self._ask(request)
+
+
+def _relative(found: Iterable[str], folder: str) -> list[str]:
+    below = (path[len(folder) + 1 :] for path in found if path.startswith(f"{folder}/"))
+    return sorted({name.rstrip("/") for name in below if name})
+
+
+@functools.cache
+def _filesystem(scheme: str, process: int) -> Any:
+    import fsspec
+
+    with needs(_EXTRAS[scheme]) if scheme in _EXTRAS else nullcontext():
+        try:
+            kind = fsspec.get_filesystem_class(scheme)
+        except (ImportError, ValueError) as error:
+            if scheme in _EXTRAS and error.__cause__:
+                raise error.__cause__ from None
+            raise UsageError(f"{scheme}:// cannot be used: {error}") from None
+    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
+    if _EXTRAS.get(scheme) == "s3":
+        own = {"retries": {"max_attempts": 0}, "max_pool_connections": 4 * REQUESTS_AT_ONCE}
+        options["config_kwargs"] = own | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+    elif scheme in _WEB:
+        import aiohttp
+
+        patience = aiohttp.ClientTimeout(
+            sock_connect=_PATIENCE_SECONDS, sock_read=_PATIENCE_SECONDS
+        )
+        own = {"timeout": patience, "trust_env": True}
+        options["client_kwargs"] = own | fsspec.config.conf.get(scheme, {}).get("client_kwargs", {})
+    store = kind(**options)
+    store.retries = 1  # The layers' attempts would multiply.
+    return store
+
+
+def at_once(request: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    """Many requests, with their waits overlapping."""
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, "shardkit-requests")
+    try:
+        return list(pool.map(request, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,59 @@
+"""Fields that no format holds as they are, and the plain fields that stand for them in shards."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from shardkit.compression import compress, decompress_into
+from shardkit.errors import UsageError
+from shardkit.fields import Bytes, Field, Nullable, Scalar
+from shardkit.randomness import Indices
+from shardkit.schema import Columns, Schema, scatter
+
+
+def _flag(name: str) -> str:
+    return f"has_{name}"
+
+
+class StoredForm:
+    """A compressed array is Bytes. A Nullable is its inner field, with a flag beside it."""
+
+    def __init__(self, schema: Schema, compressed: Mapping[str, str]) -> None:
+        self._compressed = compressed
+        self._nullable = {n: f.field for n, f in schema.items() if isinstance(f, Nullable)}
+        flags: dict[str, Field] = {_flag(name): Scalar(bool) for name in self._nullable}
+        if taken := flags.keys() & schema.keys():
+            raise UsageError(f"a Nullable field needs the name {min(taken)!r}; rename that field")
+        self.changed = {*compressed, *self._nullable}
+        self.schema = Schema(
+            {**schema, **dict.fromkeys(compressed, Bytes()), **self._nullable, **flags}
+        )
+
+    def pack(self, columns: Columns) -> Columns:
+        stored = columns | {n: compress(columns[n], codec) for n, codec in self._compressed.items()}
+        for name, field in self._nullable.items():
+            values = [field.blank if value is None else value for value in columns[name]]
+            stored[name] = np.array(values, field.dense[1]) if field.dense else values
+            stored[_flag(name)] = np.array([value is not None for value in columns[name]])
+        return stored
+
+    def read_into(
+        self, read: Callable[[Columns, Indices], Any], columns: Columns, slots: Indices
+    ) -> None:
+        """Fill columns through `read`, which fills those of the stored schema."""
+        if not (changed := self.changed & columns.keys()):
+            read(columns, slots)
+            return
+        if plain := {name: column for name, column in columns.items() if name not in changed}:
+            read(plain, slots)
+        flags = map(_flag, changed & self._nullable.keys())
+        stored = self.schema.columns(len(slots), [*changed, *flags])
+        read(stored, np.arange(len(slots)))
+        for name in changed:
+            if name in self._nullable:
+                pairs = zip(stored[name], stored[_flag(name)], strict=True)
+                scatter(columns[name], slots, [value if has else None for value, has in pairs])
+            else:
+                for data, slot in zip(stored[name], slots.tolist(), strict=True):
+                    decompress_into(data, columns[name][slot])

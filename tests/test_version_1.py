@@ -1,0 +1,39 @@
+"""Datasets written by format version 1 must open for ever. Never write them again."""
+
+import json
+
+import numpy as np
+
+import shardkit
+from shardkit.loaders import Loader
+from tests.support.needs import ROOT
+from tests.support.sources import keys
+
+FOLDER = ROOT / "tests/version_1"
+
+
+def test_it_opens_whole(format):
+    data = shardkit.open(FOLDER / format, check=True)
+    assert shardkit.verify(FOLDER / format, deep=True, workers=1).findings == []
+    assert (len(data), data.attrs["classes"], data.static["height"].tolist()) == (
+        3,
+        ["a", "b", "c"],
+        [1, 2],
+    )
+    for n, sample in enumerate(data):
+        assert (sample["__key__"], sample["label"], sample["text"]) == (
+            f"é.{n}/" + "k" * 60 * n,
+            n,
+            "ü" * n,
+        )
+        assert (sample["blob"], sample["maybe"]) == (bytes(n), 0.25 if n == 1 else None)
+        assert np.array_equal(sample["image"], np.full((8, 8, 3), 128))
+        assert np.array_equal(sample["packed"], np.arange(64) + n)
+        assert (sample["half"].tolist(), sample["ragged"].tolist()) == ([n, 0.5], [[n, 7]] * n)
+
+
+def test_a_loader_state_resumes():
+    saved = json.loads((FOLDER / "state.json").read_text())
+    loader = Loader(shardkit.open(FOLDER / "tar"), 1)
+    loader.load_state_dict(saved["state"])
+    assert keys(loader) == saved["rest"]
