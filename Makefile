@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint ffcv clean
+.PHONY: demo test lint ffcv seaweedfs clean
 
 demo: $(VENV)/.base
 	$(BIN)/python recipes/demo/run.py demo
 
-test: lint ffcv
-	$(BIN)/pytest $(PYTEST_ARGS)
+test: lint ffcv seaweedfs
+	$(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -35,6 +35,13 @@ ffcv: $(VENV)/.test
 $(VENV)/.ffcv: pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[test,ffcv]'
 	touch $@
+
+# The S3 server of the tests. Without micromamba, those tests skip.
+seaweedfs: | $(BIN)/python
+	@if command -v weed >/dev/null || [ -x $(VENV)/seaweedfs/bin/weed ]; then :; \
+	elif command -v micromamba >/dev/null; then \
+	micromamba create --yes --quiet --prefix $(abspath $(VENV))/seaweedfs --channel conda-forge seaweedfs; \
+	else echo "Leaving out SeaweedFS: install micromamba"; fi
 
 clean:
 	rm -rf $(VENV) demo build dist *.egg-info .*_cache .hypothesis

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import ShardkitError, UsageError
+from shardkit.errors import DataError, ShardkitError, UsageError, cause_of
 from shardkit.formats.base import ShardReader
 from shardkit.formats.extents import read_entries
 from shardkit.joining import Partition, common_attrs, common_static
@@ -148,12 +148,18 @@ class Dataset(ColumnSource):
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         for number, rows, places in self._partition.split(indices):
             reader, file = self._handles.reader(number), self._handles.file(number)
-            if (form := self.shards[number].form) and form.changed:
-                form.read_into(
-                    functools.partial(reader.read_into, file, rows), columns, slots[places]
-                )
-            else:
-                reader.read_into(file, rows, columns, slots[places])
+            try:
+                if (form := self.shards[number].form) and form.changed:
+                    form.read_into(
+                        functools.partial(reader.read_into, file, rows), columns, slots[places]
+                    )
+                else:
+                    reader.read_into(file, rows, columns, slots[places])
+            except ShardkitError:
+                raise
+            except (ValueError, OverflowError, RuntimeError) as error:
+                cause = f"{file.path} holds a damaged value ({cause_of(error):.200})"
+                raise DataError(f"{cause}; run `shardkit verify`") from error
 
     def read_channels(
         self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices

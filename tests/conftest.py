@@ -54,6 +54,7 @@ def pytest_make_collect_report(collector):
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["SHARDKIT_CACHE_DIR"] = str(tmp_path_factory.mktemp("blocks"))
 
 
 @pytest.fixture(params=FORMATS)

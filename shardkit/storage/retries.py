@@ -69,5 +69,6 @@ def _status(error: BaseException) -> int:
     """The HTTP status, as botocore, aiohttp and gcsfs each carry it."""
     if isinstance(response := getattr(error, "response", None), dict):
         return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
-    found = getattr(error, "status", None) or getattr(error, "code", None)
-    return found if isinstance(found, int) else 0
+    # By name, since aiohttp also gives the code 400 to an answer that was cut short.
+    name = {"ClientResponseError": "status", "HttpError": "code"}.get(type(error).__name__)
+    return int(getattr(error, name) or 0) if name else 0

@@ -188,7 +188,7 @@ class Flaky(Numbers):
 def test_a_source_of_ones_own_resumes_unless_its_samples_differ(
     tmp_path, monkeypatch, offset, kept
 ):
-    monkeypatch.setattr(Flaky, "stops_at", 777)
+    monkeypatch.setattr(Flaky, "stops_at", 770)
     with pytest.raises(KeyboardInterrupt):
         shardkit.convert(Flaky(1000), tmp_path, shard_samples=100, workers=1)
     for name, value in {"stops_at": None, "offset": offset, "reads": 0}.items():
@@ -208,7 +208,9 @@ def test_a_source_of_ones_own_resumes_unless_its_samples_differ(
 def test_a_full_disk_is_explained_and_resumed(photos, tmp_path):
     limited = "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)); "
     command = ["convert", "images", photos, "--shard-samples", 10, "-o", tmp_path / "out"]
-    done = python("-c", limited + "runpy.run_module('shardkit')", *command, status=1)
+    done = python(
+        "-c", limited + "runpy.run_module('shardkit', {}, '__main__')", *command, status=1
+    )
     assert "no room to write" in done.stderr
     assert "Traceback" not in done.stderr
     shardkit_cli(*command)

@@ -98,7 +98,13 @@ def damaged_copies(content, boundaries):
     rng = np.random.default_rng(0)
     for size in {0, 1, len(content) - 1, *boundaries, *rng.integers(0, len(content), 20).tolist()}:
         yield content[:size]
-    for place in {0, 9, 130, len(content) - 1, *rng.integers(0, len(content), 30).tolist()}:
+    for place in {
+        0,
+        9,
+        130 % len(content),
+        len(content) - 1,
+        *rng.integers(0, len(content), 30).tolist(),
+    }:
         yield content[:place] + bytes([content[place] ^ 1 << place % 8]) + content[place + 1 :]
 
 
@@ -254,8 +260,10 @@ def test_against_images_that_change(format, tmp_path):
 @pytest.mark.parametrize(
     "command",
     [
-        "geotiff scene.tif --tile 128 --label-band 4 --min-valid 0.5 --split train=0.5,val=0.5 --split-by block --block-size 256",
-        "era5 era5.nc --split train=..2020-01-06 --split val=2020-01-07.. --normalize --dtype float16 --lead 6h",
+        "geotiff scene.tif --tile 128 --label-band 4 --min-valid 0.5 "
+        "--split train=0.5,val=0.5 --split-by block --block-size 256",
+        "era5 era5.nc --split train=..2020-01-06 --split val=2020-01-07.. "
+        "--normalize --dtype float16 --lead 6h",
     ],
 )
 def test_against_scenes_and_weather(tmp_path, command):
@@ -265,6 +273,7 @@ def test_against_scenes_and_weather(tmp_path, command):
     assert (
         shardkit.verify(tmp_path / "out", against_source=True, deep=True, workers=1).findings == []
     )
+    (tmp_path / "era5.nc").unlink()
     demo.make_scene(tmp_path / "scene.tif")
     demo.make_weather(tmp_path / "era5.nc")
     assert (

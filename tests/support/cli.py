@@ -13,7 +13,7 @@ def python(*arguments, status=0, cwd=ROOT, timeout=170):
     return done
 
 
-def shardkit_cli(*arguments, status=0):
+def shardkit_cli(*arguments, status=0, allows_traceback=False):
     done = python("-m", "shardkit", *arguments, status=status)
-    assert "Traceback" not in done.stderr
+    assert allows_traceback or "Traceback" not in done.stderr
     return done

@@ -135,7 +135,9 @@ def claimed(folder: Location, splits: list[str], overwrite: bool) -> Iterator[di
 
 
 def _is_split(path: Location) -> bool:
-    return path.is_dir() and is_dataset(path)
+    """A run that is killed while it removes a split can leave that folder empty."""
+    was_killed = (path.parent / STAGING_NAME).exists()
+    return path.is_dir() and (is_dataset(path) or (was_killed and not _names(path)))
 
 
 @contextmanager

@@ -1,0 +1,62 @@
+import itertools
+import os
+
+import pytest
+
+from tests.remote import servers
+from tests.support import needs
+
+_folders = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def _store(tmp_path_factory):
+    needs.extra("s3")
+    if not servers.WEED:
+        pytest.skip("needs SeaweedFS: install micromamba, and run `make seaweedfs`")
+    with servers.seaweed(tmp_path_factory.mktemp("seaweed")) as (port, client):
+        proxy = servers.Proxy(port)
+        os.environ.update(servers.s3_environment(proxy.port))
+        yield proxy, client
+        proxy.shutdown()
+
+
+@pytest.fixture
+def proxy(_store, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDKIT_CACHE_DIR", str(tmp_path / "cache"))
+    _store[0].reset()
+    return _store[0]
+
+
+class Bucket:
+    """A folder of the bucket, reached past the proxy."""
+
+    def __init__(self, client):
+        self.client, self.prefix = client, f"folder{next(_folders)}"
+
+    def url(self, name):
+        return f"s3://data/{self.prefix}/{name}"
+
+    def put(self, name, content):
+        self.client.put_object(Bucket="data", Key=f"{self.prefix}/{name}", Body=content)
+
+    def upload(self, path):
+        for file in path.rglob("*") if path.is_dir() else [path]:
+            if file.is_file():
+                self.put(file.relative_to(path.parent), file.read_bytes())
+        return self.url(path.name)
+
+    def contents(self, name):
+        prefix = f"{self.prefix}/{name}/"
+        found = self.client.list_objects_v2(Bucket="data", Prefix=prefix).get("Contents", [])
+        return {
+            each["Key"].removeprefix(prefix): self.client.get_object(
+                Bucket="data", Key=each["Key"]
+            )["Body"].read()
+            for each in found
+        }
+
+
+@pytest.fixture
+def bucket(_store, proxy):
+    return Bucket(_store[1])
