@@ -50,14 +50,14 @@ def run_tasks(
     if scheduler is not None and tasks:
         from shardkit.cluster import run_on_cluster
 
-        return run_on_cluster(scheduler, _pickled(work), tasks, report)
+        return run_on_cluster(scheduler, pickled(work), tasks, report)
     count = min(usable_cores() if workers is None else whole_number("workers", workers), len(tasks))
     if count <= 1 or multiprocessing.current_process().daemon:
         return [work(task, report) for task in tasks]
 
     reports, report_sender = multiprocessing.Pipe(duplex=False)
     stop_receiver, stop = multiprocessing.Pipe(duplex=False)
-    setup = (_pickled(work), report_sender, stop_receiver, os.getpid())
+    setup = (pickled(work), report_sender, stop_receiver, os.getpid())
     with (
         reports,
         report_sender,
@@ -93,13 +93,13 @@ def _collect(futures: list[Future[Result]], reports: Connection, report: Report)
     return [future.result() for future in futures]
 
 
-def _pickled(work: object) -> bytes:
+def pickled(work: object) -> bytes:
     try:
         return bytes(cloudpickle.dumps(work))
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise UsageError(
             f"the source cannot be sent to worker processes ({cause_of(error)}); open files and "
-            "connections on first use instead of in __init__, or pass workers=1"
+            "connections on first use instead of in __init__, or use one process"
         ) from error
 
 

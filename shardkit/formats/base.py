@@ -18,6 +18,8 @@ from shardkit.storage.reading import File
 from shardkit.storage.writing import Piece, Sink
 from shardkit.units import format_size
 
+_SURELY_SMALL = 1 << 24
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -44,7 +46,9 @@ class ShardWriter(ABC):
         for name, field in self._schema.items():
             if isinstance(field, Image):
                 columns[name] = list(map(self._image_to_store, columns[name]))
-        largest = max(map(sum, zip(*map(_sizes, columns.values()), strict=True)))
+        sizes = [list(_sizes(column)) for column in columns.values()]
+        if (largest := sum(map(max, sizes))) > _SURELY_SMALL:
+            largest = max(map(sum, zip(*sizes, strict=True)))
         if largest > self.max_sample_bytes:
             raise DataError(
                 f"it has {format_size(largest)}, and this format holds at most "
@@ -116,6 +120,8 @@ def _file_type(name: str) -> FileType:
 def _sizes(column: Any) -> Iterable[int]:
     if not isinstance(column, list):
         return [column[:1].nbytes] * len(column)
+    if set(map(type, column)) <= {bytes, str}:
+        return map(len, column)
     return [len(value) if isinstance(value, bytes | str) else value.nbytes for value in column]
 
 

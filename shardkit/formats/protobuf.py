@@ -47,6 +47,7 @@ def read_varint(data: bytes, position: int, end: int) -> tuple[int, int]:
     raise DataError("a protobuf number is cut short")
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def wrap(number: int, size: int) -> bytes:
     """What precedes `size` bytes of a length-delimited field."""
     return encode_varint(number << 3 | DELIMITED) + encode_varint(size)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms
-from shardkit.loaders.buffers import BufferPool
+from shardkit.loaders.buffers import BufferPool, SharedBufferPool
 from shardkit.loaders.prefetch import prefetched, read_ahead
+from shardkit.loaders.processes import Workers
 from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
 from shardkit.order import Order, Step
 from shardkit.source import Source, as_source
@@ -25,6 +26,7 @@ _MOST_THREADS_BY_DEFAULT = 16
 class LoaderOptions(OrderOptions, total=False):
     transforms: Transforms | None
     threads: int | None
+    processes: bool
     prefetch: int
     fast: bool
 
@@ -41,6 +43,8 @@ class Loader(Schedule):
         batch_size: Samples in one rank's batch.
         transforms: Field names to lists from `shardkit.transforms`, or plain functions.
         threads: Threads that read and decode; by default the usable cores, up to 16.
+        processes: Give each thread a worker process, for work that holds the GIL: tiny samples,
+            Python transforms, or very many cores. The batches are the same.
         prefetch: Batches made ahead of the caller.
         fast: Decode JPEGs with the fast DCT, as FFCV does, and thumbnails many at a time.
         shuffle: True (the default) for a global shuffle, False for none, or "block" for data
@@ -64,6 +68,7 @@ class Loader(Schedule):
         *,
         transforms: Transforms | None = None,
         threads: int | None = None,
+        processes: bool = False,
         prefetch: int = 4,
         fast: bool = False,
         **order: Unpack[OrderOptions],
@@ -74,7 +79,12 @@ class Loader(Schedule):
         self.threads = whole_number("threads", default_threads if threads is None else threads)
         self.prefetch = whole_number("prefetch", prefetch)
         self._assembler = Assembler(self.source, transforms, fast)
-        self._buffers = BufferPool(spare=(self.prefetch + 2) * len(self.source.schema))
+        spare = (self.prefetch + 2) * len(self.source.schema)
+        self._buffers, self._fill = BufferPool(spare), self._assembler.fill
+        if processes:
+            self._buffers = SharedBufferPool(spare)
+            self._fill = Workers(self._assembler, self._buffers).fill
+        self.processes = bool(processes)
 
     def __iter__(self) -> Iterator[Batch]:
         return self._run_epoch(self._produce)
@@ -97,6 +107,5 @@ class Loader(Schedule):
                 stack.callback(stop_fetching_ahead)
                 window = -(-order.window_size // self.batch_size)
                 steps = stack.enter_context(closing(read_ahead(self.source, steps, window)))
-            yield from prefetched(
-                self._assembler, steps, finish, self._allocate, self.threads, self.prefetch
-            )
+            drafts = (self._assembler.begin(step, self._allocate) for step in steps)
+            yield from prefetched(drafts, self._fill, finish, self.threads, self.prefetch)

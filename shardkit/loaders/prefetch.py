@@ -9,12 +9,12 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from shardkit.loaders.assembly import Assembler, Draft
+from shardkit.loaders.assembly import Draft
 from shardkit.order import Step
-from shardkit.schema import Allocate
 from shardkit.source import Source
 
 T = TypeVar("T")
+Fill = Callable[[Draft, int, int], None]
 
 _TASKS_PER_THREAD = 2
 
@@ -22,17 +22,15 @@ _TASKS_PER_THREAD = 2
 class _InFlight(Generic[T]):
     """A batch whose parts are queued. The thread that ends the last part finishes it."""
 
-    def __init__(
-        self, assembler: Assembler, draft: Draft, parts: int, finish: Callable[[Draft], T]
-    ) -> None:
+    def __init__(self, fill: Fill, draft: Draft, parts: int, finish: Callable[[Draft], T]) -> None:
         self.step = draft.step
-        self._assembler, self._draft, self._finish = assembler, draft, finish
+        self._fill, self._draft, self._finish = fill, draft, finish
         self._left, self._lock = parts, threading.Lock()
         self._batch: list[T] = []
         self.futures: list[Future[None]] = []
 
     def run_part(self, start: int, stop: int) -> None:
-        self._assembler.fill(self._draft, start, stop)
+        self._fill(self._draft, start, stop)
         with self._lock:
             self._left -= 1
             is_last = not self._left
@@ -47,10 +45,9 @@ class _InFlight(Generic[T]):
 
 
 def prefetched(
-    assembler: Assembler,
-    steps: Iterator[Step],
+    drafts: Iterator[Draft],
+    fill: Fill,
     finish: Callable[[Draft], T],
-    allocate: Allocate,
     threads: int,
     depth: int,
 ) -> Generator[tuple[Step, T], None, None]:
@@ -61,19 +58,19 @@ def prefetched(
     pool = ThreadPoolExecutor(threads, "shardkit-loader")
     wanted_parts = -(-_TASKS_PER_THREAD * threads // depth)
 
-    def submit(step: Step) -> _InFlight[T]:
-        count = len(step.indices)
+    def submit(draft: Draft) -> _InFlight[T]:
+        count = len(draft.step.indices)
         parts = min(wanted_parts, count)
-        batch = _InFlight(assembler, assembler.begin(step, allocate), parts, finish)
+        batch = _InFlight(fill, draft, parts, finish)
         bounds = itertools.pairwise(count * part // parts for part in range(parts + 1))
         batch.futures = [pool.submit(batch.run_part, *rows) for rows in bounds]
         return batch
 
     try:
-        queue = deque(map(submit, itertools.islice(steps, depth)))
+        queue = deque(map(submit, itertools.islice(drafts, depth)))
         while queue:
             first = queue.popleft()
-            queue.extend(map(submit, itertools.islice(steps, 1)))
+            queue.extend(map(submit, itertools.islice(drafts, 1)))
             yield first.step, first.result()
     finally:
         pool.shutdown(cancel_futures=True)

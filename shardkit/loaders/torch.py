@@ -79,7 +79,7 @@ class TorchLoader(RanksFromTorch, Loader):
         super().__init__(source, batch_size, **options)
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        if self.device.type != "cuda":
+        if self.device.type != "cuda" or self.processes:
             return super()._allocate(shape, dtype)
         # torch keeps its own pool of pinned memory.
         kind = torch.from_numpy(np.empty(0, dtype)).dtype

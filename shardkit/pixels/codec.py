@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from shardkit.errors import DataError
 from shardkit.limits import limit, require_within
+from shardkit.pixels.headers import APP1, JPEG_END, JPEG_START, segments
 
 Pixels = NDArray[np.uint8]
 StoredImage = bytes | Pixels
@@ -34,18 +35,17 @@ _SIGNATURES = re.compile(
     re.DOTALL,
 )
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF")
-_JPEG_START = b"\xff\xd8\xff"
-_JPEG_END = b"\xff\xd9"
 PNG_START = b"\x89PNG\r\n\x1a\n"
 _PNG_END = b"IEND\xaeB`\x82"
 _PNG_GREY8, _PNG_RGB8 = b"\x08\x00", b"\x08\x02"
 _ORIENTATION_TAG = 0x0112
-_BASELINE_FRAME, _START_OF_SCAN, _RESTART_INTERVAL, _APP1 = 0xC0, 0xDA, 0xDD, 0xE1
 _SURELY_SMALL = 1 << 20
-_CHROMA_REACH = 4  # Rows below a pixel that can affect it.
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # Huffman-coded baseline, extended and progressive.
 # libjpeg's warnings that mean lost pixels. Pillow would fill those with grey and say nothing.
-_LOST_DATA = ("remature end", "bad Huffman code", "instead of RST")
+_LOST_DATA = re.compile("remature end|bad Huffman code|instead of RST|before marker 0xd[0-7]")
+
+_latest = (b"none yet", (0, 0))
+"""The header and size of the last plain JPEG. Pictures of one size often share all of it."""
 
 
 def _require_size(height: int, width: int) -> None:
@@ -59,11 +59,11 @@ def starts_like_image(head: bytes) -> bool:
 
 def is_plain(data: bytes) -> bool:
     """Whether a file is a stored image as it is. Raises if it is a JPEG that was cut."""
-    if not data.startswith(_JPEG_START):
+    if not data.startswith(JPEG_START):
         return _is_plain_png(data)
     if not _is_plain_jpeg(data):
         return False
-    if not data.endswith(_JPEG_END):
+    if not data.endswith(JPEG_END):
         decode(data)  # Padding after the end marker is harmless; a cut is not.
     return True
 
@@ -73,28 +73,24 @@ def settle(data: bytes) -> StoredImage:
     return data if is_plain(data) else _decode_with_pillow(data)
 
 
-def _segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
-    """Marker, start and end of each segment of the header. Raises IndexError if it is cut."""
-    position = 2
-    while (marker := jpeg[position + 1]) != _START_OF_SCAN:
-        end = position + 2 + (jpeg[position + 2] << 8 | jpeg[position + 3])
-        yield marker, position + 4, end
-        position = end
-
-
 def _is_plain_jpeg(data: bytes) -> bool:
+    global _latest
+    if data.startswith(_latest[0]):
+        return True
     plain_frame = False
     try:
-        for marker, start, end in _segments(data):
+        for marker, start, end in segments(data):
             if marker in _PLAIN_FRAMES:
                 plain_frame = data[start] == 8
-            elif marker == _APP1 and _is_rotated(data[start:end]):
+            elif marker == APP1 and _is_rotated(data[start:end]):
                 return False
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
     except (IndexError, KeyError, ValueError):
         return False
     _require_size(height, width)
-    return plain_frame and colours in ("YCbCr", "Gray", "RGB")
+    if is_plain := plain_frame and colours in ("YCbCr", "Gray", "RGB"):
+        _latest = data[:end], (height, width)
+    return is_plain
 
 
 def _is_rotated(segment: bytes) -> bool:
@@ -119,13 +115,15 @@ def _is_plain_png(data: bytes) -> bool:
 
 
 def is_jpeg(image: StoredImage) -> bool:
-    return isinstance(image, bytes) and image.startswith(_JPEG_START)
+    return isinstance(image, bytes) and image.startswith(JPEG_START)
 
 
 def size_of(image: StoredImage) -> tuple[int, int]:
     """Height and width of a stored image, from its header."""
     if not isinstance(image, bytes):
         return image.shape[0], image.shape[1]
+    if image.startswith((latest := _latest)[0]):
+        return latest[1]
     if image.startswith(PNG_START):
         width, height = struct.unpack_from(">II", image[:24].ljust(24), 16)
         _require_size(height, width)
@@ -141,13 +139,13 @@ def size_of(image: StoredImage) -> tuple[int, int]:
 def decode(image: StoredImage, fast: bool = False, out: Pixels | None = None) -> Pixels:
     """The pixels of a stored image, put into `out` if that is given, which must have its size."""
     if isinstance(image, bytes):
-        if image.startswith(_JPEG_START):
+        if image.startswith(JPEG_START):
             if out is None:
                 size_of(image)  # Refuses a header that claims too much.
             try:
                 pixels: Pixels = simplejpeg.decode_jpeg(image, fastdct=fast, buffer=out)
             except ValueError as error:
-                if any(sign in str(error) for sign in _LOST_DATA):
+                if _LOST_DATA.search(str(error)):
                     raise DataError(f"the JPEG is cut short or damaged ({error})") from None
             else:
                 if out is not None and pixels.shape != out.shape:
@@ -158,26 +156,6 @@ def decode(image: StoredImage, fast: bool = False, out: Pixels | None = None) ->
         return image
     out[...] = image
     return out
-
-
-def decode_top(image: StoredImage, rows: int, fast: bool = False) -> Pixels:
-    """At least the first `rows` rows of `decode`. A JPEG's header is made to claim only those."""
-    if isinstance(image, bytes) and image.startswith(_JPEG_START):
-        starts = {marker: start for marker, start, _ in _segments(image)}
-        if (frame := starts.get(_BASELINE_FRAME)) and _RESTART_INTERVAL not in starts:
-            height, width = struct.unpack_from(">HH", image, frame + 1)
-            if (rows := rows + _CHROMA_REACH) < height:
-                shortened = bytearray(image)
-                struct.pack_into(">H", shortened, frame + 1, rows)
-                pixels = np.empty((rows, width, 3), np.uint8)
-                try:
-                    simplejpeg.decode_jpeg(shortened, fastdct=fast, buffer=pixels)
-                except ValueError as first_warning:
-                    # This one comes after the last row, and is about the rows left out.
-                    if "extraneous bytes before marker 0xd9" not in str(first_warning):
-                        return decode(image, fast)
-                return pixels
-    return decode(image, fast)
 
 
 def _decode_with_pillow(data: bytes) -> Pixels:

@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -12,11 +13,13 @@ from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
 from shardkit.pixels import codec
+from shardkit.pixels.regions import restart_interval
 from shardkit.units import whole_number
 
 Encoding = Literal["auto", "jpeg", "lossless", "raw"]
 
 _SHRINK = PIL.Image.Resampling.LANCZOS
+_MARKERS_FROM = 128  # Smaller pictures are decoded whole.
 _FULL_CHROMA_FROM = 91  # Above quality 90, halved chroma would be most of the loss.
 
 
@@ -67,6 +70,7 @@ class Preparation:
     encoding: Encoding = "auto"
     quality: int = 95
     decode_all: bool = False
+    restart_markers: bool | None = None
 
     def __post_init__(self) -> None:
         if self.max_side is not None:
@@ -75,9 +79,15 @@ class Preparation:
             raise UsageError(f"quality runs from 1 to 100, not to {self.quality}")
         if self.encoding not in get_args(Encoding):
             raise UsageError(f"encoding is one of {get_args(Encoding)}, not {self.encoding!r}")
+        if self.restart_markers and self.encoding in ("lossless", "raw"):
+            raise UsageError(f"restart markers are for JPEGs, and the encoding is {self.encoding}")
+
+    @cached_property
+    def _asks_changes(self) -> bool:
+        return bool(self.max_side or self.restart_markers or self.encoding in ("jpeg", "raw"))
 
     def prepare(self, data: bytes) -> Picture:
-        if codec.is_plain(data) and not self._change_asked_for(data):
+        if codec.is_plain(data) and not (self._asks_changes and self._change_asked_for(data)):
             if self.decode_all:
                 codec.decode(data)
             return Picture(data)
@@ -102,12 +112,21 @@ class Preparation:
             return "made smaller"
         if self.encoding == "raw" or (self.encoding == "jpeg" and not codec.is_jpeg(plain)):
             return "as asked"
+        if self.restart_markers and codec.is_jpeg(plain):
+            return "for restart markers"
         return None
 
     def _jpeg(self, pixels: codec.Pixels) -> bytes:
         file = io.BytesIO()
         chroma = "4:4:4" if self.quality >= _FULL_CHROMA_FROM else "4:2:0"
-        PIL.Image.fromarray(pixels).save(file, "JPEG", quality=self.quality, subsampling=chroma)
+        interval = 0
+        if self.restart_markers or (
+            self.restart_markers is None and min(pixels.shape[:2]) >= _MARKERS_FROM
+        ):
+            interval = restart_interval(pixels.shape[1], 8 if chroma == "4:4:4" else 16)
+        PIL.Image.fromarray(pixels).save(
+            file, "JPEG", quality=self.quality, subsampling=chroma, restart_marker_blocks=interval
+        )
         return file.getvalue()
 
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 from braceexpand import UnbalancedBracesError, braceexpand
 
 from shardkit.errors import UsageError
+from shardkit.storage.checksums import checksum
 from shardkit.storage.urls import State, Url, at_once
 
 T = TypeVar("T")
@@ -62,6 +63,15 @@ def state_of(given: PathLike) -> State:
         return Url.parse(as_text(given)).state()
     status = os.stat(given)  # type: ignore[arg-type]
     return State(status.st_size, str(status.st_mtime_ns))
+
+
+def stamp_of(files: Sequence[str]) -> str:
+    """One hash for the states of many files, with little work for each."""
+    try:
+        statuses = [(s.st_size, s.st_mtime_ns) for s in map(os.stat, files)]
+    except OSError:  # One is missing, or they are URLs.
+        return checksum(repr(states_of(files)).encode())
+    return checksum(repr(statuses).encode())
 
 
 def states_of(files: Sequence[PathLike]) -> list[State | None]:

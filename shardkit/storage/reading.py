@@ -206,17 +206,29 @@ def open_file(given: PathLike) -> File:
 
 
 def read_file(path: PathLike) -> bytes:
-    """A whole file of one sample, in half the system calls of `open(path).read()`."""
+    """A whole file of one sample."""
     if is_remote(path):
         return locate(path).read_bytes()
     file = OpenFile(path)
-    if file.size > _SCAN_CHUNK:
-        require_within("sample_bytes", file.size, "the file's size")
+    require_within("sample_bytes", file.size, "the file's size")
     return file.read(0, file.size)
 
 
-def read_files(files: Sequence[PathLike]) -> list[bytes]:
-    return for_each(read_file, files)
+def read_files(files: Sequence[str]) -> list[bytes]:
+    if files and is_remote(files[0]):
+        return for_each(read_file, files)
+    return list(map(_read_small, files))
+
+
+def _read_small(path: str) -> bytes:
+    """In four system calls and no objects, since for a thumbnail those are the work."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        size = os.lseek(descriptor, 0, os.SEEK_END)
+        data = os.pread(descriptor, size, 0) if size < _SCAN_CHUNK else b""
+    finally:
+        os.close(descriptor)
+    return data if len(data) == size else read_file(path)
 
 
 class LocalCopy:

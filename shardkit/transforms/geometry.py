@@ -23,6 +23,15 @@ class Cut(NamedTuple):
     flip: list[bool]
     transposed: bool
 
+    def within(self, top: int, left: int) -> "Cut":
+        """For a part of the source that starts there."""
+        rows, columns = self.rows, self.columns
+        return Cut(
+            slice(rows.start - top, rows.stop - top),
+            slice(columns.start - left, columns.stop - left),
+            *self[2:],
+        )
+
     def of_image(self, pixels: Pixels) -> Pixels:
         pixels = pixels[self.rows, self.columns]
         if self.box:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit.errors import UsageError
 from shardkit.fields import Array, Field, Image
 from shardkit.pixels import codec
+from shardkit.pixels.regions import decode_region
 from shardkit.pixels.thumbnails import LONGEST_THUMBNAIL_SIDE, decode_thumbnails
 from shardkit.randomness import Keys, make_key
 from shardkit.transforms.geometric import Geometric
@@ -131,7 +132,8 @@ class FieldPipeline:
         return list(map(self._deliver, values, itertools.repeat(None) if out is None else out))
 
     def _decode_cut(self, image: codec.StoredImage, cut: Cut) -> NDArray[Any]:
-        return cut.of_image(codec.decode_top(image, cut.rows.stop, self.fast))
+        pixels, top, left = decode_region(image, cut.rows, cut.columns, self.fast)
+        return cut.within(top, left).of_image(pixels)
 
     def _cut(self, value: NDArray[Any], cut: Cut) -> NDArray[Any]:
         if isinstance(self.field, Image) and value.dtype == np.uint8 and value.shape[2] == 3:

@@ -16,6 +16,7 @@ from shardkit.formats.tfrecord.framing import frame
 from shardkit.loaders import Loader
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import Preparation
+from shardkit.pixels.regions import decode_region
 from shardkit.pixels.thumbnails import decode_thumbnails
 from shardkit.sources import Arrays, Coco, ImageFolder
 from tests.support.foreign import npy, write_tar
@@ -82,7 +83,7 @@ def targets(folder):
         with suppress(ShardkitError):
             if codec.size_of(stored := codec.settle(data)) == (16, 16):
                 each_of(
-                    lambda: codec.decode_top(stored, 3),
+                    lambda: decode_region(stored, slice(0, 3), slice(13, 16), False),
                     lambda: decode_thumbnails([stored] * 2, out),
                 )
 
@@ -121,6 +122,10 @@ def targets(folder):
             as_file("npy/x.npy", lambda path: each_of(lambda: Arrays(path.parent)[0])),
         ),
         "image": (JPEG, image),
+        "restart markers": (
+            encoded(picture(0, 16, 16), subsampling=0, restart_marker_blocks=1),
+            image,
+        ),
         "labels": (
             b'file;label\r\n"a.jpg";3\n',
             as_file(

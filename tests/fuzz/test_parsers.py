@@ -14,7 +14,7 @@ MUTATIONS = int(os.environ.get("MUTATIONS", "40"))
 NAMES = [
     *("tar", "tar of small members", "gzip", "tfrecord", "example", "beton", "recordio", "datum"),
     *("tar index", "tfrecord index", "recordio index", "manifest", "own tar", "own tfrecord"),
-    *("own beton", "npy", "image", "labels", "coco"),
+    *("own beton", "npy", "image", "restart markers", "labels", "coco"),
 ]
 TOKENS = [b"", b"0", b"-1", b"99999999999999999999", b"null", b"[]", b"{}", b'"x"', b"1e999", b"\0"]
 

@@ -1,3 +1,5 @@
+import gc
+import os
 import resource
 from collections import Counter
 
@@ -7,7 +9,7 @@ import pytest
 import shardkit
 from shardkit import Array, Image, UsageError
 from shardkit.loaders import Loader, balanced_weights, mixture_weights
-from shardkit.transforms import RandomCrop
+from shardkit.transforms import RandomCrop, RandomResizedCrop
 from tests.support.sources import Listed, Numbers, encoded, keys, picture, pillow_pixels, rows
 
 
@@ -138,3 +140,26 @@ def test_a_state_from_a_source_with_other_values_is_refused():
     first, second = (Listed({"x": Array("int64", (1,))}, [{"x": [n]}]) for n in (1, 2))
     with pytest.raises(UsageError, match="another dataset"):
         Loader(second, 1).load_state_dict(Loader(first, 1).state_dict())
+
+
+def test_processes_give_the_same_batches_and_keep_held_ones(photos):
+    data, options = shardkit.open(photos["tar"]), {"threads": 2, "prefetch": 1}
+    options["transforms"] = {"image": [RandomResizedCrop(128)], "label": lambda label: label + 1}
+    threaded, spread = (Loader(data, 3, processes=each, **options) for each in (False, True))
+    for _ in range(2):
+        for ours, theirs in zip(list(spread), list(threaded), strict=True):
+            assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
+    workers = [process for process, _ in spread._fill.__self__._started]
+    del spread
+    gc.collect()
+    assert [process.is_alive() for process in workers] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("failure", "words"),
+    [(lambda n: 1 // (n - 3), "sample 3.*ZeroDivision"), (os._exit, "process died")],
+)
+def test_a_failing_process_raises_in_the_caller(failure, words):
+    loader = Loader(Numbers(8), 2, transforms={"number": failure}, threads=1, processes=True)
+    with pytest.raises(shardkit.DataError, match=words):
+        list(loader)

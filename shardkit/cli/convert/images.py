@@ -25,6 +25,11 @@ _IMAGE_OPTIONS = (
         show_default=True,
         help="Of new JPEGs.",
     ),
+    click.option(
+        "--restart-markers/--no-restart-markers",
+        default=None,
+        help="Encode JPEGs again so that crops load faster.  [default: new JPEGs]",
+    ),
     click.option("--decode-all", is_flag=True, help="Check every image by decoding it."),
     click.option(
         "--annotated-on",

@@ -52,6 +52,8 @@ class TFRecordReader(ShardReader):
         self.count = len(self._records.offsets)
         self._features = features_of(layout)
         self._matchers = [_header_matcher(f, n == 0) for n, f in enumerate(self._features)]
+        # Where each value starts and ends in its record, noted on the first walk through it.
+        self._bounds = np.zeros((self.count, len(self._features), 2), np.uint32)
         self._plans: dict[tuple[str, ...], list[tuple[Feature, Matcher, _Need]]] = {}
 
     def _plan(self, names: tuple[str, ...]) -> list[tuple[Feature, Matcher, _Need]]:
@@ -89,11 +91,18 @@ class TFRecordReader(ShardReader):
         """Step through all the records together, a feature at a time."""
         if names not in self._plans:
             self._plans[names] = self._plan(names)
+        plan = self._plans[names]
+        if plan and (bounds := self._bounds[rows, : len(plan)])[:, -1, 1].all():
+            yield from self._recall(
+                file, self._records.offsets[rows], bounds.astype(np.int64), plan
+            )
+            return
+        noted = []
         bases, sizes = self._records.offsets[rows].tolist(), self._records.sizes[rows].tolist()
         ends = list(map(operator.add, bases, sizes))
         windows = file.read_many(bases, [min(size, _WINDOW) for size in sizes])
         positions = [0] * len(bases)
-        for feature, match, need in self._plans[names]:
+        for feature, match, need in plan:
             headers: list[Any] = list(map(match, windows, positions))
             for row in [row for row, header in enumerate(headers) if not header]:
                 bases[row] += positions[row]  # It lies beyond the window, so move the window.
@@ -107,6 +116,7 @@ class TFRecordReader(ShardReader):
             if any(map(operator.gt, map(operator.add, bases, positions), ends)):
                 raise self._unexpected(bases[0])
 
+            noted.append(np.add([starts, positions], bases))
             if need is _Need.PLACE:
                 yield feature, Extents(np.add(bases, starts), np.array(sizes))
             elif need is _Need.CONTENT:
@@ -118,6 +128,31 @@ class TFRecordReader(ShardReader):
                     for window, base, start, end in spans
                 ]
                 yield feature, values
+        if noted:
+            within = np.array(noted) - self._records.offsets[rows]
+            self._bounds[rows, : len(plan)] = within.transpose(2, 0, 1)
+
+    def _recall(
+        self,
+        file: File,
+        bases: Indices,
+        bounds: Indices,
+        plan: list[tuple[Feature, Matcher, _Need]],
+    ) -> Iterator[tuple[Feature, Extents | list[bytes]]]:
+        """With one read for each record, unless that would take in much that is not wanted."""
+        wanted = bounds[:, [need is _Need.CONTENT for _, _, need in plan]]
+        chunks: list[bytes] = []
+        if wanted.size and (wanted[:, 1:, 0] - wanted[:, :-1, 1]).max(initial=0) < _WINDOW:
+            first = wanted[:, 0, 0]
+            chunks = file.read_many((bases + first).tolist(), (wanted[:, -1, 1] - first).tolist())
+        for (feature, _, need), (starts, ends) in zip(plan, bounds.transpose(1, 2, 0), strict=True):
+            if need is _Need.PLACE:
+                yield feature, Extents(bases + starts, ends - starts)
+            elif need is _Need.CONTENT and chunks:
+                spans = zip(chunks, (starts - first).tolist(), (ends - first).tolist(), strict=True)
+                yield feature, [chunk[start:end] for chunk, start, end in spans]
+            elif need is _Need.CONTENT:
+                yield feature, file.read_many((bases + starts).tolist(), (ends - starts).tolist())
 
     @staticmethod
     def _unexpected(offset: int) -> DataError:

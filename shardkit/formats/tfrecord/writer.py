@@ -1,5 +1,6 @@
 """Writing Examples, each list as one packed run, since TensorFlow reads only the first."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from shardkit.fields import Array, Scalar, Text
 from shardkit.formats.base import Layout, ShardWriter, encode_text, raw_bytes
 from shardkit.formats.protobuf import encode_varint, wrap
 from shardkit.formats.tfrecord.conventions import Conventions
-from shardkit.formats.tfrecord.example import entry_header
+from shardkit.formats.tfrecord.example import entry, entry_header
 from shardkit.formats.tfrecord.features import Feature, Kind, features_of
 from shardkit.formats.tfrecord.framing import format_index, frame
 from shardkit.schema import KEY, Columns
@@ -16,16 +17,13 @@ from shardkit.storage.writing import Piece, Sink
 _JOIN_BELOW = 1 << 14  # Copying this much costs less than a CRC call for each piece.
 
 
-def example_record(
-    values: Iterable[tuple[str, Kind, Piece]], more: bytes = b""
-) -> tuple[list[Piece], int]:
-    """A framed Example and its size. A value is one string, or a packed run of numbers."""
-    pieces: list[Piece] = [b""]
-    for name, kind, value in values:
-        pieces += entry_header(name, kind, len(value)), value
-    pieces.append(more)
-    size = sum(map(len, pieces))
-    pieces[0] = wrap(1, size)
+def example_record(values: Iterable[tuple[str, Kind, bytes]]) -> list[Piece]:
+    """A value is one string, or a packed run of numbers."""
+    return _framed([entry(*value) for value in values])[0]
+
+
+def _framed(entries: Sequence[Piece]) -> tuple[list[Piece], int]:
+    pieces = [wrap(1, size := sum(map(len, entries))), *entries]
     return frame([b"".join(pieces)] if size < _JOIN_BELOW else pieces)
 
 
@@ -39,13 +37,15 @@ class TFRecordWriter(ShardWriter):
         self._sizes: list[int] = []
 
     def write(self, columns: Columns) -> None:
-        by_feature = [
-            [(f.name, f.kind, value) for value in self._encode(f, columns[f.field])]
-            for f in self._features
-        ]
+        parts: list[Sequence[Piece]] = []
+        for feature in self._features:
+            values = list(self._encode(feature, columns[feature.field]))
+            header = functools.partial(entry_header, feature.name, feature.kind)
+            parts += list(map(header, map(len, values))), values
+        parts.append(self._conventions.entries(columns))
         pieces: list[Piece] = []
-        for more, *values in zip(self._conventions.entries(columns), *by_feature, strict=True):
-            record, size = example_record(values, more)
+        for entries in zip(*parts, strict=True):
+            record, size = _framed(entries)
             pieces += record
             self._sizes.append(size)
         self._sink.write(pieces)

@@ -234,7 +234,7 @@ def _repair(file: Path, specs: Mapping[str, Spec]) -> bytes:
         pieces += example_record(
             (name, _KINDS[specs[name].dtype], defaults[name] if value is None else value)
             for name, value in record.items()
-        )[0]
+        )
     return b"".join(pieces)
 
 

@@ -1,128 +1,136 @@
-"""Timing every installed loader on one dataset."""
+"""Timing every installed loader on a dataset, or the standard suite on generated inputs."""
 
-import json
-import subprocess
-import sys
+import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict
+from pathlib import Path
 
-from shardkit import dataset, opening
+from shardkit import opening
+from shardkit.dataset import Dataset
 from shardkit.errors import UsageError
-from shardkit.extras import install_hint, installed
-from shardkit.operations.bench.contenders import CONTENDERS
+from shardkit.formats import FORMATS
+from shardkit.operations.bench.chart import draw_chart
+from shardkit.operations.bench.contenders import CONTENDERS, has_gpu
+from shardkit.operations.bench.measuring import Entry, Timing, measure
+from shardkit.operations.bench.results import Benchmark
+from shardkit.operations.bench.suite import Suite, run_suite
 from shardkit.operations.bench.workload import Workload
-from shardkit.progress import Progress
-from shardkit.storage.paths import PathLike
+from shardkit.operations.convert import convert
+from shardkit.storage import paths
+from shardkit.storage.writing import make_folder, write_atomically
 from shardkit.units import whole_number
 from shardkit.workers import usable_cores
 
-__all__ = ["Benchmark", "Timing", "bench"]
+__all__ = ["Benchmark", "Suite", "Timing", "bench"]
 
 _LARGEST_BATCH, _BATCH_BYTES = 128, 128 << 20
-_START_UP_SECONDS = 600
-
-
-@dataclass(frozen=True)
-class Timing:
-    """One loader's figures. `status` is "ok", "absent", "unsuitable" or "failed"."""
-
-    loader: str
-    status: str
-    note: str = ""
-    samples: int = 0
-    samples_per_second: float = 0
-    megabytes_per_second: float = 0
-    """Of shard bytes, so that it is the rate the storage must keep up."""
-    first_batch_seconds: float = 0
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    """`str()` gives a table."""
-
-    workload: Workload
-    timings: list[Timing]
-
-    @property
-    def errors(self) -> list[str]:
-        return [f"{t.loader} failed: {t.note}" for t in self.timings if t.status == "failed"]
-
-    def to_json(self) -> dict[str, Any]:
-        return {**asdict(self.workload), "loaders": list(map(asdict, self.timings))}
-
-    def __str__(self) -> str:
-        lines = [
-            str(self.workload),
-            f"{'loader':<16}{'samples/s':>10}{'MB/s':>9}{'first batch':>13}",
-        ]
-        for timing in self.timings:
-            figures = (
-                f"{timing.samples_per_second:>10,.0f}{timing.megabytes_per_second:>9,.1f}"
-                f"{timing.first_batch_seconds:>11.2f} s"
-            )
-            shown = figures if timing.status == "ok" else f"{timing.status:>10}"
-            lines.append(f"{timing.loader:<16}{shown}  {timing.note}".rstrip())
-        return "\n".join(lines)
 
 
 def bench(
-    path: PathLike,
+    path: paths.PathLike | None = None,
     loaders: Sequence[str] = (),
     *,
     batch_size: int | None = None,
-    threads: int | None = None,
-    seconds: float = 5.0,
+    threads: int | Sequence[int] | None = None,
+    seconds: float | None = None,
+    runs: int | None = None,
+    all_formats: bool = False,
+    photos: paths.PathLike | None = None,
+    full: bool = False,
+    scratch: paths.PathLike | None = None,
+    chart: paths.PathLike | None = None,
     progress: bool | None = None,
-) -> Benchmark:
-    """Time loaders on a dataset, each in its own process, doing the same work.
+) -> Benchmark | Suite:
+    """Time loaders doing the same work, each in its own process, in interleaved runs.
 
     Args:
-        path: A converted dataset.
+        path: A dataset. Without one, the standard suite runs, with writers and indexers too.
         loaders: Names; by default all. One that is absent or cannot read the format says so.
         batch_size: By default 128, or fewer when samples are large.
-        threads: Threads or workers for each loader; by default the usable cores.
-        seconds: How long each is timed, after a warm-up of half as long.
+        threads: Threads or workers for each loader, or several counts to try; by default the cores.
+        seconds: How long each run is timed, after a warm-up; 3 by default.
+        runs: How often each is run; 3 by default.
+        all_formats: Convert the samples to the other formats, and time those too.
+        photos: For the suite, photographs to cut its images from; by default they are synthetic.
+        full: Run the suite at the size that its targets are for, not the quick one.
+        scratch: Where temporary data goes; by default the system's folder for that.
+        chart: A .png file to draw the result in.
         progress: Show a bar on stderr; by default only on a terminal.
     """
     if unknown := set(loaders) - CONTENDERS.keys():
         raise UsageError(
             f"there is no loader {min(unknown)!r}; choose from {', '.join(CONTENDERS)}"
         )
-    data = opening.open(path)
-    fitting = max(1, min(_LARGEST_BATCH, len(data), _BATCH_BYTES * len(data) // data.size))
-    workload = Workload.of(
-        data,
-        str(path),
-        whole_number("batch_size", fitting if batch_size is None else batch_size),
-        whole_number("threads", usable_cores() if threads is None else threads),
-        seconds,
+    if chart and paths.locate(chart).suffix.lower() != ".png":
+        raise UsageError(f"the chart {chart} must be a .png file")
+    counts = [
+        whole_number("threads", n)
+        for n in (threads if isinstance(threads, Sequence) else [threads or usable_cores()])
+    ]
+    is_quick = path is None and not full
+    runs = whole_number("runs", (1 if is_quick else 3) if runs is None else runs)
+    seconds = seconds or (0.3 if is_quick else 3.0)
+    if path is None and (loaders or batch_size or all_formats or len(counts) != 1):
+        raise UsageError("the suite has its own loaders, batches and formats; give a dataset")
+    if path is not None and (photos or full):
+        raise UsageError("--photos and --full are for the suite; leave out the path")
+
+    result: Benchmark | Suite
+    above = paths.local(paths.locate(scratch), "the scratch folder") if scratch else None
+    make_folder(above or Path())
+    with tempfile.TemporaryDirectory(prefix="shardkit-bench-", dir=above) as folder:
+        if path is None:
+            result = run_suite(Path(folder), photos, full, counts[0], seconds, runs, progress)
+        else:
+            data = opening.open(path)
+            copies = {data.shards[0].format.name: paths.as_text(path)}
+            for format in FORMATS.keys() - copies.keys() if all_formats else ():
+                convert(
+                    data, copies.setdefault(format, f"{folder}/{format}"), format, progress=progress
+                )
+            fitting = max(1, min(_LARGEST_BATCH, len(data), _BATCH_BYTES * len(data) // data.size))
+            work = Workload.of(
+                data,
+                paths.as_text(path),
+                whole_number("batch_size", batch_size or fitting),
+                counts[0],
+                seconds,
+            )
+            names = loaders or [n for n, each in CONTENDERS.items() if has_gpu() or not each.on_gpu]
+            entries = [
+                _entry(name, copy, count, work)
+                for _, copy in sorted(copies.items())
+                for count in counts
+                for name in names
+            ]
+            result = Benchmark(work, measure(entries, runs, progress))
+    if chart:
+        make_folder(paths.locate(chart).parent)
+        write_atomically(paths.locate(chart), draw_chart(result.bars()))
+    return result
+
+
+def _entry(name: str, path: str, threads: int, work: Workload) -> Entry:
+    data, contender = opening.open(path), CONTENDERS[name]
+    settings = asdict(work) | {"path": path, "threads": threads}
+    kind = data.shards[0].format.name
+    return Entry(
+        name, "load", settings, contender.extra, contender.note, kind, _unsuitable(name, data)
     )
-    timings = []
-    with Progress("Timing", len(loaders or CONTENDERS), "loaders", progress) as bar:
-        for name in loaders or CONTENDERS:
-            timings.append(_time(name, workload, data))
-            bar.advance(1, timings[-1].samples * data.size // len(data))
-    return Benchmark(workload, timings)
 
 
-def _time(name: str, workload: Workload, data: dataset.Dataset) -> Timing:
-    contender, format = CONTENDERS[name], data.shards[0].format.name
-    if contender.formats and format not in contender.formats:
-        return Timing(name, "unsuitable", f"it does not read {format}")
-    if contender.extra and not installed(contender.extra):
-        return Timing(name, "absent", install_hint(contender.extra))
-    command = [sys.executable, "-m", f"{__name__}.run", name, json.dumps(asdict(workload))]
-    limit = _START_UP_SECONDS + 2 * workload.seconds
+def _unsuitable(name: str, data: Dataset) -> str | None:
+    contender, kind = CONTENDERS[name], data.shards[0].format.name
+    if contender.on_gpu and not has_gpu():
+        return "there is no GPU"
+    if not contender.formats:
+        return None
+    if kind not in contender.formats:
+        return f"it does not read {kind}"
+    if data.is_foreign:
+        return "it needs a manifest here; run `shardkit convert shards`"
     try:
-        child = subprocess.run(command, capture_output=True, text=True, timeout=limit, check=False)
-    except subprocess.TimeoutExpired:
-        return Timing(name, "failed", f"no result within {limit:.0f} s")
-    if child.returncode:
-        last_words = child.stderr.strip().rpartition("\n")[2]
-        return Timing(name, "failed", last_words or f"exit status {child.returncode}")
-    samples, elapsed, first_batch = json.loads(child.stdout.splitlines()[-1])
-    rate = samples / elapsed
-    return Timing(
-        name, "ok", contender.note, samples, rate, rate * data.size / len(data) / 1e6, first_batch
-    )
+        data.require_format(kind, "it")
+    except UsageError as error:
+        return str(error).partition(";")[0]
+    return None

@@ -2,8 +2,11 @@
 
 import functools
 import io
+import os
 import random
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +18,14 @@ from shardkit.fields import Array, Image
 from shardkit.loaders import Loader
 from shardkit.loaders.assembly import stack_if_alike
 from shardkit.operations.bench.workload import CROP, Workload
-from shardkit.schema import KEY, VALID
+from shardkit.schema import KEY
 from shardkit.transforms import RandomResizedCrop
+from shardkit.workers import usable_cores
 
-Epoch = Callable[[], Iterable[int]]
-"""Runs one epoch, and gives the number of samples in each batch."""
+Epoch = Callable[[], Iterable[Sequence[Any]]]
+"""Runs one epoch. For each sample of each batch it gives the key, the index, or DALI's label."""
+
+_RAW_CHUNK = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -29,49 +35,90 @@ class Contender:
     formats: tuple[str, ...] = ()
     """Empty if it reads all."""
     note: str = ""
+    on_gpu: bool = False
+
+
+def has_gpu() -> bool:
+    return os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
+
+
+def _raw_read(data: Dataset, work: Workload) -> Epoch:
+    """The bytes in order and nothing else: no loader can beat it."""
+    buffers, carried = threading.local(), 0.0
+    spans = [(s, at) for s in data.shards for at in range(0, s.entry.size, _RAW_CHUNK)]
+    opened, pool = (
+        functools.lru_cache(64)(lambda n: by_path[n].open()),
+        ThreadPoolExecutor(work.threads),
+    )
+    by_path = {shard.path: shard for shard in data.shards}
+
+    def read(span: tuple[Any, int]) -> int:
+        size = min(_RAW_CHUNK, span[0].entry.size - span[1])
+        buffer = vars(buffers).get("buffer")
+        buffers.buffer = buffer = np.empty(_RAW_CHUNK, np.uint8) if buffer is None else buffer
+        opened(span[0].path).read_into(span[1], buffer[:size])
+        return int(size)
+
+    def epoch() -> Iterator[Sequence[Any]]:
+        nonlocal carried
+        for first in range(0, len(spans), at_once := 4 * work.threads):
+            size = sum(pool.map(read, spans[first : first + at_once]))
+            samples, carried = divmod(carried + size * len(data) / data.size, 1)
+            yield [None] * int(samples)
+
+    return epoch
 
 
 def _ours(make: Any, data: Dataset, work: Workload, **options: Any) -> Epoch:
     transforms = {name: [RandomResizedCrop(CROP)] for name in work.cropped}
     settings = {"transforms": transforms, "threads": work.threads, "last_batch": "partial"}
     loader = make(data, work.batch_size, **settings, **options)
-    return lambda: (len(batch[VALID]) for batch in loader)
+    return lambda: (batch[KEY] for batch in loader)
 
 
-def _our_torch(data: Dataset, work: Workload) -> Epoch:
+def _our_torch(data: Dataset, work: Workload, device: str = "cpu") -> Epoch:
     from shardkit.loaders.torch import TorchLoader
 
-    return _ours(TorchLoader, data, work)
+    return _ours(TorchLoader, data, work, device=device)
 
 
-def _our_dali(data: Dataset, work: Workload) -> Epoch:
+def _our_dali(data: Dataset, work: Workload, device: str = "cpu") -> Epoch:
     from shardkit.loaders.dali import DaliLoader
 
-    return _ours(DaliLoader, data, work, device="cpu")
+    return _ours(DaliLoader, data, work, device=device)
 
 
 def _images(data: Dataset) -> list[str]:
     return [name for name, field in data.schema.items() if isinstance(field, Image)]
 
 
-def _dali(data: Dataset, work: Workload) -> Epoch:
+def _dali(data: Dataset, work: Workload, decoder: str = "cpu") -> Epoch:
     from nvidia.dali import Pipeline, fn
 
     from shardkit.loaders.dali import reader_nodes
 
-    pipeline = Pipeline(work.batch_size, work.threads, device_id=None)
+    pipeline = Pipeline(work.batch_size, work.threads, device_id=None if decoder == "cpu" else 0)
     with pipeline:
         buffer = _shuffle_buffer(data)
         nodes = reader_nodes(data, random_shuffle=True, initial_fill=buffer, pad_last_batch=False)
         for name in _images(data):
             if name in work.cropped:
                 nodes[name] = fn.resize(
-                    fn.decoders.image_random_crop(nodes[name]), size=(CROP, CROP)
+                    fn.decoders.image_random_crop(nodes[name], device=decoder), size=(CROP, CROP)
                 )
             else:
-                nodes[name] = fn.decoders.image(nodes[name])
+                nodes[name] = fn.decoders.image(nodes[name], device=decoder)
         pipeline.set_outputs(*nodes.values())
-    return lambda: [len(pipeline.run()[0])]  # Its readers never end.
+
+    def one_batch() -> Iterator[Sequence[Any]]:  # Its readers never end.
+        first = pipeline.run()[0]
+        yield (
+            [sample.source_info().encode() or None for sample in first]
+            if work.cold
+            else range(len(first))
+        )
+
+    return one_batch
 
 
 def _ffcv(data: Dataset, work: Workload) -> Epoch:
@@ -80,6 +127,8 @@ def _ffcv(data: Dataset, work: Workload) -> Epoch:
     from shardkit.loaders.ffcv import ChunkedLoader
 
     pipelines = {name: [RandomResizedCropRGBImageDecoder((CROP, CROP))] for name in work.cropped}
+    if len(data.shards) == 1:
+        return _plain_ffcv(data, work, pipelines)
     loader = ChunkedLoader(
         data,
         work.batch_size,
@@ -88,7 +137,29 @@ def _ffcv(data: Dataset, work: Workload) -> Epoch:
         shuffle=True,
         last_batch="partial",
     )
-    return lambda: (len(batch[VALID]) for batch in loader)
+    return lambda: (batch[KEY] for batch in loader)
+
+
+def _plain_ffcv(data: Dataset, work: Workload, pipelines: dict[str, Any]) -> Epoch:
+    import ffcv
+
+    names = data.shards[0].layout.names
+    pipelines = {KEY: None} | {names[name]: pipeline for name, pipeline in pipelines.items()}
+    options = {"order": ffcv.loader.OrderOption.RANDOM, "drop_last": False, "pipelines": pipelines}
+    loader = ffcv.Loader(
+        str(data.shards[0].path), work.batch_size, min(work.threads, usable_cores()), **options
+    )
+
+    def epoch() -> Iterator[Sequence[Any]]:
+        order = loader.next_traversal_order() if work.cold else None
+        for number, batch in enumerate(loader):
+            yield (
+                batch[0]
+                if order is None
+                else order[number * work.batch_size :][: len(batch[0])].tolist()
+            )
+
+    return epoch
 
 
 def _tensorflow(data: Dataset, work: Workload) -> Epoch:
@@ -122,7 +193,9 @@ def _tensorflow(data: Dataset, work: Workload) -> Epoch:
     samples = samples.map(decode_all, work.threads)
     ragged = any(isinstance(field, Array) and not field.dense for field in data.schema.values())
     batches = (samples.padded_batch if ragged else samples.batch)(work.batch_size).prefetch(2)
-    return lambda: (len(batch[KEY]) for batch in batches)
+    return lambda: (
+        list(map(bytes.decode, b[KEY].numpy())) if work.cold else b[KEY].numpy() for b in batches
+    )
 
 
 def _pillow_decode(images: list[str], cropped: list[str], sample: dict[str, Any]) -> dict[str, Any]:
@@ -167,7 +240,7 @@ def _webdataset(data: Dataset, work: Workload) -> Epoch:
         collate_fn=_collate,
         persistent_workers=True,
     )
-    return lambda: (len(batch[KEY]) for batch in loader)
+    return lambda: (batch[KEY] for batch in loader)
 
 
 def _shuffle_buffer(data: Dataset) -> int:
@@ -177,13 +250,30 @@ def _shuffle_buffer(data: Dataset) -> int:
 
 CONTENDERS = {
     "shardkit": Contender(functools.partial(_ours, Loader)),
-    "shardkit-fast": Contender(functools.partial(_ours, Loader, fast=True), note="fast=True"),
+    "shardkit-fast": Contender(functools.partial(_ours, Loader, fast=True), note="fast DCT"),
+    "shardkit-processes": Contender(
+        functools.partial(_ours, Loader, fast=True, processes=True), note="fast DCT"
+    ),
     "shardkit-torch": Contender(_our_torch, "torch"),
     "shardkit-dali": Contender(_our_dali, "dali", note="on the CPU"),
     "dali": Contender(_dali, "dali", ("tar", "tfrecord"), "on the CPU; buffer shuffle"),
-    "ffcv": Contender(_ffcv, "ffcv", ("beton",), "through ChunkedLoader; fast DCT"),
+    "ffcv": Contender(
+        _ffcv, "ffcv", ("beton",), "fast DCT, area resize; ChunkedLoader for several files"
+    ),
     "tensorflow": Contender(
         _tensorflow, "tensorflow", ("tfrecord",), "fast DCT, no antialiasing; buffer shuffle"
     ),
     "webdataset": Contender(_webdataset, "webdataset", ("tar",), "Pillow; buffer shuffle"),
+    "shardkit-dali-gpu": Contender(functools.partial(_our_dali, device="gpu"), "dali", on_gpu=True),
+    "shardkit-torch-gpu": Contender(
+        functools.partial(_our_torch, device="cuda"), "torch", on_gpu=True
+    ),
+    "dali-gpu": Contender(
+        functools.partial(_dali, decoder="mixed"),
+        "dali",
+        ("tar", "tfrecord"),
+        "buffer shuffle",
+        True,
+    ),
+    "raw-read": Contender(_raw_read, note="the ceiling: bytes in order, not decoded"),
 }

@@ -17,6 +17,8 @@ class Workload:
     threads: int
     seconds: float
     cropped: list[str]
+    cold: bool = True
+    """Whether to measure a cold cache and the order too."""
 
     @classmethod
     def of(
@@ -30,4 +32,4 @@ class Workload:
 
     def __str__(self) -> str:
         crop = f", random resized crop to {CROP}" if self.cropped else ""
-        return f"{self.path}: shuffled batches of {self.batch_size}{crop}, {self.threads} threads"
+        return f"{self.path}: shuffled batches of {self.batch_size}{crop}"

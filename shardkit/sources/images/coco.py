@@ -41,7 +41,7 @@ class Coco(ImageFiles):
         images: Folders with the images; by default they are looked for near each file.
         contiguous: Number the categories from 0, in place of their own ids.
         clip_boxes: Cut boxes that reach outside their image.
-        annotated_on, max_side, encoding, quality, decode_all: As for `ImageFolder`.
+        annotated_on, max_side, encoding, quality, decode_all, restart_markers: See `ImageFolder`.
     """
 
     schema = Schema(
@@ -65,8 +65,11 @@ class Coco(ImageFiles):
         encoding: Encoding = "auto",
         quality: int = 95,
         decode_all: bool = False,
+        restart_markers: bool | None = None,
     ) -> None:
-        super().__init__(Preparation(max_side, encoding, quality, decode_all), annotated_on)
+        super().__init__(
+            Preparation(max_side, encoding, quality, decode_all, restart_markers), annotated_on
+        )
         paths_found, folders = _find_annotations(inputs)
         files = list(map(CocoFile.read, paths_found))
         categories = _common_categories(files)

@@ -13,7 +13,7 @@ from shardkit.randomness import Indices
 from shardkit.schema import FILE_NAME, KEY, Columns, scatter
 from shardkit.source import ColumnSource, InputState, digest
 from shardkit.stats import Stats, measure
-from shardkit.storage.paths import states_of
+from shardkit.storage.paths import stamp_of
 from shardkit.storage.reading import read_files
 
 AnnotatedOn = Literal["file", "upright"]
@@ -62,7 +62,7 @@ class ImageFiles(ColumnSource):
     def input_state(self, indices: Indices) -> InputState:
         files = [self.files[index] for index in indices.tolist()]
         keys = [self._keys[index] for index in indices.tolist()]
-        return [digest(keys, states_of(files), self.annotation_state(indices))]
+        return [digest(keys, stamp_of(files), self.annotation_state(indices))]
 
     def _read(self, indices: Indices, columns: Columns, slots: Indices) -> list[Picture]:
         chosen, pictures = indices.tolist(), []

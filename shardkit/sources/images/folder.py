@@ -56,6 +56,8 @@ class ImageFolder(ImageFiles):
             a JPEG, and the rest stays "lossless". "jpeg" and "raw" apply to every image.
         quality: Of the JPEGs that are encoded.
         decode_all: Decode every image to check it, and not only those in doubt.
+        restart_markers: Encode every JPEG again, with markers that make crops cheaper to decode.
+            By default only those that are encoded anyway get them.
     """
 
     _following = ("mask",)
@@ -78,8 +80,11 @@ class ImageFolder(ImageFiles):
         encoding: Encoding = "auto",
         quality: int = 95,
         decode_all: bool = False,
+        restart_markers: bool | None = None,
     ) -> None:
-        super().__init__(Preparation(max_side, encoding, quality, decode_all), annotated_on)
+        super().__init__(
+            Preparation(max_side, encoding, quality, decode_all, restart_markers), annotated_on
+        )
         if label_column is not None and labels is None:
             raise UsageError("a label column needs a file of labels; give --labels")
         depth = whole_number("class_depth", class_depth)

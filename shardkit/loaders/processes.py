@@ -1,0 +1,117 @@
+"""Making the rows of a batch in worker processes, for work that holds the GIL.
+
+Each of the loader's threads hands its rows to a process and waits. Large arrays lie in shared
+memory, so only small values are pickled.
+"""
+
+import functools
+import mmap
+import os
+import pickle
+import queue
+import signal
+import weakref
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from shardkit.errors import DataError, SampleError, ShardkitError, cause_of
+from shardkit.loaders.assembly import Assembler, Draft
+from shardkit.loaders.buffers import SharedBufferPool
+from shardkit.order import Step
+from shardkit.workers import pickled
+
+_MAPPINGS_KEPT = 256
+
+
+class Workers:
+    """They start with the first batch, and end when this object or its process does."""
+
+    def __init__(self, assembler: Assembler, buffers: SharedBufferPool) -> None:
+        self._assembler, self._buffers = assembler, buffers
+        self._idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
+        self._started: list[tuple[Any, Connection]] = []
+        weakref.finalize(self, _stop, self._started, os.getpid())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workers, (self._assembler, self._buffers)
+
+    def _connection(self) -> Connection:
+        try:
+            return self._idle.get_nowait()
+        except queue.Empty:
+            from loky.backend import get_context
+
+            work, context = pickled(self._assembler), get_context("loky")
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            process.start()
+            theirs.close()
+            self._started.append((process, ours))
+            ours.send_bytes(work)
+            return ours  # type: ignore[no-any-return]
+
+    def fill(self, draft: Draft, start: int, stop: int) -> None:
+        rows, columns = slice(start, stop), draft.stored | draft.results
+        shared = {
+            name: (place, column.shape, column.dtype.str)
+            for name, column in columns.items()
+            if isinstance(column, np.ndarray) and (place := self._buffers.path_of(column))
+        }
+        step = draft.step
+        try:
+            connection = self._connection()
+            connection.send((step.indices[rows].tolist(), step.keys[rows].tolist(), rows, shared))
+            answer = connection.recv()
+        except (EOFError, ConnectionError):
+            raise DataError(
+                "a loader process died, most often because memory ran out or a library crashed on "
+                "a sample; run with processes=False to see where"
+            ) from None
+        self._idle.put(connection)
+        if isinstance(answer, Exception):
+            raise answer
+        for name, values in answer.items():
+            columns[name][rows] = values
+
+
+def _stop(started: list[tuple[Any, Connection]], owner: int) -> None:
+    for process, connection in started if os.getpid() == owner else ():
+        connection.close()
+        process.terminate()
+        process.join()
+
+
+@functools.lru_cache(_MAPPINGS_KEPT)
+def _mapped(path: str) -> mmap.mmap:
+    with open(path, "r+b") as file:
+        return mmap.mmap(file.fileno(), 0)
+
+
+def _serve(connection: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    try:
+        load = functools.cache(functools.partial(pickle.loads, connection.recv_bytes()))
+        while request := connection.recv():
+            try:
+                answer = pickle.dumps(_fill(load(), *request))
+            except Exception as error:
+                answer = pickle.dumps(
+                    error if isinstance(error, ShardkitError) else SampleError(cause_of(error))
+                )
+            connection.send_bytes(answer)
+    except (EOFError, ConnectionError):
+        return
+
+
+def _fill(
+    assembler: Assembler, indices: list[int], keys: list[int], rows: slice, shared: dict[str, Any]
+) -> dict[str, Any]:
+    step = Step(np.array(indices), np.ones(len(indices), bool), np.array(keys, np.uint64), 0)
+    draft = assembler.begin(step, np.empty)
+    for name, (path, shape, dtype) in shared.items():
+        columns = draft.results if name in draft.results else draft.stored
+        columns[name] = np.frombuffer(_mapped(path), dtype).reshape(shape)[rows]
+    assembler.fill(draft, 0, len(indices))
+    return {n: column for n, column in (draft.stored | draft.results).items() if n not in shared}

@@ -1,0 +1,94 @@
+"""Loading weather pairs and scene patches: with shardkit, and as it is done by hand today."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardkit import opening, sources
+from shardkit.loaders import Loader
+from shardkit.operations.bench.contenders import Epoch
+from shardkit.operations.bench.suite.inputs import (
+    BRIGHTEST,
+    IMAGE_BANDS,
+    LABEL_BAND,
+    LAND_COVER,
+    PATCH,
+)
+from shardkit.schema import KEY
+from shardkit.source import Source
+
+_PAIRS, _PATCHES = 4, 32
+
+
+def _ours(source: Source, batch_size: int, threads: int) -> Epoch:
+    loader = Loader(source, batch_size, threads=threads, last_batch="partial")
+    return lambda: (batch[KEY] for batch in loader)
+
+
+def _in_workers(samples: Any, threads: int, **options: Any) -> Epoch:
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(samples, num_workers=threads, persistent_workers=True, **options)
+    return lambda: (inputs for inputs, _ in loader)
+
+
+class _XarrayPairs:
+    def __init__(self, folder: str) -> None:
+        import xarray
+
+        self._data = xarray.open_mfdataset(sorted(Path(folder).iterdir()), engine="zarr")
+
+    def __len__(self) -> int:
+        return self._data.sizes["time"] - 1
+
+    def __getitem__(self, step: int) -> tuple[Any, ...]:
+        return tuple(self._data.isel(time=at).to_dataarray().values for at in (step, step + 1))
+
+
+def _cut_patches(samples: Iterable[dict[str, Any]]) -> Iterator[tuple[Any, Any]]:
+    import rasterio
+
+    classes = np.full(max(LAND_COVER) + 1, -1)
+    classes[list(LAND_COVER)] = range(len(LAND_COVER))
+    for sample in samples:
+        with rasterio.MemoryFile(sample["tif"]) as memory, memory.open() as raster:
+            bands = raster.read()
+        for row, column in np.ndindex(*(side // PATCH for side in bands.shape[1:])):
+            patch = bands[:, row * PATCH :, column * PATCH :][:, :PATCH, :PATCH]
+            image = (patch[:IMAGE_BANDS] - 1) / (BRIGHTEST - 1)
+            image[np.isinf(image)] = 0
+            yield image, classes[np.maximum(patch[LABEL_BAND - 1], 0).astype(np.intp)]
+
+
+def _supertiles(folder: str, threads: int) -> Epoch:
+    import webdataset
+
+    samples = webdataset.DataPipeline(
+        webdataset.SimpleShardList(sorted(map(str, Path(folder).iterdir()))),
+        webdataset.split_by_worker,
+        webdataset.tarfile_to_samples(),
+        _cut_patches,
+        webdataset.batched(_PATCHES),
+    )
+    return _in_workers(samples, threads, batch_size=None)
+
+
+PIPELINES: dict[str, Callable[[str, int], Epoch]] = {
+    "shardkit from shards": lambda path, threads: _ours(
+        opening.open(path).windows(), _PAIRS, threads
+    ),
+    "shardkit from Zarr": lambda path, threads: _ours(
+        sources.ERA5(path).windows(), _PAIRS, threads
+    ),
+    "xarray + DataLoader": lambda path, threads: _in_workers(
+        _XarrayPairs(path),
+        threads,
+        batch_size=_PAIRS,
+        shuffle=True,
+        multiprocessing_context="spawn",
+    ),
+    "shardkit from patches": lambda path, threads: _ours(opening.open(path), _PATCHES, threads),
+    "webdataset + rasterio": _supertiles,
+}

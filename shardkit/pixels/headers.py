@@ -1,0 +1,16 @@
+"""The segments at the start of a JPEG file."""
+
+from collections.abc import Iterator
+
+JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+BASELINE_FRAME, START_OF_SCAN, RESTART_INTERVAL, APP1 = 0xC0, 0xDA, 0xDD, 0xE1
+
+
+def segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
+    """Marker, start and end of each, up to and with the scan's. Raises IndexError if it is cut."""
+    position, marker = 2, 0
+    while marker != START_OF_SCAN:
+        marker = jpeg[position + 1]
+        end = position + 2 + (jpeg[position + 2] << 8 | jpeg[position + 3])
+        yield marker, position + 4, end
+        position = end
