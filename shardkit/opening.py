@@ -67,7 +67,7 @@ def locate_datasets(inputs: paths.Inputs) -> Iterator[Ours | Theirs]:
             are_ours[folder] = is_dataset(folder) or (is_folder and bool(split_folders(folder)))
         return (folder, is_folder) if are_ours[folder] else None
 
-    are_folders = paths.for_each(lambda path: paths.is_folder(paths.locate(path)), found)
+    are_folders = paths.for_each(paths.is_folder, found)
     for place, run in itertools.groupby(zip(found, are_folders, strict=True), lambda p: home(*p)):
         given = [path for path, _ in run]
         if not place:

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+import shardkit
+from shardkit.cli import main
 from tests.support.cli import python, shardkit_cli
 
 HEAVY = {"torch", "rasterio", "xarray", "tensorflow", "nvidia", "numpy"}
@@ -52,3 +54,35 @@ def test_exit_statuses(tmp_path):
     (tmp_path / "empty.jpg").touch()
     assert "256MB" in convert(tmp_path, "--shard-size", "huge", status=2)
     assert "empty.jpg: the image file is empty" in convert(tmp_path, status=1)
+
+
+def test_the_wrong_subcommand_names_the_right_one(tmp_path):
+    (tmp_path / "x.nc").write_bytes(b"CDF\x01")
+    done = shardkit_cli("convert", "images", tmp_path, "-o", tmp_path / "out", status=1)
+    assert "`shardkit convert era5`" in done.stderr
+
+
+def test_every_command_has_examples():
+    commands = [main, *main.commands.values(), *main.commands["convert"].commands.values()]
+    assert len(commands) == 12
+    assert [command.name for command in commands if "Examples:" not in command.help] == []
+
+
+def test_version_quiet_verbose_and_completion(mixed, tmp_path, monkeypatch):
+    assert shardkit.__version__ in shardkit_cli("--version").stdout
+    assert (
+        shardkit_cli("-q", "verify", mixed["tar"]).stdout
+        == shardkit_cli("verify", mixed["tar"], "-q").stdout
+        == ""
+    )
+    assert (
+        "shard-000000.tar"
+        in shardkit_cli("convert", "shards", mixed["tar"], "-o", tmp_path, "-v").stderr
+    )
+    for name, value in {
+        "_SHARDKIT_COMPLETE": "bash_complete",
+        "COMP_WORDS": "shardkit convert ge",
+        "COMP_CWORD": "2",
+    }.items():
+        monkeypatch.setenv(name, value)
+    assert shardkit_cli().stdout == "plain,geotiff\n"

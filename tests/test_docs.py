@@ -51,3 +51,24 @@ def test_examples_run(page, inputs, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_is_in_the_api_page():
+    page = (needs.ROOT / "docs/api.md").read_text()
+    modules = [
+        "",
+        "sources",
+        "sources/geotiff",
+        "series",
+        "transforms",
+        "loaders",
+        "loaders/dali",
+        "loaders/ffcv",
+    ]
+    files = [f"{module}/__init__.py" for module in modules]
+    files += [f"loaders/{name}.py" for name in ("torch", "lightning", "tensorflow", "webdataset")]
+    for file in files:
+        listed = re.search(
+            r"__all__ = \[(.*?)\]", (needs.ROOT / f"shardkit/{file}").read_text(), re.S
+        )
+        assert [name for name in re.findall(r"\w+", listed[1]) if f"`{name}`" not in page] == []

@@ -38,7 +38,7 @@ class IndexPlaces:
         if isinstance(shard, Path):  # In a store, each guess would be a request.
             folders += [folder for folder in near if folder.is_dir()]
         found = [folder / name for folder in (*folders, shard.parent) for name in names]
-        are_files = for_each(lambda path: locate(path).is_file(), found)
+        are_files = for_each(lambda path: path.is_file(), found)
         return [path for path, is_file in zip(found, are_files, strict=True) if is_file]
 
     def index_of(self, file: File, kind: FileType) -> bytes:

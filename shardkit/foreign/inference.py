@@ -9,6 +9,7 @@ import numpy as np
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
 from shardkit.foreign.survey import Seen, Survey, widest
+from shardkit.formats import FILE_TYPES
 from shardkit.formats.values import RicherImage, Strings
 from shardkit.schema import Schema
 from shardkit.storage.paths import Location
@@ -44,8 +45,8 @@ def infer_reading(surveys: Mapping[Location, Survey], raw: Collection[str]) -> R
         raise DataError(f"{where} holds samples with nothing in them; check the path")
     if unknown := set(raw) - seen.keys():
         raise UsageError(f"there is no field {min(unknown)!r}; the fields are {', '.join(seen)}")
-    # TensorFlow writes features in no fixed order.
-    ordered = sorted(seen) if surveys[where].kind == "tfrecord" else list(seen)
+    records = FILE_TYPES[surveys[where].kind].records
+    ordered = list(seen) if records.has_field_order else sorted(seen)
     names = {name: [name] for name in ordered}
     pictures = [name for name in _PICTURES if name in seen and name not in raw]
     notes = []
@@ -67,7 +68,9 @@ def infer_reading(surveys: Mapping[Location, Survey], raw: Collection[str]) -> R
                 f"{where}: {error}; give a schema, or keep it as bytes with raw"
             ) from None
         fields[name] = (
-            _allowing_absence(chosen, surveys[where].kind) if seen[name].total() < total else chosen
+            _allowing_absence(chosen, records.omits_empty_lists)
+            if seen[name].total() < total
+            else chosen
         )
         found = {
             tuple(s.image_sizes.get(n, ()))
@@ -118,11 +121,10 @@ def _choose(name: str, seen: Seen, notes: list[str]) -> Field:
     return widest(arrays)
 
 
-def _allowing_absence(chosen: Field, kind: str) -> Field:
-    """An Example cannot tell an empty list from an absent one, so that list is empty."""
+def _allowing_absence(chosen: Field, omits_empty_lists: bool) -> Field:
     if isinstance(chosen, Strings):
         return chosen
-    if kind == "tfrecord" and isinstance(chosen, Array) and chosen.shape == (None,):
+    if omits_empty_lists and isinstance(chosen, Array) and chosen.shape == (None,):
         return chosen
     return Nullable(chosen)
 

@@ -81,17 +81,13 @@ def survey_files(
 ) -> list[Survey | str]:
     """A message stands for a file that cannot be read."""
     work = functools.partial(_kept_survey, places, with_fields, streaming)
-    is_known = paths.for_each(
-        lambda f: derived_path([paths.locate(f)], f"survey {with_fields}").exists(), files
-    )
+    is_known = paths.for_each(lambda f: derived_path([f], f"survey {with_fields}").exists(), files)
     new = [file for file, known in zip(files, is_known, strict=True) if not known]
     size = sum(state.size for state in paths.states_of(new) if state)
     with Progress("Looking at", len(new), "files", None if size > _WORTH_WORKERS else False) as bar:
         made = run_tasks(work, new, None if size > _WORTH_WORKERS else 1, bar.advance)
     found = dict(zip(new, made, strict=True))
-    return paths.for_each(
-        lambda f: found.get(paths.locate(f)) or work(paths.locate(f), lambda *done: None), files
-    )
+    return paths.for_each(lambda f: found.get(f) or work(f, lambda *done: None), files)
 
 
 def _kept_survey(

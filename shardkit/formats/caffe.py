@@ -1,6 +1,7 @@
 """Caffe's LMDB databases of Datums, read only."""
 
 import os
+import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +23,20 @@ _MAGIC = b"\xde\xc0\xef\xbe"
 _CHANNELS, _HEIGHT, _WIDTH, _DATA, _LABEL, _FLOATS, _ENCODED = range(1, 8)
 
 _databases: dict[str, tuple[object, Any]] = {}  # LMDB allows one handle in a process.
+_locks: dict[int, threading.Lock] = {}
+
+
+def _database(lmdb: Any, path: str, size: int) -> Any:
+    state = os.getpid(), paths.state_of(path)
+    if path in _databases and _databases[path][0] != state:
+        _databases.pop(path)[1].close()
+    if path not in _databases:
+        database = lmdb.open(path, subdir=False, readonly=True, lock=False, max_spare_txns=0)
+        if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > size:
+            database.close()  # Reading would end in SIGBUS.
+            raise damaged(path, size, "the LMDB file is cut short")
+        _databases[path] = state, database
+    return _databases[path][1]
 
 
 @contextmanager
@@ -30,16 +45,9 @@ def _transaction(file: File) -> Iterator[Any]:
         import lmdb
     path = str(paths.local(paths.locate(file.path), "LMDB").resolve())
     try:
-        state = os.getpid(), paths.state_of(path)
-        if _databases.get(path, (None,))[0] != state:
-            if path in _databases:
-                _databases.pop(path)[1].close()
-            database = lmdb.open(path, subdir=False, readonly=True, lock=False, max_spare_txns=0)
-            if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > file.size:
-                database.close()  # Reading would end in SIGBUS.
-                raise damaged(path, file.size, "the LMDB file is cut short")
-            _databases[path] = state, database
-        with _databases[path][1].begin() as transaction:
+        with _locks.setdefault(os.getpid(), threading.Lock()):
+            database = _database(lmdb, path, file.size)
+        with database.begin() as transaction:
             yield transaction
     except lmdb.Error as error:
         raise DataError(

@@ -30,7 +30,7 @@ def holds_index(path: Location) -> bool:
 def shard_files(found: Sequence[Location], outputs: bool = False) -> list[Location]:
     """Folders give their shards. Indexes among other files, as `data/*` names them, are left."""
     files: list[Location] = []
-    for path, is_folder in zip(found, paths.for_each(_is_folder, found), strict=True):
+    for path, is_folder in zip(found, paths.for_each(paths.is_folder, found), strict=True):
         if is_folder:
             below = [path / name for name in trees.walk(path, outputs=outputs)]
             files += [
@@ -41,17 +41,12 @@ def shard_files(found: Sequence[Location], outputs: bool = False) -> list[Locati
     return list(dict.fromkeys(files))
 
 
-def _is_folder(path: paths.PathLike) -> bool:
-    return paths.locate(path).is_dir()
-
-
 def _is_companion(path: Location) -> bool:
     return path.name == "lock.mdb" or path.suffix in (".json", ".lst", ".md") or holds_index(path)
 
 
-def _is_shard(given: paths.PathLike) -> bool:
+def _is_shard(path: Location) -> bool:
     """By name too, so that a damaged shard is reported and not passed over."""
-    path = paths.locate(given)
     if path.suffix.lower() in _NEVER_SHARDS or INDEX_NAME.fullmatch(path.name):
         return False
     try:

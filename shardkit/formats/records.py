@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from shardkit.fields import Field
 from shardkit.formats.values import upright_size
@@ -36,6 +36,9 @@ class Records(ABC):
     """It keeps no file open, and threads may share it."""
 
     count: int
+    has_field_order: ClassVar[bool] = True
+    omits_empty_lists: ClassVar[bool] = False
+    """Whether writers leave out a list with nothing in it."""
 
     @abstractmethod
     def __init__(self, file: File, index: bytes) -> None: ...

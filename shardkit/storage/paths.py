@@ -19,6 +19,8 @@ Location = Path | Url
 PathLike = str | os.PathLike[str] | Url
 Inputs = PathLike | Iterable[PathLike]
 
+Place = TypeVar("Place", bound=PathLike)
+
 MANIFEST_NAME = "manifest.json"
 STAGING_NAME = ".shardkit-staging"
 
@@ -86,7 +88,7 @@ def states_of(files: Sequence[PathLike]) -> list[State | None]:
     return for_each(state, files)
 
 
-def for_each(request: Callable[[PathLike], T], files: Sequence[PathLike]) -> list[T]:
+def for_each(request: Callable[[Place], T], files: Sequence[Place]) -> list[T]:
     """One after another on a disk, and all at once in a store."""
     if len(files) > 1 and is_remote(files[0]):
         return at_once(request, files)

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -30,7 +31,9 @@ def test_any_samples_come_back_and_verify(format, tmp_path_factory, source, shar
     assert (len(data), list(data.schema.items())) == (len(source), list(source.schema.items()))
     for found, sample in zip(data, source.samples, strict=True):
         assert_same_sample(source.schema, found, sample)
-    assert shardkit.verify(folder, workers=1).findings == []
+    uses = Counter(sample["__key__"] for sample in source.samples)
+    findings = shardkit.verify(folder, workers=1).findings
+    assert Counter(each.key for each in findings) == {key: 1 for key in uses if uses[key] > 1}
 
 
 def test_awkward_keys_come_back(format, tmp_path):

@@ -9,6 +9,7 @@ import click
 
 import shardkit
 from shardkit.cli.convert.config import load_config
+from shardkit.cli.convert.guessing import likely_command
 from shardkit.cli.shared import (
     finish,
     output_options,
@@ -16,7 +17,9 @@ from shardkit.cli.shared import (
     scheduler_option,
     workers_option,
 )
+from shardkit.errors import DataError
 
+_ALSO_TAKES = {"coco": "images", "geotiff": "shards"}
 COUNT = click.IntRange(min=1)
 _OUTPUT_OPTIONS = (
     click.argument("inputs", nargs=-1, required=True, metavar="INPUT..."),
@@ -92,9 +95,17 @@ def source_command(make_source: Callable[..., Any]) -> click.Command:
     def run(as_json: bool, **given: Any) -> None:
         own = inspect.signature(shardkit.convert).parameters
         shared = inspect.signature(make_source).parameters  # Such as the seed, if it asks.
-        source = make_source(**{n: v for n, v in given.items() if n not in own or n in shared})
-        options = {name: value for name, value in given.items() if name in own}
-        finish(shardkit.convert(source, **options), as_json)
+        try:
+            source = make_source(**{n: v for n, v in given.items() if n not in own or n in shared})
+            result = shardkit.convert(source, **{n: v for n, v in given.items() if n in own})
+        except DataError as error:
+            command, likely = make_source.__name__, likely_command(given["inputs"])
+            if likely in (None, command, _ALSO_TAKES.get(command)):
+                raise
+            raise DataError(
+                f"{error}\nThese files look like input for `shardkit convert {likely}`."
+            ) from None
+        finish(result, as_json)
 
     for option in reversed(_OUTPUT_OPTIONS):
         option(run)

@@ -20,6 +20,8 @@ from shardkit.storage.reading import File
 
 
 class Examples(Records):
+    has_field_order, omits_empty_lists = False, True
+
     def __init__(self, file: File, index: bytes) -> None:
         self._records = framing.parse_index(file, index)
         self.count = len(self._records.offsets)

@@ -45,9 +45,7 @@ def _names(folder: Location) -> set[str]:
 
 
 def _remove(folder: Location, names: Iterable[str]) -> None:
-    paths.for_each(
-        lambda path: paths.locate(path).unlink(missing_ok=True), [folder / n for n in names]
-    )
+    paths.for_each(lambda path: path.unlink(missing_ok=True), [folder / n for n in names])
 
 
 class Output:
@@ -89,7 +87,7 @@ class Output:
         """Can be repeated from any point. With no manifest, the folder's dataset is removed."""
         wanted = set(manifest.file_names if manifest else ())
         moves = [self.staging / name for name in sorted(wanted & _names(self.staging))]
-        paths.for_each(lambda path: self._move_in(paths.locate(path).name), moves)
+        paths.for_each(lambda path: self._move_in(path.name), moves)
         _remove(self.folder, set(filter(_DATA_NAME.fullmatch, _names(self.folder))) - wanted)
         sync_folder(self.folder)
         if manifest:

@@ -14,6 +14,7 @@ from shardkit.series.times import format_time
 
 _LABELS = ("label", "labels", "cls", "image/class/label", "image/object/class/label")
 _MOST_READ, _MOST_READ_REMOTELY, _ROWS_AT_ONCE = 2_000_000, 64, 8192
+_MOST_FOREIGN = 20_000  # Their records are read whole.
 _YEAR_9999 = 253_402_300_799
 
 
@@ -35,7 +36,10 @@ def class_name(data: Dataset, label: int) -> str:
 def _count_read(data: Dataset) -> int:
     """Each read from a store fetches a block, so a large remote dataset is only sampled."""
     is_large = data.is_remote and data.size > _MOST_READ_REMOTELY << 20
-    return min(len(data), _MOST_READ_REMOTELY if is_large else _MOST_READ)
+    return min(
+        len(data),
+        _MOST_READ_REMOTELY if is_large else _MOST_FOREIGN if data.is_foreign else _MOST_READ,
+    )
 
 
 def _read(data: Dataset, names: list[str]) -> Iterator[Columns]:

@@ -101,9 +101,9 @@ class Cases(ColumnSource):
         return [digest([self._keys[index] for index in indices.tolist()], paths.states_of(files))]
 
 
-def _headers_or_fault(file: paths.PathLike) -> dict[str, Header] | str:
+def _headers_or_fault(file: str) -> dict[str, Header] | str:
     try:
-        return read_headers(paths.as_text(file))
+        return read_headers(file)
     except StorageError:
         raise
     except (DataError, OSError) as error:

@@ -67,9 +67,7 @@ def _starts_like_image(path: str) -> bool:
 
 def _trees(found: list[paths.Location]) -> list[tuple[str, Tree]]:
     """Absolute roots, each with what lies below it."""
-    are_folders = dict(
-        zip(found, paths.for_each(lambda p: paths.locate(p).is_dir(), found), strict=True)
-    )
+    are_folders = dict(zip(found, paths.for_each(lambda p: p.is_dir(), found), strict=True))
     below = [(paths.absolute(path), trees.tree(path)) for path in found if are_folders[path]]
     parents = {os.path.dirname(root) for root, _ in below}
     if len(below) > 1 and len(parents) == 1 and _are_parts(below):

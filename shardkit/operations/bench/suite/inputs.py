@@ -44,8 +44,8 @@ def _terrain(
         np.fft.rfft2(rng.standard_normal(shape, np.float32))
         / np.hypot(frequency, 0.003) ** steepness
     )
-    values: NDArray[np.float64] = np.fft.irfft2(spectrum, shape)
-    return ((values - values.mean()) / values.std()).astype(np.float32)
+    values = np.fft.irfft2(spectrum, shape)
+    return np.asarray((values - values.mean()) / values.std(), np.float32)
 
 
 def _cut_images(folder: Path, source: Any, sizes: Sizes, number: int, report: Report) -> None:
