@@ -43,7 +43,8 @@ def main(dataset):
             remote = shardkit.open("s3://data/photos", cache_dir=f"{folder}/cache{run}")
             (first, first_cpu), (second, _) = rates(remote)
             print(
-                f"local {local:,.0f}/s; first epoch {first / local:.2f}x, second {second / local:.2f}x; "
+                f"local {local:,.0f}/s; first epoch {first / local:.2f}x, "
+                f"second {second / local:.2f}x; "
                 f"the loader's CPU ms a sample: {local_cpu:.2f} local, {first_cpu:.2f} first"
             )
 

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,7 @@ from shardkit.storage.urls import Url
 FORMAT_VERSION = 1
 INDEX_SUFFIX = ".idx"
 STATIC_NAME = "static.npz"
+SPLIT_NAME = re.compile(r"\w[\w.-]*")
 
 _FILE_NAME = re.compile(r"\.(tar|tfrecords?|beton|rec|idx|gz|tgz)$|-of-\d+$")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
@@ -71,6 +73,8 @@ class Manifest:
     options: dict[str, Any] = field(default_factory=dict)
     source: dict[str, Any] = field(default_factory=dict)
     """The call that made the source."""
+    splits: list[str] = field(default_factory=list)
+    """If it is a split, the names of all that were converted with it."""
     notes: list[str] = field(default_factory=list)
     omitted: dict[str, int] = field(default_factory=dict)
     """How many samples the source's own filters left out, by reason."""
@@ -109,6 +113,10 @@ class Manifest:
                 raise UsageError(
                     f"{folder} holds the splits {', '.join(split.name for split in splits)}; "
                     f"give one of them, such as {splits[0]}"
+                ) from None
+            if not is_dataset(folder):
+                raise DataError(
+                    f"{folder} has no {MANIFEST_NAME}; copy the whole folder again"
                 ) from None
             raise DataError(
                 f"{folder} is unfinished: its conversion was stopped, or is still running; "
@@ -152,11 +160,13 @@ class Manifest:
         if len({shard.name for shard in self.shards}) < len(self.shards):
             raise ValueError("it lists a shard twice")
         tables = (self.attrs, self.options, self.source, self.omitted, *self.stats.values())
-        texts = (self.format, *self.names.values(), *self.notes, *self.skipped)
+        texts = (self.format, *self.names.values(), *self.notes, *self.skipped, *self.splits)
         if not all(isinstance(t, dict) for t in tables) or not all(
             isinstance(t, str) for t in texts
         ):
             raise ValueError("an entry has the wrong type")
+        if not all(SPLIT_NAME.fullmatch(name) for name in self.splits):
+            raise ValueError("a split's name is not that of a folder")
         if not self.schema.keys() >= {*self.stats, *self.compressed.keys()}:
             raise ValueError("it describes a field that its schema lacks")
         smallest = min(shard.size // shard.samples for shard in self.shards)
@@ -227,13 +237,23 @@ def _can_be_listed(folder: Location) -> bool:
 
 
 def split_folders(folder: Location) -> list[Location]:
-    """The datasets directly inside a folder that is not one itself."""
-    if (folder / MANIFEST_NAME).exists() or not _can_be_listed(folder):
+    """The datasets directly inside a folder that is not one itself, and any split they miss."""
+    if (folder / MANIFEST_NAME).exists() or not _can_be_listed(folder) or not folder.is_dir():
         return []
     children: list[Location] = [
         c for c in folder.iterdir() if c.name[0] != "." and not _FILE_NAME.search(c.name)
     ]
-    return sorted((child for child in children if child.is_dir() and is_dataset(child)), key=str)
+    names = {child.name for child in children if child.is_dir() and is_dataset(child)}
+    missed = {each for name in names for each in splits_beside(folder / name)}
+    return [folder / name for name in sorted(names | missed)]
+
+
+def splits_beside(folder: Location) -> list[str]:
+    """Those that were converted together with this one, itself included; or none."""
+    with suppress(FileNotFoundError, DataError):
+        splits = Manifest.parse((folder / MANIFEST_NAME).read_bytes(), folder).splits
+        return splits if folder.name in splits else []
+    return []
 
 
 def index_path(shard: Location) -> Location:

@@ -22,6 +22,8 @@ from shardkit.storage.paths import MANIFEST_NAME, Location
 
 __all__ = ["open", "open_splits"]
 
+_NO_SPLIT = "other"
+
 
 @dataclass(frozen=True)
 class Ours:
@@ -52,9 +54,15 @@ class Theirs:
         found: dict[str, list[Location]] = {}
         for file in self.files():
             words = re.split(r"[-_./]", str(file).removeprefix(f"{self.given[0]}/"))
-            found.setdefault(next(filter(is_split_name, words), ""), []).append(file)
-        kinds = {name.rstrip("0123456789") for name in found}  # train0 and train1 are chunks.
-        return found if len(kinds) > 1 and "" not in found else {}
+            found.setdefault(next(filter(is_split_name, words), _NO_SPLIT), []).append(file)
+        kinds = {name.rstrip("0123456789") for name in found} - {_NO_SPLIT}  # train0, train1
+        return found if len(kinds) > 1 else {}
+
+
+def _holds_only_splits(folder: Location) -> bool:
+    """Other tools' shards beside a dataset are what the folder stands for."""
+    splits = tuple(f"{split}/" for split in split_folders(folder))
+    return bool(splits) and all(str(file).startswith(splits) for file in shard_files([folder]))
 
 
 def locate_datasets(inputs: paths.Inputs) -> Iterator[Ours | Theirs]:
@@ -64,7 +72,7 @@ def locate_datasets(inputs: paths.Inputs) -> Iterator[Ours | Theirs]:
     def home(path: Location, is_folder: bool) -> tuple[Location, bool] | None:
         folder = path if is_folder else path.parent
         if folder not in are_ours:
-            are_ours[folder] = is_dataset(folder) or (is_folder and bool(split_folders(folder)))
+            are_ours[folder] = is_dataset(folder) or (is_folder and _holds_only_splits(folder))
         return (folder, is_folder) if are_ours[folder] else None
 
     are_folders = paths.for_each(paths.is_folder, found)

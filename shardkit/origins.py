@@ -20,8 +20,8 @@ Maker = TypeVar("Maker", bound=Callable[..., Any])
 
 CALL, OPAQUE, PAIRS = "$call", "$opaque", "$pairs"
 
-_PATH_ARGUMENTS = ("inputs", "labels", "masks", "images", "indexes")
-_NO_EFFECT_ON_SAMPLES = ("on_error", "streaming", "check", "cache_dir", "cache_size")
+_PATH_ARGUMENTS = ("inputs", "labels", "masks", "images")
+_NO_EFFECT_ON_SAMPLES = ("on_error", "indexes", "streaming", "check", "cache_dir", "cache_size")
 _LONGEST_LIST = 1000
 
 

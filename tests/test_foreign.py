@@ -406,3 +406,25 @@ def test_alpha_is_not_dropped_without_a_word(tmp_path):
     data = shardkit.open(path)
     assert data.schema["png"] == Image()
     assert "alpha" in str(shardkit.convert(data, tmp_path / "out"))
+
+
+def test_a_dataset_inside_their_folder_hides_nothing(tar, tmp_path):
+    for words in ("Wrote 6", "Nothing to do"):
+        assert words in shardkit_cli("convert", "shards", tmp_path, "-o", tmp_path / "out").stdout
+    (tmp_path / "y.tar.zst").write_bytes(b"\x28\xb5\x2f\xfd")
+    assert "unzstd" in shardkit.verify(tmp_path, workers=1).findings[0].remedy
+
+
+def test_one_odd_mask_does_not_turn_the_others_into_colours(tmp_path):
+    masks = {f"{n}.seg.png": encoded(mask(n).astype("uint8"), "PNG") for n in range(3)}
+    data = shardkit.open(
+        write_tar(tmp_path / "x.tar", masks | {"z.seg.png": encoded(picture(0, 16, 24), "PNG")})
+    )
+    assert np.array_equal(data[0]["seg.png"], mask(0).astype("uint8"))
+    with pytest.raises(SampleError, match=r"'z'.*shape"):
+        data[3]
+
+
+def test_a_raw_byte_is_not_a_digit(tmp_path):
+    path = write_examples(tmp_path / "x.tfrecord", [{"label": [b"7"]}])
+    assert shardkit.open(path, schema={"label": Scalar("uint8")})[0]["label"] == 55

@@ -99,14 +99,14 @@ def _choose(name: str, seen: Seen, notes: list[str]) -> Field:
             f"{name!r} is a list of strings, read as {'JSON' if are_text else 'a BytesList'}"
         )
         return Strings(are_text)
-    if count(Image) and count(Image) >= count(Text, Bytes):
+    if count(Image) and count(Image) >= count(Text, Bytes, Array):
         if richer := count(RicherImage, Array):
             notes.append(
                 f"{name!r} has {plural(richer, 'image')} with alpha, a palette or 16 bits, read as "
                 "8-bit RGB; raw keeps a field's bytes"
             )
         return Image()
-    if count(Array, Scalar) <= count(Text, Bytes):
+    if count(Array, Scalar) <= count(Text, Bytes, Image):
         return Text() if all(isinstance(each, Text | Scalar) for each in known) else Bytes()
     numeric = [each for each in known if isinstance(each, Array | Scalar)]
     dtype = np.result_type(*(each.dtype for each in numeric))

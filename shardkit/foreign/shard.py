@@ -55,7 +55,9 @@ class _Reader(ShardReader):
                     continue
                 value = next((record[each] for each in names[name] if each in record), None)
                 try:
-                    column[slot] = stored_value(self._reading.fields[name], value)
+                    column[slot] = stored_value(
+                        self._reading.fields[name], value, self._records.numbers_are_text
+                    )
                 except StorageError:
                     raise
                 except DataError as error:

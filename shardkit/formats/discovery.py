@@ -11,7 +11,7 @@ from shardkit.storage.reading import open_file
 
 INDEX_NAME = re.compile(r".*[._](idx|index|tfindex)")
 SHARD_NAME = re.compile(
-    r".*\.(tar|tgz|tfrec|tfrecords?|rec|beton)(\.(gz|z|zz|zlib|\d+))?|.*-\d+-of-\d+(\.gz)?|data\.mdb",
+    r".*\.(tar|tgz|tfrec|tfrecords?|rec|beton)(\.(gz|z|zz|zlib|zst|xz|bz2|\d+))?|.*-\d+-of-\d+(\.gz)?|data\.mdb",
     re.DOTALL,
 )
 

@@ -37,6 +37,7 @@ class Records(ABC):
 
     count: int
     has_field_order: ClassVar[bool] = True
+    numbers_are_text: ClassVar[bool] = False
     omits_empty_lists: ClassVar[bool] = False
     """Whether writers leave out a list with nothing in it."""
 

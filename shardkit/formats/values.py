@@ -142,27 +142,31 @@ def upright_size(image: bytes | NDArray[Any]) -> tuple[int, int]:
         return opened.size if is_turned else (opened.height, opened.width)
 
 
-def stored_value(field: Field, value: Any) -> Any:
+def stored_value(field: Field, value: Any, numbers_are_text: bool) -> Any:
     """`value` is None if the sample lacks it. Nothing is cast unless it stays equal."""
     if isinstance(field, Nullable):
-        return None if value is None else stored_value(field.field, value)
+        return None if value is None else stored_value(field.field, value, numbers_are_text)
     if value is None:
         if isinstance(field, Strings):
             return field.check([])
         if isinstance(field, Array) and field.shape[:1] == (None,):
             return field.blank
         raise DataError("the sample lacks it; check its name, or declare it Nullable")
+    if isinstance(value, list) and not isinstance(field, Strings):
+        raise DataError("it has several strings, which only an inferred schema can read")
     if isinstance(field, Text) and isinstance(value, bytes):
         try:
             return value.decode()
         except UnicodeDecodeError:
             raise DataError("it is not UTF-8 text; read it as Bytes") from None
     if isinstance(field, Array | Scalar):
-        value = _shaped(field, _numbers(field, value) if isinstance(value, bytes) else value)
+        value = _shaped(
+            field, _numbers(field, value, numbers_are_text) if isinstance(value, bytes) else value
+        )
     return field.check(value)
 
 
-def _numbers(field: Array | Scalar, data: bytes) -> Any:
+def _numbers(field: Array | Scalar, data: bytes, are_text: bool) -> Any:
     if data.startswith(npy.MAGIC):
         return npy.load(io.BytesIO(data), len(data))
     if data.startswith(TIFF_STARTS):
@@ -171,7 +175,8 @@ def _numbers(field: Array | Scalar, data: bytes) -> Any:
             return raster.read()
     if data.startswith(codec.PNG_START):
         return read_values(data)
-    if isinstance(field, Scalar) and re.fullmatch(rb"\s*[-+]?[\d.][\d.eE+-]{0,40}\s*", data):
+    is_written = isinstance(field, Scalar) and (are_text or len(data) != field.dtype.itemsize)
+    if is_written and re.fullmatch(rb"\s*[-+]?[\d.][\d.eE+-]{0,40}\s*", data):
         try:
             return float(data) if field.dtype.kind == "f" else int(data)
         except ValueError:

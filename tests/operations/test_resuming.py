@@ -292,3 +292,19 @@ def test_datasets_join_unless_their_classes_differ(photos, tmp_path):
     convert(photos, tmp_path / "c")
     with pytest.raises(DataError, match="'classes' differ"):
         shardkit.open([tmp_path / "a", tmp_path / "c"])
+
+
+def test_overwriting_spares_datasets_that_are_not_its_splits(tmp_path):
+    shardkit.convert(Numbers(2), tmp_path / "data/imagenet")
+    shardkit.convert({"train": Numbers(2)}, tmp_path / "elsewhere")
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "linked/train").symlink_to(tmp_path / "elsewhere/train")
+    before = everything(tmp_path)
+    for name in ("data", "linked"):
+        with pytest.raises(UsageError, match="would not replace"):
+            shardkit.convert(Numbers(1), tmp_path / name, overwrite=True)
+    with pytest.raises(UsageError, match="contains the input"):
+        shardkit.convert(
+            shardkit.open(f"{tmp_path}/d{{a,a}}ta/*"), tmp_path / "data/imagenet", overwrite=True
+        )
+    assert everything(tmp_path) == before

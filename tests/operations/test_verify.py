@@ -12,7 +12,7 @@ from shardkit import Array, Bytes, DataError, Image, Scalar, UsageError
 from tests.support import needs
 from tests.support.cli import python, shardkit_cli
 from tests.support.foreign import write_examples, write_tar
-from tests.support.sources import Listed, Mixed, encoded, picture
+from tests.support.sources import Listed, Mixed, Numbers, encoded, picture
 
 
 @pytest.fixture
@@ -338,3 +338,13 @@ def test_limits_say_how_to_raise_them(tmp_path, monkeypatch):
         shardkit.open(packed, streaming=True)
     monkeypatch.setenv("SHARDKIT_LIMITS", "unpacked_bytes=1e8")
     assert len(shardkit.open(packed, streaming=True)) == 1
+
+
+def test_a_split_that_is_lost_is_found(tmp_path):
+    shardkit.convert({"train": Numbers(2), "val": Numbers(1)}, tmp_path)
+    for lose in (
+        (tmp_path / "train/manifest.json").unlink,
+        lambda: shutil.rmtree(tmp_path / "train"),
+    ):
+        lose()
+        assert "train has no manifest" in shardkit.verify(tmp_path).findings[0].cause

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 
 import shardkit
@@ -69,7 +70,7 @@ def test_a_missing_partner_a_cut_file_and_objects_are_faults(tmp_path):
     made = shardkit.convert(Arrays(tmp_path / "in"), tmp_path / "out", on_error="skip").manifest
     assert made.samples == 2
     for words, message in zip(
-        ("cut short", "never unpickled", "no partner"), made.skipped, strict=True
+        ("cut short", "no partner", "never unpickled"), made.skipped, strict=True
     ):
         assert words in message
 
@@ -123,3 +124,50 @@ def test_npy_files_side_by_side_are_columns(tmp_path):
     save(tmp_path / "y.npy", TABLE["target"])
     sample = Arrays([tmp_path / "x.npy", tmp_path / "y.npy"])[49]
     assert (sample["x"].tolist(), sample["y"]) == (TABLE["sequence"][49].tolist(), 12.25)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{field}_{split}.npy", "{split}/{field}.npy", "{split}_{field}.npy"]
+)
+def test_whole_splits_in_npy_files_are_rows(tmp_path, pattern):
+    for split, count in (("train", 7), ("test", 3)):
+        save(tmp_path / pattern.format(field="x", split=split), TABLE["sequence"][:count])
+        save(tmp_path / pattern.format(field="y", split=split), TABLE["target"][:count])
+    found = {
+        name: [sample["y"] for sample in split] for name, split in Arrays(tmp_path).splits.items()
+    }
+    assert found == {"train": TABLE["target"][:7].tolist(), "test": [0, 0.25, 0.5]}
+
+
+@pytest.mark.parametrize(
+    ("names", "fields", "count"),
+    [
+        (["era5_x", "era5_y"], ["x", "y"], 4),
+        (["train", "test"], ["data"], 8),
+        (["a1", "a2"], ["data"], 2),
+    ],
+)
+def test_files_that_are_named_directly(tmp_path, names, fields, count):
+    for name in names:
+        save(tmp_path / f"{name}.npy", np.zeros((4, 2)))
+    source = Arrays([tmp_path / f"{name}.npy" for name in names])
+    assert (list(source.schema), len(source)) == (fields, count)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_packed_stores_whose_names_share_a_stem(tmp_path, version):
+    packed = {
+        "t": {"dtype": "int16", "scale_factor": 0.01, "add_offset": 273, "_FillValue": -32767}
+    }
+    for name in ("run_0.1", "run_0.2"):
+        xr.Dataset({"t": ("n", [280.5, np.nan])}).to_zarr(
+            tmp_path / name, encoding=packed, zarr_format=version
+        )
+    assert np.array_equal(
+        [sample["t"] for sample in Arrays(tmp_path)], [280.5, np.nan] * 2, equal_nan=True
+    )
+
+
+def test_objects_that_are_not_asked_for_do_no_harm(tmp_path):
+    np.savez(tmp_path / "a.npz", image=volume(0), meta={"a": 1})
+    assert np.array_equal(Arrays(tmp_path, fields=["image"])[0]["image"], volume(0))

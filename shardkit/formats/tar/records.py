@@ -23,6 +23,8 @@ _REWRITE = "rewrite it with `shardkit convert shards`"
 
 
 class TarRecords(Records):
+    numbers_are_text = True
+
     def __init__(self, file: File, index: bytes) -> None:
         extensions, self._offsets, self._sizes, names, firsts = parse_index(file, index)
         require_within("sample_bytes", int(self._sizes.max(initial=0)), f"{file.path}, a member")

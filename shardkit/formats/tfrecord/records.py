@@ -40,7 +40,9 @@ class Examples(Records):
         record = {
             name: _value(data, found)
             for name, found in features.items()
-            if found.kind and (names is None or name in names or name == KEY)
+            if (found.spans or found.kind in (Kind.FLOAT, Kind.INT64))
+            and found.kind
+            and (names is None or name in names or name == KEY)
         }
         if isinstance(key := record.pop(KEY, None), bytes):
             record[KEY] = key.decode(errors="surrogateescape")

@@ -1,14 +1,13 @@
 """Converting a source into a folder of shards."""
 
 import dataclasses
-import re
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from shardkit.compression import Compression
 from shardkit.errors import UsageError
-from shardkit.manifest import Manifest
+from shardkit.manifest import SPLIT_NAME, Manifest
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast
 from shardkit.operations.convert.options import OnError, Options
@@ -100,6 +99,9 @@ def convert(
                 outcome.manifest = _with_training_statistics(
                     outcome.manifest, sources["train"], outcomes["train"].manifest
                 )
+        splits = sorted(filter(None, sources))
+        for outcome in new.values():
+            outcome.manifest = dataclasses.replace(outcome.manifest, splits=splits)
         replaced = {name: outcome.manifest for name, outcome in new.items()}
         commit(outputs, replaced, kept=outcomes.keys() - new.keys())
         for name, outcome in outcomes.items():
@@ -114,7 +116,7 @@ def _by_split(source: Source | Mapping[str, Source]) -> dict[str, Source]:
         whole = as_source(source)
         if not (source := whole.splits):
             return {"": whole}
-    is_named = all(isinstance(n, str) and re.fullmatch(r"\w[\w.-]*", n) for n in source)
+    is_named = all(isinstance(n, str) and SPLIT_NAME.fullmatch(n) for n in source)
     if not source or not (is_named or list(source) == [""]):
         raise UsageError(
             f"splits need names that can be folders, such as 'train'; got {list(source)}"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from shardkit.errors import DataError, StorageError, UsageError
 from shardkit.formats import FORMATS
-from shardkit.manifest import INDEX_SUFFIX, STATIC_NAME, Manifest, is_dataset
+from shardkit.manifest import INDEX_SUFFIX, STATIC_NAME, Manifest, is_dataset, splits_beside
 from shardkit.storage import paths
 from shardkit.storage.locking import Confirm, locked
 from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
@@ -32,7 +32,17 @@ def require_apart(folder: Location, inputs: Iterable[str]) -> None:
     def real(path: paths.PathLike) -> str:
         return f"{paths.locate(path) if paths.is_remote(path) else os.path.realpath(str(path))}/"
 
+    def matches(pattern: str) -> list[str]:
+        with suppress(UsageError):
+            return list(map(paths.as_text, paths.expand(pattern)))
+        return []
+
     inside = real(folder)
+    inputs = [
+        path
+        for each in inputs
+        for path in (matches(each) if re.search(r"[*?[{]", each) else [each])
+    ]
     if found := next((path for path in inputs if real(path).startswith(inside)), None):
         raise UsageError(f"the output {folder} is or contains the input {found}; choose another")
 
@@ -126,16 +136,21 @@ def claimed(folder: Location, splits: list[str], overwrite: bool) -> Iterator[di
         outputs = {"": stack.enter_context(_claimed(folder, names))}
         if not overwrite and (earlier or (outputs[""].has_data and "" not in splits)):
             raise UsageError(
-                f"{folder} already holds a dataset with other splits; "
+                f"{folder} already holds {' and '.join(earlier) or 'a dataset'}, which "
+                "this conversion would remove; "
                 "pass --overwrite to replace it, or choose another folder"
             )
         yield outputs | {name: stack.enter_context(_claimed(folder / name, ())) for name in names}
 
 
 def _is_split(path: Location) -> bool:
-    """A run that is killed while it removes a split can leave that folder empty."""
-    was_killed = (path.parent / STAGING_NAME).exists()
-    return path.is_dir() and (is_dataset(path) or (was_killed and not _names(path)))
+    """Not just any dataset in a subfolder: only one that was written as a split of this folder."""
+    if not path.is_dir() or (isinstance(path, Path) and path.is_symlink()):
+        return False
+    if (path / MANIFEST_NAME).exists():
+        return bool(splits_beside(path))
+    was_killed = (path.parent / STAGING_NAME).exists()  # Perhaps while it removed this split.
+    return was_killed and (is_dataset(path) or not _names(path))
 
 
 @contextmanager

@@ -60,7 +60,11 @@ def _tensorflow(shard: _Shard) -> Iterator[Record]:
     types = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
     for record in tf.data.TFRecordDataset(shard.path, packing):
         features = tf.train.Example.FromString(record.numpy()).features.feature
-        kinds = {name: kind for name, each in features.items() if (kind := each.WhichOneof("kind"))}
+        kinds = {
+            name: kind
+            for name, each in features.items()
+            if (kind := each.WhichOneof("kind")) and (kind != "bytes_list" or each.bytes_list.value)
+        }
         parsed = tf.io.parse_single_example(
             record, {n: tf.io.VarLenFeature(types[k]) for n, k in kinds.items()}
         )

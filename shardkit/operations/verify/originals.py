@@ -12,6 +12,7 @@ from shardkit.dataset import Dataset
 from shardkit.errors import DataError, ShardkitError, StorageError, UsageError, cause_of
 from shardkit.fields import Field, Image, Nullable
 from shardkit.joining import concat
+from shardkit.manifest import to_plain_json
 from shardkit.operations.verify.decoding import Run, shard_tasks
 from shardkit.operations.verify.findings import Finding, capped
 from shardkit.origins import CALL, OPAQUE, PAIRS
@@ -77,9 +78,8 @@ def compare_with_source(data: Dataset, given: Source | None, run: Run) -> list[F
                 "put the inputs back",
             )
         ]
-    if source.schema != data.schema or list(source.attrs.get("classes", ())) != data.attrs.get(
-        "classes", []
-    ):
+    classes = [to_plain_json(each.attrs.get("classes")) for each in (source, data)]
+    if source.schema != data.schema or classes[0] != classes[1]:
         cause = f"its fields or classes differ from those of the source, which has {source.schema}"
         return [Finding(str(folder.path), cause, _REMEDY)]
 
@@ -94,10 +94,8 @@ def compare_with_source(data: Dataset, given: Source | None, run: Run) -> list[F
     results = run("Comparing", functools.partial(_compare_shard, data, candidates), tasks)
     findings = [finding for found in results for finding in found]
     left = [(index, key) for key, indices in unused.items() for index in indices]
-    if (
-        folder.is_whole
-        and (more := len(left) - len(manifest.skipped) - sum(manifest.omitted.values())) > 0
-    ):
+    excused = max(len(manifest.skipped) - len(source.faults), 0) + sum(manifest.omitted.values())
+    if folder.is_whole and (more := len(left) - excused) > 0:
         example = next((key for index, key in left if _is_readable(candidates, index)), None)
         findings.append(
             Finding(

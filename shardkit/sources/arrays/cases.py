@@ -39,6 +39,8 @@ class Cases(ColumnSource):
                     for name, header in arrays.items()
                 }
         present = list(Counter(name for case in cases.values() for name in case))
+        if not present:
+            raise DataError(self.faults[0] if self.faults else f"{files[0]} holds no arrays")
         if unknown := [name for name in wanted or () if name not in present]:
             raise UsageError(f"there is no array {unknown[0]!r}; there are {', '.join(present)}")
         names = list(wanted or present)
@@ -49,9 +51,17 @@ class Cases(ColumnSource):
                     "add it, or see --fields and --pair-by"
                 )
                 del cases[key]
+            elif pickled := [name for name in names if cases[key][name][2].dtype.hasobject]:
+                self.faults.append(
+                    f"{cases.pop(key)[pickled[0]][0]}: {pickled[0]!r} holds Python objects, which "
+                    "are never unpickled; save plain numbers, or choose others with --fields"
+                )
         if not cases:
             raise DataError(self.faults[0])
         self._keys, self._cases = list(cases), list(cases.values())
+        if len(first := pairs[self._keys[0]]) > 1:
+            example = " and ".join("/".join(file.split("/")[-2:]) for file in first.values())
+            self.notes = [f"Paired files such as {example}; if they are apart, pass --pair-by none"]
         self.schema = Schema({name: field_for(name, *self._common(name)) for name in names})
 
     def _common(self, name: str) -> tuple[np.dtype[np.generic], tuple[int | None, ...]]:

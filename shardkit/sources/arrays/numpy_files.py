@@ -41,7 +41,8 @@ def read_headers(path: str) -> dict[str, npy.Header]:
     with _members(path) as members:
         headers = {name: npy.read_header(opener()) for name, (opener, _) in members.items()}
         for name, header in headers.items():
-            npy.require_whole(header, members[name][1])
+            if not header.dtype.hasobject:  # That matters only if it is asked for.
+                npy.require_whole(header, members[name][1])
         return headers
 
 
@@ -53,6 +54,8 @@ def read_array(path: str, name: str) -> NDArray[Any]:
 
 
 def field_for(name: str, dtype: np.dtype[Any], shape: tuple[int | None, ...]) -> Field:
+    if isinstance(element := dict(dtype.metadata or ()).get("vlen"), np.dtype) and not shape:
+        return Array(element, (None,))
     if dtype.kind in "USOT" and not shape:
         return Text()
     if dtype == "S1":  # A sequence of letters.

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
 from shardkit.errors import DataError, UsageError
@@ -83,6 +83,11 @@ def _paired(names: Mapping[str, str], way: str) -> Pairs:
                 return {}
             pairs[key][field] = file
     return dict(sorted(pairs.items()))
+
+
+def are_numbered(names: Collection[str]) -> bool:
+    """Whether any two differ only in their digits."""
+    return len({re.sub(r"\d+", "", name) for name in names}) < len(names)
 
 
 def _fields(pairs: Pairs) -> set[str]:

@@ -19,26 +19,30 @@ from shardkit.storage.process_cache import ProcessCache
 _KEPT_BYTES = 256 << 20
 
 
+def _common_dtype(tables: Sequence[Table], name: str) -> np.dtype[Any]:
+    first, *others = dtypes = [table.columns[name].dtype for table in tables]
+    if len({dtype.kind in "biufc" for dtype in dtypes}) > 1:
+        raise DataError(f"{name!r} holds numbers in some files and not in others; save them alike")
+    return np.result_type(*dtypes) if others and first.kind in "biufc" else first
+
+
 class Rows(ColumnSource):
     def __init__(self, tables: Sequence[Table]) -> None:
         self._tables, self._partition = tables, Partition(list(map(len, tables)))
-        schemas = [
-            Schema(
-                {
-                    n: field_for(f"{c.path}, {n}", c.dtype, c.shape[1:])
-                    for n, c in table.columns.items()
-                }
-            )
-            for table in tables
-        ]
-        self.schema = schemas[0]
-        for table, schema in zip(tables, schemas, strict=True):
-            if schema != self.schema:
+        shapes = [{name: c.shape[1:] for name, c in table.columns.items()} for table in tables]
+        for table, found in zip(tables, shapes, strict=True):
+            if found != shapes[0]:
                 raise DataError(
-                    f"{tables[0].name} has {self.schema}, and {table.name} has {schema}; "
+                    f"{tables[0].name} has rows of {shapes[0]}, and {table.name} of {found}; "
                     "choose shared arrays with --fields, or convert them separately"
                 )
-        self.notes = [note for table in tables for note in table.notes]
+        self.schema = Schema(
+            {
+                name: field_for(name, _common_dtype(tables, name), shape)
+                for name, shape in shapes[0].items()
+            }
+        )
+        self.notes = list(dict.fromkeys(note for table in tables for note in table.notes))
         in_use = max(sum(c.block_rows * c.row_bytes for c in t.columns.values()) for t in tables)
         self._blocks: ProcessCache[NDArray[Any]] = ProcessCache(max(_KEPT_BYTES, 2 * in_use))
 

@@ -1,17 +1,18 @@
 """The arrays source: its arguments, and which of the two readers they call for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from shardkit.errors import DataError, UsageError
 from shardkit.origins import recorded
 from shardkit.source import Source
 from shardkit.sources.arrays.cases import Cases
-from shardkit.sources.arrays.pairs import PairBy, pair_files
+from shardkit.sources.arrays.pairs import PairBy, are_numbered, pair_files
 from shardkit.sources.arrays.rows import Rows
 from shardkit.sources.arrays.tables import HDF5_SUFFIXES, find_tables
 from shardkit.sources.zarr_stores import MARKS, is_zarr
 from shardkit.storage import paths, trees
+from shardkit.storage.naming import is_split_name
 from shardkit.units import plural
 from shardkit.views import Filtered
 
@@ -51,7 +52,7 @@ class Arrays(Filtered):
         if (
             has_stores
             or samples == "rows"
-            or (not samples and not pair_by and _is_one_table(given))
+            or (not samples and not pair_by and _are_tables(given, files))
         ):
             if samples == "files":
                 raise UsageError("Zarr and HDF5 are read by rows; leave out --samples files")
@@ -71,11 +72,13 @@ class Arrays(Filtered):
         return dict(self.parent.splits)
 
 
-def _is_one_table(given: Sequence[paths.Location]) -> bool:
-    """x.npy and y.npy are columns. Names with numbers, as a glob gives them, are samples."""
-    return all(path.is_file() for path in given) and (
-        len(given) == 1 or not any(c.isdigit() for path in given for c in path.name)
-    )
+def _are_tables(given: Sequence[paths.Location], files: Mapping[str, str]) -> bool:
+    """x.npy with y.npy are columns, and x_train.npy a split's. Numbered names are samples."""
+    pairs = pair_files(files, None)
+    if all(map(is_split_name, pairs)) and not are_numbered(pairs):
+        return True
+    is_paired = len(pairs) > 1 and any(len(each) > 1 for each in pairs.values())
+    return all(path.is_file() for path in given) and not is_paired and not are_numbered(files)
 
 
 def _find(given: Sequence[paths.Location]) -> tuple[dict[str, str], list[str]]:

@@ -14,9 +14,10 @@ from shardkit.errors import DataError, UsageError, cause_of
 from shardkit.extras import needs
 from shardkit.randomness import Indices
 from shardkit.sources.arrays.numpy_files import read_array, read_headers
+from shardkit.sources.arrays.pairs import are_numbered, pair_files
 from shardkit.sources.zarr_stores import chunk_states, store_at
 from shardkit.storage import paths
-from shardkit.storage.naming import without_suffix
+from shardkit.storage.naming import is_split_name, keys_for
 from shardkit.storage.process_cache import ProcessCache
 from shardkit.storage.reading import open_file
 
@@ -38,6 +39,8 @@ class Column:
     """Rows that are compressed together; None if each can be read alone."""
     offset: int = 0
     """Of the elements, in a `.npy` file."""
+    packing: tuple[float, float, Any] | None = None
+    """The scale, offset and missing value of numbers that are packed as CF describes."""
 
     @property
     def row_bytes(self) -> int:
@@ -52,7 +55,11 @@ class Column:
     def read(self, start: int, stop: int) -> NDArray[Any]:
         if self.kind != "numpy":
             root = _opened.get(self, lambda: _open(self.path, self.kind))
-            return np.asarray((root[self.name] if self.name else root)[start:stop])
+            values = np.asarray((root[self.name] if self.name else root)[start:stop])
+            if not self.packing:
+                return values
+            scale, offset, missing = self.packing
+            return np.where(values == missing, np.nan, values * scale + offset).astype(self.dtype)
         if self.depth:
             return read_array(self.path, self.name)[start:stop]
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
@@ -93,6 +100,23 @@ def _arrays(node: Any, name: str = "") -> Iterator[tuple[str, Any]]:
             yield from _arrays(node[child], f"{name}/{child}".lstrip("/"))
 
 
+def _stored_column(path: str, kind: str, name: str, array: Any) -> Column:
+    attrs, dtype, packing = array.attrs, np.dtype(array.dtype), None
+    if dtype.kind in "iu" and ("scale_factor" in attrs or "add_offset" in attrs):
+        is_version_2 = "_ARRAY_DIMENSIONS" in attrs  # There xarray keeps it outside the attributes.
+        missing = attrs.get(
+            "_FillValue", attrs.get("missing_value", array.fill_value if is_version_2 else None)
+        )
+        scale, offset = (
+            float(np.ravel(attrs.get(*each))[0])
+            for each in (("scale_factor", 1), ("add_offset", 0))
+        )
+        dtype, packing = np.result_type(dtype, np.float32), (scale, offset, missing)
+    return Column(
+        path, kind, name, dtype, array.shape, (array.chunks or (None,))[0], packing=packing
+    )
+
+
 def _columns(path: str) -> dict[str, Column]:
     if path.lower().endswith((".npy", ".npz")):
         return {
@@ -110,9 +134,7 @@ def _columns(path: str) -> dict[str, Column]:
     kind = "zarr" if paths.locate(path).is_dir() else "hdf5"
     try:
         return {
-            name: Column(
-                path, kind, name, np.dtype(array.dtype), array.shape, (array.chunks or (None,))[0]
-            )
+            name: _stored_column(path, kind, name, array)
             for name, array in _arrays(_open(path, kind))
         }
     except UsageError:
@@ -124,14 +146,22 @@ def _columns(path: str) -> dict[str, Column]:
 
 
 def find_tables(files: Mapping[str, str], wanted: Sequence[str] | None) -> list[Table]:
-    """Files with one nameless array each are the columns of one table, named after them."""
-    found = {without_suffix(name): _columns(path) for name, path in files.items()}
+    """Files with one nameless array each are the columns of tables, named after them."""
+    found = {name: _columns(path) for name, path in files.items()}
     lone = {name: columns[""] for name, columns in found.items() if "" in columns}
-    tables = [Table(name, columns) for name, columns in found.items() if name not in lone]
-    if (lone and all(any(map(str.isdigit, name)) for name in lone)) or len(lone) == len(found) == 1:
-        tables += [Table(name, {"data": column}) for name, column in lone.items()]
-    elif lone:
-        tables.append(Table("", lone))
+    whole = [name for name in found if name not in lone]
+    tables = [Table(key, found[name]) for key, name in zip(keys_for(whole), whole, strict=True)]
+    by_key = dict(zip(keys_for(list(lone)), lone.values(), strict=True))
+    pairs = pair_files({f"{key}.npy": key for key in by_key}, None)
+    if (
+        len(pairs) == len(lone) > 1
+        and not are_numbered(pairs)
+        and not all(map(is_split_name, pairs))
+    ):
+        pairs = {"": {key: key for key in by_key}}
+    tables += [
+        Table(name, {f: by_key[key] for f, key in keys.items()}) for name, keys in pairs.items()
+    ]
     return [_chosen(table, wanted) for table in tables]
 
 
@@ -152,4 +182,7 @@ def _chosen(table: Table, wanted: Sequence[str] | None) -> Table:
             f"the arrays of {where} differ along their first axis: {listed}; "
             "choose those that hold the samples with --fields"
         )
+    notes += [
+        f"Unpacked {name} by its scale and offset" for name, c in columns.items() if c.packing
+    ]
     return Table(table.name, columns, notes)
