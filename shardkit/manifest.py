@@ -15,7 +15,7 @@ from shardkit.fields import Array, Image, Nullable
 from shardkit.limits import require_within
 from shardkit.messages import without_secrets
 from shardkit.schema import Schema
-from shardkit.stats import Stats
+from shardkit.stats import Stats, require_well_formed
 from shardkit.storage.checksums import packed_length
 from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
 from shardkit.storage.reading import open_file
@@ -165,19 +165,31 @@ class Manifest:
             isinstance(t, str) for t in texts
         ):
             raise ValueError("an entry has the wrong type")
+        if not all(type(count) is int for count in self.omitted.values()) or not all(
+            isinstance(each, list) for each in (self.notes, self.skipped, self.splits)
+        ):
+            raise ValueError("an entry has the wrong type")
         if not all(SPLIT_NAME.fullmatch(name) for name in self.splits):
             raise ValueError("a split's name is not that of a folder")
         if not self.schema.keys() >= {*self.stats, *self.compressed.keys()}:
             raise ValueError("it describes a field that its schema lacks")
         smallest = min(shard.size // shard.samples for shard in self.shards)
         for name, declared in self.schema.items():
+            if name in self.stats and (
+                isinstance(declared, Image)
+                or getattr(declared, "channels", None)
+                or "histogram" in self.stats[name]
+            ):
+                require_well_formed(declared, self.stats[name])
             inner = declared.field if isinstance(declared, Nullable) else declared
             size = (inner.nbytes or 0) if isinstance(inner, Array) else 0
             require_within("sample_bytes", size, f"{path}, the size of {name!r}")
             if size > smallest if name not in self.compressed else not size:
                 raise ValueError(f"the shape of {name!r} does not fit the shards")
             if isinstance(declared, Image) and (stats := self.stats.get(name)):
-                (height, width), (_, _) = map(int, stats["min_size"]), stats["max_size"]
+                height, width = stats["min_size"]
+                if min(height, width) < 1:
+                    raise ValueError(f"{name!r} has no pixels")
                 require_within("pixels", height * width, f"{path}, the pixels of {name!r}")
 
 

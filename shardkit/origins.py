@@ -108,7 +108,7 @@ def _captured(value: Any) -> Any:
         return origin_of(value)
     if isinstance(value, datetime.date | np.datetime64 | np.dtype):
         return str(value)
-    if type(value) in (list, tuple) and len(value) <= _LONGEST_LIST:
+    if type(value) in (list, tuple, range) and len(value) <= _LONGEST_LIST:
         return list(map(_captured, value))
     if type(value) is dict:
         return {key: _captured(item) for key, item in value.items()}
@@ -147,10 +147,14 @@ def describe(origin: Any) -> str:
     if isinstance(origin, list):
         shown = [*map(describe, origin[:3]), *[f"and {len(origin) - 3:,} more"] * (len(origin) > 3)]
         return f"[{', '.join(shown)}]"
-    if not isinstance(origin, dict) or not origin.keys() & {CALL, OPAQUE}:
+    if not isinstance(origin, dict):
         return repr(origin)
     if OPAQUE in origin:
         return "..."
+    if CALL not in origin or not isinstance(origin.get("arguments"), dict):
+        pairs = origin[PAIRS] if isinstance(origin.get(PAIRS), list) else map(list, origin.items())
+        entries = (": ".join(map(describe, pair)) for pair in pairs if isinstance(pair, list))
+        return f"{{{', '.join(entries)}}}"
     arguments = dict(origin["arguments"])
     subject = f"{describe(arguments.pop('self'))}." if "self" in arguments else ""
     listed = ", ".join(f"{name}={describe(value)}" for name, value in arguments.items())

@@ -60,6 +60,7 @@ def test_the_wrong_subcommand_names_the_right_one(tmp_path):
     (tmp_path / "x.nc").write_bytes(b"CDF\x01")
     done = shardkit_cli("convert", "images", tmp_path, "-o", tmp_path / "out", status=1)
     assert "`shardkit convert era5`" in done.stderr
+    assert "convert era5 INPUT" in shardkit_cli("convert", tmp_path, "-o", "out", status=2).stderr
 
 
 def test_every_command_has_examples():

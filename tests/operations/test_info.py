@@ -8,6 +8,7 @@ from rasterio.warp import transform_bounds
 
 import shardkit
 from shardkit import UsageError
+from shardkit.operations.info.panels import colour_of
 from shardkit.sources import ERA5, Coco, GeoTiffs
 from tests.support import scenes
 from tests.support.cli import shardkit_cli
@@ -62,7 +63,8 @@ def test_boxes_are_counted_and_drawn(real_data, tmp_path):
     shardkit.convert(Coco(real_data / "coco"), tmp_path / "out")
     found = shardkit.info(tmp_path / "out", preview=tmp_path / "x.png").splits[""]
     assert sum(found.class_balance["counts"].values()) == 194
-    assert (38, 101, 255) in colours(tmp_path / "x.png")
+    last_drawn = shardkit.open(tmp_path / "out")[0]["labels"][-1]
+    assert colour_of(int(last_drawn)) in colours(tmp_path / "x.png")
 
 
 def test_other_tools_shards_and_nothing_to_draw(tmp_path):

@@ -189,6 +189,8 @@ def test_class_names_and_what_lacks_a_partner(tmp_path):
         ("a/x.jpg,1,5\nb/x.jpg,2,6\n", "--label-column"),
         ("a/x.jpg,1\nb/x.jpg,0.5\n", "not one class number"),
         ("a/x.jpg,Cat\nb/x.jpg,cat\n", "one class or two"),
+        ("a/x.jpg,cat.\nb/x.jpg,cat\n", "one class or two"),
+        ("a/x.jpg,1\nb/x.jpg,NaN\n", "not one class number"),
     ],
 )
 def test_an_ambiguous_list_is_refused(tmp_path, text, words):

@@ -73,7 +73,15 @@ _OUTPUT_OPTIONS = (
 )
 
 
-@click.group()
+class _Sources(click.Group):
+    def resolve_command(self, context: click.Context, arguments: list[str]) -> Any:
+        if arguments[0] not in self.commands and not context.resilient_parsing:
+            likely = likely_command(arguments[:1]) or f"{{{','.join(sorted(self.commands))}}}"
+            context.fail(f"say first what the input is: shardkit convert {likely} INPUT -o FOLDER")
+        return super().resolve_command(context, arguments)
+
+
+@click.group(cls=_Sources)
 def convert() -> None:
     """Convert images, GeoTIFFs, ERA5, arrays or other shards into shards.
 

@@ -106,6 +106,7 @@ class ArrayBranch:
 
 def _from_dali(output: Any, stacked: bool) -> Any:
     """No copy: under the dynamic executor, an output's memory lives as long as it is held."""
-    if stacked:
+    if stacked and output.is_dense_tensor():
         return from_dlpack(output.as_tensor())
-    return [from_dlpack(sample) for sample in output]
+    samples = [from_dlpack(sample) for sample in output]
+    return torch.stack(samples) if stacked else samples

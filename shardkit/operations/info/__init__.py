@@ -120,7 +120,7 @@ def _lines(found: Description, data: Dataset) -> Iterator[str]:
         stats = found.stats.get(name, {})
         plain = Array(field.dtype, field.shape, field.dims) if isinstance(field, Array) else field
         yield f"  {name}: {plain!r}"
-        if "jpegs" in stats:
+        if stats.keys() >= {"jpegs", "min_size"}:
             sizes = dict.fromkeys(
                 "x".join(map(str, stats[key][::-1])) for key in ("min_size", "max_size")
             )

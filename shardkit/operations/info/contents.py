@@ -28,7 +28,8 @@ def label_field(data: Dataset) -> str | None:
 
 
 def class_name(data: Dataset, label: int) -> str:
-    classes, place = data.attrs.get("classes"), label - data.attrs.get("first_label", 0)
+    classes, first = data.attrs.get("classes"), data.attrs.get("first_label")
+    place = label - first if isinstance(first, int) else label
     is_named = isinstance(classes, list) and 0 <= place < len(classes)
     return str(classes[place] or label) if is_named else str(label)  # type: ignore[index]
 
@@ -84,7 +85,10 @@ def time_range(data: Dataset) -> list[str] | None:
 
 
 def footprint(data: Dataset) -> dict[str, float] | None:
-    if (latitude := data.attrs.get("latitude")) and (longitude := data.attrs.get("longitude")):
+    latitude, longitude = axes = [data.attrs.get(name, []) for name in ("latitude", "longitude")]
+    if all(
+        isinstance(axis, list) and axis and set(map(type, axis)) <= {int, float} for axis in axes
+    ):
         return {
             "west": longitude[0],
             "south": min(latitude),

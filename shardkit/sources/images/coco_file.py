@@ -42,7 +42,7 @@ class CocoFile:
         found, entry = cls(path), None
         try:
             for entry in content.get("categories") or ():
-                name = str(entry["name"]).strip()
+                name = "" if entry["name"] is None else str(entry["name"]).strip()
                 if found.categories.setdefault(_whole(entry["id"]), name) != name:
                     raise ValueError("another category has its id")
             rows = defaultdict(list)

@@ -18,7 +18,20 @@ from shardkit.units import plural
 _LABEL_HEADER = re.compile(r"(label|class|category|target)(s|es)?([ _-]?(name|id|idx|index))?")
 _WHOLE_NUMBER = re.compile(r"([-+]?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)
 _NUMBERS = re.compile(r"[-+]?\d[\d.,eE+\- \t;|]*|\[.*\]|\{.*\}", re.ASCII)
-_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "#value!", "#ref!"}
+_NO_VALUE = {
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "inf",
+    "infinity",
+    "null",
+    "none",
+    "?",
+    "-",
+    "#value!",
+    "#ref!",
+}
 _ROWS_TRIED = 300
 
 
@@ -128,7 +141,7 @@ class LabelList:
             return Labelling(np.array([numbers[label] for _, label in labelled], np.int64))
         names = rows.keys() - numbers.keys()
         uses = Counter(label for _, label in labelled)
-        among_numbers = sum(uses[name] for name in names) < len(labelled) / 2
+        among_numbers = sum(uses[name] for name in names) <= len(labelled) / 2 and numbers
         for name in sorted(names):
             is_odd = _NUMBERS.fullmatch(name) and (numbers or all(map(_NUMBERS.fullmatch, names)))
             if is_odd or (among_numbers and name.lower() in _NO_VALUE):
@@ -137,7 +150,7 @@ class LabelList:
                 )
         spellings: dict[str, str] = {}
         for name in sorted(names):
-            if len(name) > 1 and (other := spellings.setdefault(name.lower(), name)) != name:
+            if len(name) > 1 and (other := spellings.setdefault(_folded(name), name)) != name:
                 raise self._fault(
                     rows[name],
                     f"{name!r} and {other!r} (line {rows[other].line}) may be one class or two; "
@@ -150,6 +163,12 @@ class LabelList:
                 "so all are taken as class names"
             )
         return labelling
+
+
+def _folded(name: str) -> str:
+    """Without the differences that are most likely slips."""
+    visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name)))
+    return visible.casefold().rstrip(".")
 
 
 def _at(row: Row, column: int) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -50,6 +51,10 @@ def find_images(inputs: paths.Inputs) -> Listing:
                 listing.names.append(name)
             else:
                 listing.others.append(name)
+    if sys.getfilesystemencoding() == "ascii":  # Keys and labels must not depend on the locale.
+        listing.names = [
+            os.fsencode(name).decode(errors="surrogateescape") for name in listing.names
+        ]
     if not listing.files:
         such_as = f", only such files as {listing.others[0]}" if listing.others else ""
         raise DataError(
