@@ -14,8 +14,9 @@ from shardkit.sources import ImageFolder
 from tests.support.sources import Numbers
 
 
-def convert(images, copies, output):
-    shardkit.convert(shardkit.concat([ImageFolder(images)] * copies), output, shard_samples=12_500)
+def convert(images, copies, shards, output):
+    source = shardkit.concat([ImageFolder(images)] * copies)
+    shardkit.convert(source, output, shard_samples=len(source) // shards)
 
 
 def load(dataset):
@@ -47,9 +48,10 @@ def report(title, *call):
 def main(images):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for copies in (1, 10):
-            report(f"convert x{copies}", convert, images, copies, folder / str(copies))
-            report(f"load x{copies}", load, folder / str(copies))
+        for copies, shards in ((1, 4), (10, 4), (10, 40)):
+            title = f"x{copies} in {shards} shards"
+            report(f"convert {title}", convert, images, copies, shards, folder / title)
+            report(f"load {title}", load, folder / title)
         report("plan 10 million inputs into 100,000 shards", plan, folder / "none")
         shardkit.convert(Numbers(10_000), folder / "many", shard_samples=1)
         report("open 10,000 shards", open_only, folder / "many")

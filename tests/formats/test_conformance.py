@@ -1,5 +1,6 @@
 """What every format must do. A new format passes this file unchanged."""
 
+import json
 import os
 import pickle
 from collections import Counter
@@ -93,7 +94,10 @@ def test_transcoding_through_every_format_changes_nothing(mixed, tmp_path):
             shardkit.open(source), tmp_path / str(step), format, shard_samples=9, workers=1
         )
         source = tmp_path / str(step)
-    assert folder_bytes(source) == folder_bytes(mixed["tar"])
+    found, expected = folder_bytes(source), folder_bytes(mixed["tar"])
+    for files in (found, expected):  # Only the record of how they were made differs.
+        files["manifest.json"] = json.loads(files["manifest.json"]) | {"source": None}
+    assert found == expected
 
 
 def test_an_open_dataset_pickles(format, mixed):
