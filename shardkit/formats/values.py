@@ -22,7 +22,6 @@ from shardkit.pixels.preparing import TURNS
 from shardkit.pixels.values import describe_values, read_values
 from shardkit.storage import npy
 
-TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 HEAD_BYTES = 1 << 14
 
 _HOLDS_VALUES = re.compile(
@@ -75,7 +74,7 @@ def describe_bytes(name: str, data: bytes) -> Field:
     """By content alone."""
     if is_text(data):
         return Text()
-    if data.startswith((npy.MAGIC, *TIFF_STARTS)) or codec.starts_like_image(data):
+    if data.startswith((npy.MAGIC, *codec.TIFF_STARTS)) or codec.starts_like_image(data):
         return describe_file(name, data[:HEAD_BYTES], lambda: data)
     return Bytes()
 
@@ -88,7 +87,7 @@ def describe_file(name: str, head: bytes, whole: Callable[[], bytes]) -> Field:
             return Bytes()  # Objects stay pickled.
         is_number = not header.shape and header.dtype.kind != "c"
         return Scalar(header.dtype) if is_number else _array(header.dtype, header.shape)
-    if head.startswith(TIFF_STARTS):
+    if head.startswith(codec.TIFF_STARTS):
         try:
             return _describe_tiff(head)
         except DataError:  # Its directory lies further on.
@@ -169,7 +168,7 @@ def stored_value(field: Field, value: Any, numbers_are_text: bool) -> Any:
 def _numbers(field: Array | Scalar, data: bytes, are_text: bool) -> Any:
     if data.startswith(npy.MAGIC):
         return npy.load(io.BytesIO(data), len(data))
-    if data.startswith(TIFF_STARTS):
+    if data.startswith(codec.TIFF_STARTS):
         with _tiff(data) as raster:
             _field_of_raster(raster)
             return raster.read()

@@ -36,6 +36,7 @@ _SIGNATURES = re.compile(
 )
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF")
 PNG_START = b"\x89PNG\r\n\x1a\n"
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_END = b"IEND\xaeB`\x82"
 _PNG_GREY8, _PNG_RGB8 = b"\x08\x00", b"\x08\x02"
 _ORIENTATION_TAG = 0x0112

@@ -8,7 +8,9 @@ import pytest
 
 import shardkit
 from shardkit import DataError, SampleError
+from shardkit.loaders import Loader
 from shardkit.sources import ImageFolder
+from shardkit.transforms import CenterCrop
 from tests.support import needs, peers
 from tests.support.cli import shardkit_cli
 from tests.support.sources import encoded, picture, pillow_pixels
@@ -315,3 +317,13 @@ def test_options_from_a_config_file(tmp_path):
         "did you mean 'shard-size'"
         in shardkit_cli("convert", "images", "--config", config, status=2).stderr
     )
+
+
+@pytest.mark.parametrize("factors", [b"\x41", b"\x14"])
+def test_unusual_chroma_subsampling_loads(tmp_path, factors):
+    at = (plain := encoded(picture(0, 64, 64))).index(b"\xff\xc0") + 11
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/x.jpg").write_bytes(odd := plain[:at] + factors + plain[at + 1 :])
+    shardkit.convert(ImageFolder(tmp_path / "in", encoding="lossless"), tmp_path / "out")
+    (batch,) = Loader(shardkit.open(tmp_path / "out"), 1, transforms={"image": [CenterCrop(32)]})
+    assert np.array_equal(batch["image"][0], pillow_pixels(odd)[16:48, 16:48])

@@ -17,6 +17,7 @@ from shardkit.formats.values import HEAD_BYTES, describe_file, is_text
 from shardkit.limits import require_within
 from shardkit.pixels import codec
 from shardkit.schema import KEY
+from shardkit.storage import npy
 from shardkit.storage.reading import File
 
 _REWRITE = "rewrite it with `shardkit convert shards`"
@@ -113,7 +114,7 @@ def _describe(file: File, name: str, offset: int, size: int) -> Field:
         return Image()
     if last in (*codec.EXTENSIONS, "npy"):
         head = file.read(offset, min(size, HEAD_BYTES))
-        if last == "npy" and not head.startswith(b"\x93NUMPY"):
+        if last == "npy" and not head.startswith(npy.MAGIC):
             raise DataError(f"its {name} member is not a .npy file")
         return describe_file(name, head, lambda: file.read(offset, size))
     if last in (*INTEGER_EXTENSIONS, *TEXT_EXTENSIONS):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from shardkit.errors import DataError
 from shardkit.messages import without_secrets
+from shardkit.pixels.codec import TIFF_STARTS
 from shardkit.storage import paths, trees
 from shardkit.storage.reading import open_file
 
@@ -16,7 +17,6 @@ LABEL_SUFFIXES = (*SCENE_SUFFIXES, ".png")
 
 _SIDECARS = (".msk", ".ovr", ".aux.xml", ".aux", ".tfw", ".tifw", ".j2w", ".pgw", ".wld", ".prj")
 _TARS = (".tar", ".tar.gz", ".tgz")
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _END_MARKER = bytes(2 * tarfile.BLOCKSIZE)
 
 
@@ -80,7 +80,7 @@ def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXE
 
 
 def _starts_like_tiff(path: str) -> bool:
-    return open_file(path).head(4) in _TIFF_STARTS
+    return open_file(path).head(4) in TIFF_STARTS
 
 
 def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listing) -> None:
