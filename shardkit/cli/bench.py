@@ -5,9 +5,7 @@ from typing import Any
 import click
 
 import shardkit
-from shardkit.cli.shared import SECONDS, CommaList, finish, output_options, progress_option
-
-_COUNT = click.IntRange(min=1)
+from shardkit.cli.shared import COUNT, SECONDS, CommaList, finish, output_options, progress_option
 
 
 @click.command()
@@ -20,14 +18,14 @@ _COUNT = click.IntRange(min=1)
     help="shardkit, shardkit-fast, shardkit-processes, shardkit-torch, shardkit-dali, dali, ffcv, "
     "tensorflow, webdataset or raw-read; may be repeated.  [default: all]",
 )
-@click.option("--batch-size", type=_COUNT, help="[default: 128, or fewer for large samples]")
+@click.option("--batch-size", type=COUNT, help="[default: 128, or fewer for large samples]")
 @click.option(
     "--threads",
     type=CommaList(int),
     help="For each loader; several are tried in turn.  [default: all usable cores]",
 )
 @click.option("--seconds", type=SECONDS, help="How long each run is timed.  [default: 3]")
-@click.option("--runs", type=_COUNT, help="How often each is run.  [default: 3]")
+@click.option("--runs", type=COUNT, help="How often each is run.  [default: 3]")
 @click.option("--all-formats", is_flag=True, help="Try the same samples in all three formats.")
 @click.option("--full/--quick", default=False, help="The suite's size.  [default: quick]")
 @click.option("--photos", metavar="FOLDER", help="Photographs to cut the suite's images from.")

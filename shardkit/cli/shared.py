@@ -10,6 +10,7 @@ import click
 
 from shardkit.messages import printable
 
+COUNT = click.IntRange(min=1)
 SECONDS = click.FloatRange(min=0, min_open=True)
 
 _log = logging.getLogger("shardkit")
@@ -43,7 +44,7 @@ scheduler_option = click.option(
 )
 indexes_option = click.option("--indexes", metavar="FOLDER", help="Where other tools' indexes lie.")
 workers_option = click.option(
-    "--workers", type=click.IntRange(min=1), help="Worker processes.  [default: all usable cores]"
+    "--workers", type=COUNT, help="Worker processes.  [default: all usable cores]"
 )
 progress_option = click.option(
     "--progress/--no-progress",

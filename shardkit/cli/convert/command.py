@@ -11,6 +11,7 @@ import shardkit
 from shardkit.cli.convert.config import load_config
 from shardkit.cli.convert.guessing import likely_command
 from shardkit.cli.shared import (
+    COUNT,
     finish,
     output_options,
     progress_option,
@@ -20,7 +21,6 @@ from shardkit.cli.shared import (
 from shardkit.errors import DataError
 
 _ALSO_TAKES = {"coco": "images", "geotiff": "shards"}
-COUNT = click.IntRange(min=1)
 _OUTPUT_OPTIONS = (
     click.argument("inputs", nargs=-1, required=True, metavar="INPUT..."),
     click.option(

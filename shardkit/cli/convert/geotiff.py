@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from shardkit import sources
-from shardkit.cli.convert.command import COUNT, source_command
-from shardkit.cli.shared import CommaList, split_option
+from shardkit.cli.convert.command import source_command
+from shardkit.cli.shared import COUNT, CommaList, split_option
 
 
 @source_command

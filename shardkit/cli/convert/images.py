@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from shardkit import sources
-from shardkit.cli.convert.command import COUNT, source_command
-from shardkit.cli.shared import split_option
+from shardkit.cli.convert.command import source_command
+from shardkit.cli.shared import COUNT, split_option
 
 _IMAGE_OPTIONS = (
     click.option("--max-side", type=COUNT, help="Shrink larger images."),
