@@ -8,7 +8,7 @@ import io
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import PIL.Image
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from shardkit.errors import DataError
 from shardkit.limits import limit, require_within
+from shardkit.pixels.damage import require_intact
 from shardkit.pixels.headers import APP1, JPEG_END, JPEG_START, segments
 
 Pixels = NDArray[np.uint8]
@@ -42,8 +43,6 @@ _PNG_GREY8, _PNG_RGB8 = b"\x08\x00", b"\x08\x02"
 _ORIENTATION_TAG = 0x0112
 _SURELY_SMALL = 1 << 20
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # Huffman-coded baseline, extended and progressive.
-# libjpeg's warnings that mean lost pixels. Pillow would fill those with grey and say nothing.
-_LOST_DATA = re.compile("remature end|bad Huffman code|instead of RST|before marker 0xd[0-7]")
 
 _latest = (b"none yet", (0, 0))
 """The header and size of the last plain JPEG. Pictures of one size often share all of it."""
@@ -143,12 +142,8 @@ def decode(image: StoredImage, fast: bool = False, out: Pixels | None = None) ->
         if image.startswith(JPEG_START):
             if out is None:
                 size_of(image)  # Refuses a header that claims too much.
-            try:
+            with suppress(ValueError):  # The slower way below tells damage from harmless warnings.
                 pixels: Pixels = simplejpeg.decode_jpeg(image, fastdct=fast, buffer=out)
-            except ValueError as error:
-                if _LOST_DATA.search(str(error)):
-                    raise DataError(f"the JPEG is cut short or damaged ({error})") from None
-            else:
                 if out is not None and pixels.shape != out.shape:
                     raise DataError(f"the image has shape {pixels.shape}, not {out.shape}")
                 return pixels
@@ -160,7 +155,7 @@ def decode(image: StoredImage, fast: bool = False, out: Pixels | None = None) ->
 
 
 def _decode_with_pillow(data: bytes) -> Pixels:
-    with opened(data) as image:
+    with loaded(data) as image:
         return from_pillow(image)
 
 
@@ -186,6 +181,15 @@ def opened(data: bytes) -> Iterator[PIL.Image.Image]:
         raise DataError(f"{error} If it is sound, raise SHARDKIT_LIMITS=pixels=N") from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise DataError(f"the image cannot be decoded ({error})") from None
+
+
+@contextmanager
+def loaded(data: bytes) -> Iterator[PIL.Image.Image]:
+    """`opened`, for callers who take the pixels: Pillow alone would let a damaged JPEG through."""
+    with opened(data) as image:
+        if data.startswith(JPEG_START):
+            require_intact(data)
+        yield image
 
 
 def from_pillow(image: PIL.Image.Image) -> Pixels:

@@ -95,7 +95,7 @@ class Preparation:
             orientation = codec.orientation_of(image)
             change = _needed_change(image, orientation)
             is_lossy = codec.is_jpeg(data) or (image.format == "WEBP" and _is_lossy_webp(data))
-            pixels = codec.decode(data) if codec.is_plain(data) else codec.from_pillow(image)
+        pixels = codec.decode(codec.settle(data))
         if codec.is_plain(data):
             change = self._change_asked_for(data) or change
         height, width = pixels.shape[:2]

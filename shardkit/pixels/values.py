@@ -27,7 +27,7 @@ def read_values(data: bytes) -> NDArray[Any]:
     depth, colour = data[_PNG_DEPTH : _PNG_COLOUR + 1] if is_png else (8, _PNG_GREY)
     if depth == 16 and colour not in (_PNG_GREY, _PNG_PALETTE):
         raise DataError("it has several 16-bit channels, which would lose bits; keep it as bytes")
-    with codec.opened(data) as image:
+    with codec.loaded(data) as image:
         values = np.asarray(image).astype(describe_values(image)[0])
     if depth in (2, 4) and colour == _PNG_GREY:
         values //= 255 // (2**depth - 1)  # Pillow stretches them for display.

@@ -1,0 +1,106 @@
+"""Finding out whether a JPEG has lost pixels, which libjpeg would fill with grey.
+
+libjpeg reports damage as a warning, and reports only a file's first warning. If that one is about
+a harmless oddity, the file's image data is tried again without the oddity.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+
+import PIL.Image
+import simplejpeg
+
+from shardkit.errors import DataError
+from shardkit.pixels.headers import JPEG_END, JPEG_START, START_OF_SCAN
+
+_MARKER = re.compile(rb"\xff([^\x00\x01\xd0-\xd7\xff])")  # One that ends a scan's data.
+_PADDING_AT_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+_METADATA = (*range(0xE0, 0xF0), 0xFE)
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1, 0xC9)
+_WHOLE_SPECTRUM = b"\x00\x3f\x00"
+_MOST_PADDED_SCANS = 32
+
+
+def require_intact(jpeg: bytes) -> None:
+    """Raise DataError if a JPEG is cut short, or its compressed data is damaged."""
+    warning = _first_warning(jpeg)
+    if warning and not _PADDING_AT_END.search(warning):
+        warning = _warning_about_pixels(list(_scans(jpeg)))
+        if warning:
+            raise _damaged(warning)
+
+
+def _damaged(cause: str) -> DataError:
+    return DataError(f"the JPEG is cut short or damaged ({cause})")
+
+
+def _first_warning(jpeg: bytes) -> str | None:
+    try:
+        simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1)  # The smallest scale is quickest.
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _segments(jpeg: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each segment's marker, its bytes, and the bytes between it and the next marker."""
+    found = _MARKER.search(jpeg, 2)
+    while found and found[0] != JPEG_END:
+        end = found.end() + int.from_bytes(jpeg[found.end() : found.end() + 2], "big")
+        following = _MARKER.search(jpeg, end)
+        if following:
+            yield found[1][0], jpeg[found.start() : end], jpeg[end : following.start()]
+        found = following
+    if not found:
+        raise _damaged("it has no end marker")
+
+
+def _scans(jpeg: bytes) -> Iterator[bytes]:
+    """Each scan with the tables before it, and without metadata or padding between segments."""
+    tables, is_sequential = [JPEG_START[:2]], False
+    for marker, segment, following in _segments(jpeg):
+        is_sequential |= marker in _SEQUENTIAL_FRAMES
+        if marker == START_OF_SCAN:
+            if is_sequential:  # The last three bytes are unused then, and some phones write zeros.
+                segment = segment[:-3] + _WHOLE_SPECTRUM
+            yield b"".join([*tables, segment, following])
+            tables = []
+        elif marker not in _METADATA:
+            tables.append(segment)
+
+
+def _warning_about_pixels(scans: list[bytes]) -> str | None:
+    if not scans:
+        return "it has no image data"
+    image_data = b"".join(scans)
+    warning = _first_warning(image_data + JPEG_END)
+    if warning and "Could not determine subsampling" in warning:
+        return "its data ends early" if _reads_past_the_end(image_data) else None
+    if not warning or "extraneous bytes" not in warning or len(scans) > _MOST_PADDED_SCANS:
+        return warning
+    # Padding after one scan would hide damage in the next, so they are added one at a time.
+    image_data = b""
+    for scan in scans:
+        image_data += scan
+        if warning := _first_warning(image_data + JPEG_END):
+            padding = _PADDING_AT_END.search(warning)
+            if not padding:
+                return warning
+            image_data = image_data[: -int(padding[1])]
+    return None
+
+
+def _reads_past_the_end(image_data: bytes) -> bool:
+    """For rare samplings that only Pillow decodes, which shows no warnings.
+
+    Bytes added after whole data change no pixel. They hold restart markers too, in case the data
+    was cut just before one.
+    """
+    filler = bytes(range(1, 255))
+    filler += b"".join(bytes([0xFF, restart]) + filler for restart in range(0xD0, 0xD8))
+    pixels = []
+    for added in (b"", filler):
+        with PIL.Image.open(io.BytesIO(image_data + added + JPEG_END)) as image:
+            pixels.append(image.tobytes())
+    return pixels[0] != pixels[1]
