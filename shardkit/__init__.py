@@ -14,6 +14,7 @@ from shardkit.errors import (
 from shardkit.version import __version__
 
 if TYPE_CHECKING:
+    from shardkit.acceleration import accelerated
     from shardkit.dataset import Dataset
     from shardkit.fields import Array, Bytes, Image, Nullable, Scalar, Text
     from shardkit.joining import concat
@@ -43,6 +44,7 @@ __all__ = [
     "Text",
     "UsageError",
     "__version__",
+    "accelerated",
     "bench",
     "concat",
     "convert",
@@ -61,6 +63,7 @@ _HOMES = {
     **{name: f"operations.{name}" for name in ("bench", "convert", "index", "info", "verify")},
     "Schema": "schema",
     "Source": "source",
+    "accelerated": "acceleration",
     "concat": "joining",
 }
 

@@ -4,6 +4,7 @@ import pytest
 
 import shardkit
 from shardkit.cli import main
+from tests.support import needs
 from tests.support.cli import python, shardkit_cli
 
 HEAVY = {"torch", "rasterio", "xarray", "tensorflow", "nvidia", "numpy"}
@@ -67,6 +68,16 @@ def test_every_command_has_examples():
     commands = [main, *main.commands.values(), *main.commands["convert"].commands.values()]
     assert len(commands) == 12
     assert [command.name for command in commands if "Examples:" not in command.help] == []
+
+
+def test_version_says_which_path_is_in_use(monkeypatch):
+    form = needs.kernel().FORM
+    monkeypatch.delenv("SHARDKIT_KERNEL", raising=False)
+    assert shardkit.accelerated()
+    assert f"(C kernel, {form})" in shardkit_cli("--version").stdout
+    monkeypatch.setenv("SHARDKIT_KERNEL", "0")
+    assert not shardkit.accelerated()
+    assert "library path, since SHARDKIT_KERNEL=0" in shardkit_cli("--version").stdout
 
 
 def test_version_quiet_verbose_and_completion(mixed, tmp_path, monkeypatch):

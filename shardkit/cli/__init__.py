@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from shardkit.acceleration import describe_acceleration
 from shardkit.cli.bench import bench
 from shardkit.cli.convert import convert
 from shardkit.cli.index import index
@@ -38,8 +39,21 @@ class _Formatter(logging.Formatter):
         return "Warning: " * (record.levelno >= logging.WARNING) + one_line(record.getMessage())
 
 
+def _show_version(context: click.Context, option: click.Parameter, is_asked: bool) -> None:
+    if is_asked and not context.resilient_parsing:
+        click.echo(f"shardkit, version {__version__} ({describe_acceleration()})")
+        context.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="shardkit")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version, and whether the C kernel is in use.",
+)
 @verbosity_options
 def main() -> None:
     """Turn images, GeoTIFFs and ERA5 into tar, TFRecord or beton shards for training.

@@ -1,15 +1,15 @@
 """JPEGs of many kinds, made by Pillow and by libjpeg-turbo's cjpeg, and ways to spoil them."""
 
-import shutil
 import subprocess
 
 import numpy as np
 import PIL.Image
-import pytest
 
+from tests.support import needs
 from tests.support.sources import encoded
 
 END = b"\xff\xd9"
+CHROMAS = ("4:4:4", "4:2:2", "4:2:0", "grey")
 
 
 def noise(seed, height, width):
@@ -25,8 +25,7 @@ def jpeg(pixels, chroma="4:2:0", **options):
 
 def cjpeg(pixels, *flags):
     """For what Pillow cannot write."""
-    if not shutil.which("cjpeg"):
-        pytest.skip("needs cjpeg: apt-get install libjpeg-turbo-progs")
+    needs.program("cjpeg", "libjpeg-turbo-progs")
     command = ["cjpeg", *map(str, flags)]
     return subprocess.run(
         command, input=encoded(pixels, "PPM"), capture_output=True, check=True, timeout=60

@@ -1,5 +1,6 @@
 """Skips that say how to get what is absent."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,17 @@ def extra(name):
     if not installed(name):
         hint = install_hint(name) + (_FFCV_BUILD if name == "ffcv" else "")
         pytest.skip(f"needs {name}: {hint}", allow_module_level=True)
+
+
+def program(name, packages):
+    if not shutil.which(name):
+        pytest.skip(f"needs {name}: apt-get install {packages}")
+
+
+def kernel():
+    """The C extension itself, whether or not it is switched off."""
+    reason = "needs the C kernel: install a C compiler, and run pip install --editable . again"
+    return pytest.importorskip("shardkit.pixels._kernel", reason=reason)
 
 
 def real_data():
