@@ -36,6 +36,7 @@ def coordinates(height, width):
 @pytest.mark.parametrize("simd", [True, False])
 def test_resize_and_centre_crop_equal_pillow(simd, monkeypatch):
     if not simd:
+        monkeypatch.setenv("SHARDKIT_KERNEL", "0")
         monkeypatch.setattr(resample, "simd", None)
     pixels = np.random.default_rng(0).integers(0, 255, (211, 333, 3), "uint8")
     expected = PIL.Image.fromarray(pixels).resize((101, 64), BILINEAR).crop((22, 4, 78, 60))

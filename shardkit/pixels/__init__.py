@@ -1,1 +1,1 @@
-"""Decoding, encoding and resampling of images, through libraries that release the GIL."""
+"""Decoding, encoding and resampling of images, by the C kernel or by libraries, without the GIL."""

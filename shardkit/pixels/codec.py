@@ -9,6 +9,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -16,6 +17,7 @@ import PIL.ImageOps
 import simplejpeg
 from numpy.typing import NDArray
 
+from shardkit.acceleration import accelerated
 from shardkit.errors import DataError
 from shardkit.limits import limit, require_within
 from shardkit.pixels.damage import require_intact
@@ -136,22 +138,55 @@ def size_of(image: StoredImage) -> tuple[int, int]:
     return height, width
 
 
-def decode(image: StoredImage, fast: bool = False, out: Pixels | None = None) -> Pixels:
-    """The pixels of a stored image, put into `out` if that is given, which must have its size."""
-    if isinstance(image, bytes):
-        if image.startswith(JPEG_START):
-            if out is None:
-                size_of(image)  # Refuses a header that claims too much.
-            with suppress(ValueError):  # The slower way below tells damage from harmless warnings.
-                pixels: Pixels = simplejpeg.decode_jpeg(image, fastdct=fast, buffer=out)
-                if out is not None and pixels.shape != out.shape:
-                    raise DataError(f"the image has shape {pixels.shape}, not {out.shape}")
-                return pixels
-        image = _decode_with_pillow(image)
-    if out is None:
+def sizes_of(images: list[StoredImage]) -> NDArray[np.int64]:
+    """`size_of` for many images, as a row of height and width for each."""
+    sizes = _inspected(images)[:, :2]
+    pixels = sizes[:, 0] * sizes[:, 1]
+    for row in np.flatnonzero((pixels == 0) | (pixels > _most_pixels())).tolist():
+        sizes[row] = size_of(images[row])
+    return sizes
+
+
+def surely_plain(files: list[bytes]) -> NDArray[np.bool_]:
+    """A quick `is_plain` for many files, which says no to any that needs a closer look."""
+    height, width, is_plain_jpeg = _inspected(files).T
+    surely: NDArray[np.bool_] = (is_plain_jpeg == 1) & (height * width <= _most_pixels())
+    return surely
+
+
+def _inspected(images: list[Any]) -> NDArray[np.int64]:
+    if not accelerated():
+        return np.zeros((len(images), 3), np.int64)
+    from shardkit.pixels import _kernel
+
+    return np.frombuffer(_kernel.inspect(images), np.int64).reshape(-1, 3)
+
+
+def _most_pixels() -> int:
+    return max(limit("pixels"), _SURELY_SMALL)
+
+
+def decode(image: StoredImage, fast: bool = False) -> Pixels:
+    """The pixels of a stored image."""
+    if is_jpeg(image) and accelerated():
+        from shardkit.pixels import _kernel
+
+        pixels = np.empty((*size_of(image), 3), np.uint8)
+        if not _kernel.render([image], None, [pixels], (0, 0, 0), (1, 1, 1), False, False):
+            return pixels
+    return decode_with_library(image, fast)
+
+
+def decode_with_library(image: StoredImage, fast: bool) -> Pixels:
+    """`decode` without the kernel. `fast` allows libjpeg's less accurate DCT."""
+    if not isinstance(image, bytes):
         return image
-    out[...] = image
-    return out
+    if image.startswith(JPEG_START):
+        size_of(image)  # Refuses a header that claims too much.
+        with suppress(ValueError):  # The slower way below tells damage from harmless warnings.
+            pixels: Pixels = simplejpeg.decode_jpeg(image, fastdct=fast)
+            return pixels
+    return _decode_with_pillow(image)
 
 
 def _decode_with_pillow(data: bytes) -> Pixels:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
-BASELINE_FRAME, START_OF_SCAN, RESTART_INTERVAL, APP1 = 0xC0, 0xDA, 0xDD, 0xE1
+START_OF_SCAN, APP1 = 0xDA, 0xE1
 
 
 def segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
 from shardkit.pixels import codec
-from shardkit.pixels.regions import restart_interval
 from shardkit.units import whole_number
 
 Encoding = Literal["auto", "jpeg", "lossless", "raw"]
 
 _SHRINK = PIL.Image.Resampling.LANCZOS
 _MARKERS_FROM = 128  # Smaller pictures are decoded whole.
+_PIXELS_BETWEEN_MARKERS = 32
 _FULL_CHROMA_FROM = 91  # Above quality 90, halved chroma would be most of the loss.
 
 
@@ -123,11 +123,18 @@ class Preparation:
         if self.restart_markers or (
             self.restart_markers is None and min(pixels.shape[:2]) >= _MARKERS_FROM
         ):
-            interval = restart_interval(pixels.shape[1], 8 if chroma == "4:4:4" else 16)
+            interval = _restart_interval(pixels.shape[1], 8 if chroma == "4:4:4" else 16)
         PIL.Image.fromarray(pixels).save(
             file, "JPEG", quality=self.quality, subsampling=chroma, restart_marker_blocks=interval
         )
         return file.getvalue()
+
+
+def _restart_interval(width: int, mcu_width: int) -> int:
+    """MCUs between restart markers. It divides a row, so that the intervals lie in columns."""
+    across = -(-width // mcu_width)
+    divisors = (count for count in range(1, across + 1) if not across % count)
+    return min(divisors, key=lambda count: abs(np.log(count * mcu_width / _PIXELS_BETWEEN_MARKERS)))
 
 
 def _needed_change(image: PIL.Image.Image, orientation: int) -> str:

@@ -23,15 +23,6 @@ class Cut(NamedTuple):
     flip: list[bool]
     transposed: bool
 
-    def within(self, top: int, left: int) -> "Cut":
-        """For a part of the source that starts there."""
-        rows, columns = self.rows, self.columns
-        return Cut(
-            slice(rows.start - top, rows.stop - top),
-            slice(columns.start - left, columns.stop - left),
-            *self[2:],
-        )
-
     def of_image(self, pixels: Pixels) -> Pixels:
         pixels = pixels[self.rows, self.columns]
         if self.box:
@@ -102,6 +93,10 @@ class Geometry:
         start = np.maximum(self.start - low, 0)
         end = np.minimum(start + self.extent, high - low)
         return low.astype(np.int64), high.astype(np.int64), start, end
+
+    def table(self) -> NDArray[np.float64]:
+        """The cuts as the kernel takes them: `regions`, then size, flips and transposition."""
+        return np.hstack([*self.regions(), self.size, self.flip, self.transposed[:, None]])
 
     def cuts(self) -> Iterator[Cut]:
         low, high, start, end = self.regions()

@@ -1,6 +1,6 @@
 """Standardising each channel."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -61,14 +61,6 @@ class Normalize:
             raise UsageError(f"{self} does not have one value for each of {channels} channels")
         mean, std = (
             (scale * values).astype(np.float32).reshape(-1, *[1] * after)
-            for values in (self.mean, self.std)
+            for values in np.broadcast_arrays(self.mean, self.std)
         )
         return mean, std
-
-
-def standardize(
-    values: NDArray[Any], mean: NDArray[np.float32], std: NDArray[np.float32], out: NDArray[Any]
-) -> None:
-    """Compute in single precision, whatever the precision of `out`."""
-    direct = out if out.dtype == np.float32 else None
-    np.divide(np.subtract(values, mean, out=direct), std, out=out)

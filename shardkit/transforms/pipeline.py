@@ -4,20 +4,23 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.errors import UsageError
+from shardkit.acceleration import accelerated
+from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array, Field, Image
 from shardkit.pixels import codec
-from shardkit.pixels.regions import decode_region
-from shardkit.pixels.thumbnails import LONGEST_THUMBNAIL_SIDE, decode_thumbnails
+from shardkit.pixels.rendering import AS_PIXELS, Finish, render
+from shardkit.pixels.standardizing import standardize
 from shardkit.randomness import Keys, make_key
 from shardkit.transforms.geometric import Geometric
 from shardkit.transforms.geometry import Cut, Geometry
-from shardkit.transforms.normalize import Normalize, standardize
+from shardkit.transforms.images import cut_each, empty_results
+from shardkit.transforms.normalize import Normalize
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class FieldPipeline:
         for step in steps:
             self._check(step)
         self.has_functions = not all(isinstance(step, Geometric) for step in steps)
+        self.is_one_cut = not self.has_functions and len(self.runs) <= 1
+        """Whether the steps fold into one crop, resize, flip and turn for each sample."""
         self.dense = None if self.has_functions else self._dense(image_size)
         """Shape and dtype of every result, if they are known and shared."""
 
@@ -107,12 +112,11 @@ class FieldPipeline:
     def run(self, stored: Sequence[Any], keys: Keys, out: NDArray[Any] | None) -> list[Any]:
         """Fill `out` if there is one; otherwise return the results."""
         is_image = isinstance(self.field, Image)
-        if is_image and out is not None and not self.steps and not self.normalize:
-            if self.fast and max(out.shape[1:]) <= LONGEST_THUMBNAIL_SIDE:
-                decode_thumbnails(stored, out)
-            else:
-                for image, target in zip(stored, out, strict=True):
-                    codec.decode(image, self.fast, target)
+        if is_image and self.is_one_cut and accelerated():
+            return self._render(list(stored), keys, out)
+        if self.normalize and not self.steps and isinstance(stored, np.ndarray) and stored.ndim > 1:
+            assert out is not None
+            standardize(stored, self.mean, self.std, out)
             return []
         # All lazy, so that one sample is finished while it is still in the CPU's cache.
         values: Iterable[Any] = (
@@ -123,21 +127,39 @@ class FieldPipeline:
             if not isinstance(steps[0][0], Geometric):
                 values = _call(steps[0][0], values, keys ^ steps[0][1])
             elif is_image and number == 0:
-                geometry = self.geometry(list(map(codec.size_of, stored)), keys, steps)
-                values = map(self._decode_cut, stored, geometry.cuts())
+                geometry = self.geometry(codec.sizes_of(list(stored)), keys, steps)
+                values = cut_each(stored, geometry, self.fast)
             else:
-                values = list(map(np.asarray, values))
-                sizes = [v.shape[-3:-1] if self._channels_last else v.shape[-2:] for v in values]
-                values = map(self._cut, values, self.geometry(sizes, keys, steps).cuts())
+                values = self._cut_all(list(map(np.asarray, values)), keys, steps)
         return list(map(self._deliver, values, itertools.repeat(None) if out is None else out))
 
-    def _decode_cut(self, image: codec.StoredImage, cut: Cut) -> NDArray[Any]:
-        pixels, top, left = decode_region(image, cut.rows, cut.columns, self.fast)
-        return cut.within(top, left).of_image(pixels)
+    @cached_property
+    def _finish(self) -> Finish:
+        if not self.normalize:
+            return AS_PIXELS
+        mean, std = (np.broadcast_to(figures, 3).tolist() for figures in (self.mean, self.std))
+        return Finish(mean, std, self._to_chw)
+
+    def _render(self, images: list[Any], keys: Keys, out: NDArray[Any] | None) -> list[Any]:
+        """All the images and all their steps, in one call of the kernel."""
+        if out is not None and not self.steps:
+            render(images, None, out, self._finish, self.fast)
+            return []
+        geometry, results = self.geometry(codec.sizes_of(images), keys), []
+        if out is None:
+            dtype = self.normalize.dtype if self.normalize else np.uint8
+            results = empty_results(geometry.shape, self._finish, dtype)
+        render(images, geometry.table(), results if out is None else out, self._finish, self.fast)
+        return results
+
+    def _cut_all(self, values: list[Any], keys: Keys, steps: list[_Salted]) -> Iterable[Any]:
+        sizes = [v.shape[-3:-1] if self._channels_last else v.shape[-2:] for v in values]
+        geometry = self.geometry(sizes, keys, steps)
+        if isinstance(self.field, Image) and all(map(_is_rgb, values)):
+            return cut_each(values, geometry, self.fast)
+        return map(self._cut, values, geometry.cuts())
 
     def _cut(self, value: NDArray[Any], cut: Cut) -> NDArray[Any]:
-        if isinstance(self.field, Image) and value.dtype == np.uint8 and value.shape[2] == 3:
-            return cut.of_image(value)
         # Integers may be class codes, unless they are named channels such as a scene's bands.
         blend = value.dtype.kind == "f" or bool(getattr(self.field, "channels", None))
         if self._channels_last:
@@ -145,10 +167,16 @@ class FieldPipeline:
         return cut.of_planes(value, blend)
 
     def _deliver(self, value: Any, target: NDArray[Any] | None) -> Any:
+        if self._to_chw:
+            value = np.asarray(value).transpose(2, 0, 1)
+        if target is not None and value.shape != target.shape:
+            raise DataError(
+                f"it has shape {value.shape}, not {target.shape}; run `shardkit verify --deep`"
+            )
         if self.normalize:
             value, mean, std = np.asarray(value), self.mean, self.std
             if self._to_chw:
-                value, mean, std = value.transpose(2, 0, 1), mean[:, None, None], std[:, None, None]
+                mean, std = mean[:, None, None], std[:, None, None]
             target = np.empty(value.shape, self.normalize.dtype) if target is None else target
             standardize(value, mean, std, target)
         elif target is None:
@@ -203,6 +231,10 @@ def _seems_channels_last(field: Field) -> bool:
     if not isinstance(field, Array) or field.dims or field.channels or len(field.shape) < 3:
         return False
     return field.shape[-1] in (1, 2, 3, 4) and field.shape[-3] not in (1, 2, 3, 4)
+
+
+def _is_rgb(value: NDArray[Any]) -> bool:
+    return value.dtype == np.uint8 and value.shape[2:] == (3,)
 
 
 def _owned(value: Any) -> Any:

@@ -16,8 +16,6 @@ from shardkit.formats.tfrecord.framing import frame
 from shardkit.loaders import Loader
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import Preparation
-from shardkit.pixels.regions import decode_region
-from shardkit.pixels.thumbnails import decode_thumbnails
 from shardkit.sources import Arrays, Coco, ImageFolder
 from tests.support.foreign import npy, write_tar
 from tests.support.needs import ROOT
@@ -78,14 +76,7 @@ def targets(folder):
         return (folder / name / "x.idx").read_bytes(), as_file(f"{name}/x.idx", run)
 
     def image(data):
-        out = np.empty((2, 16, 16, 3), "uint8")
-        each_of(lambda: Preparation(8).prepare(data))
-        with suppress(ShardkitError):
-            if codec.size_of(stored := codec.settle(data)) == (16, 16):
-                each_of(
-                    lambda: decode_region(stored, slice(0, 3), slice(13, 16), False),
-                    lambda: decode_thumbnails([stored] * 2, out),
-                )
+        each_of(lambda: Preparation(8).prepare(data), lambda: codec.decode(codec.settle(data)))
 
     members = {"a.jpg": JPEG, "a.cls": b"1", "a.seg.png": PNG, "é" * 60 + ".npy": npy([1.5])}
     tar = write_tar(folder / "seed", members, tarfile.PAX_FORMAT).read_bytes()[:7168]

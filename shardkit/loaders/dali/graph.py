@@ -19,8 +19,8 @@ from shardkit.transforms.pipeline import FieldPipeline
 def runs_in_dali(pipeline: FieldPipeline) -> bool:
     """Whether the graph can decode and transform a field. Others are made on the host."""
     turns = any(isinstance(step, RandomQuarterTurn) for step, _ in pipeline.steps)
-    is_one_cut = not pipeline.has_functions and len(pipeline.runs) <= 1 and not turns
-    return isinstance(pipeline.field, Image) and is_one_cut and not pipeline.is_nullable
+    is_image = isinstance(pipeline.field, Image) and not pipeline.is_nullable
+    return is_image and pipeline.is_one_cut and not turns
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ImageBranch:
         files = [np.frombuffer(_as_file(image), np.uint8) for image in images]
         if not self.pipeline.steps:
             return [files]
-        geometry = self.pipeline.geometry(list(map(codec.size_of, images)), keys)
+        geometry = self.pipeline.geometry(codec.sizes_of(list(images)), keys)
         low, high, start, end = geometry.regions()
         # DALI mirrors an axis whose box runs backwards.
         start, end = np.where(geometry.flip, end, start), np.where(geometry.flip, start, end)
