@@ -1,29 +1,43 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+C_SOURCES := $(wildcard shardkit/*/*/*.[ch])
+# The tests of what the C extensions do, which run again on the library path.
+ON_BOTH_PATHS := tests/pixels tests/formats tests/test_transforms.py tests/test_version_1.py \
+	tests/loaders/test_loader.py tests/sources/test_images.py tests/sources/test_coco.py
 
-.PHONY: demo test lint ffcv seaweedfs clean
+.PHONY: demo test lint warnings ffcv seaweedfs clean
 
 demo: $(VENV)/.base
 	$(BIN)/python recipes/demo/run.py demo
 
 test: lint ffcv seaweedfs
 	$(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS)
+	SHARDKIT_KERNEL=0 $(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS) $(ON_BOTH_PATHS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES) $(wildcard tests/kernel/*.[ch])
+	@if command -v $(CC) >/dev/null; then $(MAKE) warnings; \
+	else echo "Leaving out the C extensions: install a C compiler"; fi
+
+# Optimised, since some warnings come from the optimiser. A user's install is not this strict.
+warnings:
+	$(CC) -O2 -shared -fPIC -Wall -Wextra -Wconversion -Wshadow -Werror -DPy_LIMITED_API=0x030B0000 \
+	-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+	$(filter %.c,$(C_SOURCES)) -o $(VENV)/warnings.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: pyproject.toml | $(BIN)/python
+$(VENV)/.base: pyproject.toml setup.py $(C_SOURCES) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test: pyproject.toml | $(BIN)/python
+$(VENV)/.test: pyproject.toml setup.py $(C_SOURCES) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[test]'
 	touch $@
 
@@ -44,4 +58,4 @@ seaweedfs: | $(BIN)/python
 	else echo "Leaving out SeaweedFS: install micromamba"; fi
 
 clean:
-	rm -rf $(VENV) demo build dist *.egg-info .*_cache .hypothesis
+	rm -rf $(VENV) demo build dist *.egg-info shardkit/*/*.so .*_cache .hypothesis
