@@ -21,6 +21,9 @@ def extension(name: str, folder: str) -> Extension:
 
 
 setup(
-    ext_modules=[extension("shardkit.pixels._kernel", "shardkit/pixels/kernel")],
+    ext_modules=[
+        extension("shardkit.pixels._kernel", "shardkit/pixels/kernel"),
+        extension("shardkit.storage._bulk", "shardkit/storage/bulk"),
+    ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

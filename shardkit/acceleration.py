@@ -5,7 +5,7 @@ import importlib
 import os
 
 _SWITCH = "SHARDKIT_KERNEL"
-_EXTENSIONS = ("shardkit.pixels._kernel",)
+_EXTENSIONS = ("shardkit.pixels._kernel", "shardkit.storage._bulk")
 
 
 def accelerated() -> bool:
