@@ -1,74 +1,28 @@
 """Shards seen as one source."""
 
 import functools
-import os
-import threading
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.acceleration import accelerated
 from shardkit.errors import DataError, ShardkitError, UsageError, cause_of
-from shardkit.formats.base import ShardReader
 from shardkit.formats.extents import read_entries
+from shardkit.handles import Handles
 from shardkit.joining import Partition, common_attrs, common_static
+from shardkit.manifest import Manifest
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns
-from shardkit.shards import Folder, ShardFile
+from shardkit.shards import Folder
 from shardkit.source import ColumnSource, InputState, digest
 from shardkit.stats import merge_all
 from shardkit.storage.block_cache import BlockCache
-from shardkit.storage.blocks import CachedFile, CheckedFile
-from shardkit.storage.checksums import checksum, unpack_block_checksums
-from shardkit.storage.inflating import InflatedFile
-from shardkit.storage.reading import File, RemoteFile
 from shardkit.storage.urls import Url, at_once
 from shardkit.units import format_size, plural
 
 __all__ = ["Dataset"]
-
-_OPEN_FILES = 64
-
-
-class _Handles:
-    """The files and readers of one process. A copy starts with none."""
-
-    def __init__(self, shards: Sequence[ShardFile], check: bool, cache: BlockCache) -> None:
-        self._settings = shards, check, cache
-        checked: defaultdict[int, set[int]] = defaultdict(set)
-        # Not through `self`: a cycle would keep the files open.
-        self.file = functools.lru_cache(_OPEN_FILES)(
-            lambda number: _opened(shards[number], checked[number], check, cache)
-        )
-        self._readers: dict[int, ShardReader] = {}
-        self._locks: dict[tuple[int, int], threading.Lock] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Handles, self._settings
-
-    def reader(self, number: int) -> ShardReader:
-        if number not in self._readers:
-            # Keyed by process too: a fork can copy a lock while another thread holds it.
-            with self._locks.setdefault((os.getpid(), number), threading.Lock()):
-                if number not in self._readers:
-                    shard = self._settings[0][number]
-                    shard.open()  # Refuses a wrong size.
-                    self._readers[number] = shard.reader(self.file(number))
-        return self._readers[number]
-
-
-def _opened(shard: ShardFile, checked: set[int], check: bool, cache: BlockCache) -> File:
-    is_remote = isinstance(shard.path, Url)
-    expected = unpack_block_checksums(shard.entry.blocks) if check or is_remote else None
-    file: File
-    if isinstance(shard.path, Url):
-        remote = RemoteFile(shard.path, shard.entry.size)
-        file = CachedFile(remote, expected, checked, cache, checksum(shard.content_id.encode()))
-    else:
-        file = CheckedFile(shard.open(), expected, checked) if expected else shard.open()
-    return file if shard.unpacked_size is None else InflatedFile(file, shard.unpacked_size)
 
 
 class Dataset(ColumnSource):
@@ -96,7 +50,9 @@ class Dataset(ColumnSource):
         self.stats = self._bounds if is_described else {}
         self.is_remote = any(isinstance(shard.path, Url) for shard in self.shards)
         self._partition = Partition(self.shard_counts)
-        self._handles = _Handles(self.shards, check, cache or BlockCache.configured(None, None))
+        are_alike = all(_layout_of(m) == _layout_of(self.manifests[0]) for m in self.manifests)
+        self._suits_bulk = are_alike and not (check or self.is_remote or self.is_foreign)
+        self._handles = Handles(self.shards, check, cache or BlockCache.configured(None, None))
 
     def __len__(self) -> int:
         return len(self._partition)
@@ -146,6 +102,13 @@ class Dataset(ColumnSource):
         return self.shard_counts if any(shard.unpacked_size for shard in self.shards) else None
 
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
+        if self._suits_bulk and len(indices) and accelerated():
+            filled = self._handles.read_in_bulk(self._partition, indices, columns, slots)
+            columns = {name: column for name, column in columns.items() if name not in filled}
+        if columns:
+            self._read_by_shard(indices, columns, slots)
+
+    def _read_by_shard(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         for number, rows, places in self._partition.split(indices):
             reader, file = self._handles.reader(number), self._handles.file(number)
             try:
@@ -204,3 +167,8 @@ class Dataset(ColumnSource):
         return [
             digest(self.shards[n].content_id, rows.tolist(), at.tolist()) for n, rows, at in parts
         ]
+
+
+def _layout_of(manifest: Manifest) -> tuple[object, ...]:
+    """What decides how a sample's values lie in a shard."""
+    return manifest.format, list(manifest.schema), manifest.names, manifest.compressed

@@ -3,6 +3,7 @@
 import io
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,10 @@ from shardkit.errors import DataError, UsageError, cause_of
 from shardkit.formats import FORMATS
 from shardkit.formats.base import FileType, Format, Layout, ShardReader
 from shardkit.manifest import STATIC_NAME, Manifest, Shard, index_path
-from shardkit.storage.checksums import checksum
+from shardkit.storage.checksums import checksum, checksum_of
 from shardkit.storage.paths import MANIFEST_NAME, Location
-from shardkit.storage.reading import File, open_file
+from shardkit.storage.reading import File, MemoryFile, OpenFile, open_file
+from shardkit.storage.urls import Url
 from shardkit.stored import StoredForm
 
 _log = logging.getLogger(__name__)
@@ -65,16 +67,27 @@ class ShardFile:
             return None
         return index if checksum(index) == self.entry.index_checksum else None
 
+    def _index_file(self, file: File, given: bytes | None) -> File:
+        """The index to read a shard by: the given one, the stored one, or else a new one."""
+        path = index_path(self.path)
+        if given or not self.format.indexing:
+            return MemoryFile(path, given or b"")
+        with suppress(FileNotFoundError):
+            stored = (
+                MemoryFile(path, path.read_bytes()) if isinstance(path, Url) else OpenFile(path)
+            )
+            if checksum_of(stored.chunks()) == self.entry.index_checksum:
+                return stored
+        _log.warning(
+            "%s is missing or changed, so the shard is scanned; `shardkit index` rebuilds it", path
+        )
+        return MemoryFile(path, self.format.indexing.make(file)[0])
+
     def reader(self, file: File, index: bytes | None = None) -> ShardReader:
         assert isinstance(self.format, Format)
-        if self.format.indexing and not (index := index or self.stored_index()):
-            _log.warning(
-                "%s is missing or changed, so the shard is scanned; `shardkit index` rebuilds it",
-                index_path(self.path),
-            )
-            index, _ = self.format.indexing.make(file)
+        index_file = self._index_file(file, index)
         try:
-            reader = self.format.reader(file, self.layout, index or b"")
+            reader = self.format.reader(file, self.layout, index_file)
         except (ValueError, IndexError, OverflowError) as error:
             raise DataError(
                 f"{self.path} does not fit its index ({cause_of(error)}); {RESTORE}"

@@ -8,8 +8,10 @@ from typing import Any, ClassVar
 
 from shardkit.errors import DataError
 from shardkit.fields import Image, Scalar
+from shardkit.formats.bulk import BulkPlan
 from shardkit.formats.extents import Extents
 from shardkit.formats.records import Indexing, Records
+from shardkit.formats.table import ExtentTable
 from shardkit.limits import require_within
 from shardkit.pixels import codec
 from shardkit.randomness import Indices
@@ -86,6 +88,20 @@ class ShardReader(ABC):
         """Start and end of the part of the file that holds samples `first` to `last`."""
 
 
+class TableReader(ShardReader):
+    """The reader of a shard that shardkit wrote, whose samples a table locates."""
+
+    def __init__(self, table: ExtentTable) -> None:
+        self.table, self.count = table, table.count
+
+    @abstractmethod
+    def bulk_plan(self) -> BulkPlan:
+        """How the bulk reader reads this and any other shard of the same layout."""
+
+    def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        return self.table.byte_range(first, last)
+
+
 @dataclass(frozen=True)
 class FileType:
     """A kind of file that can be read."""
@@ -107,7 +123,7 @@ class Format(FileType):
 
     stored_names: Callable[[Schema], dict[str, str]]
     writer: type[ShardWriter]
-    reader: Callable[[File, Layout, bytes], ShardReader]
+    reader: Callable[[File, Layout, File], TableReader]
     """From a file and its index. Raises DataError or ValueError if they and the layout disagree."""
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from shardkit.extras import needs
 from shardkit.fields import Image
 from shardkit.formats.base import Layout, decode_text
-from shardkit.formats.tar.names import KEY_EXTENSION, unescape_keys
+from shardkit.formats.tar.names import KEY_EXTENSION, unescape_key
 from shardkit.formats.tar.reader import stored_values
 from shardkit.loaders import native
 from shardkit.order import choose_ranks
@@ -65,7 +65,7 @@ def _own_samples(
         # webdataset.map puts the tar's key back after decoding, so it is mended first.
         true_key = sample.get(KEY_EXTENSION.decode())
         escaped = sample[KEY].encode()
-        sample[KEY] = unescape_keys([escaped])[0] if true_key is None else decode_text(true_key)
+        sample[KEY] = unescape_key(escaped) if true_key is None else decode_text(true_key)
         yield sample
 
 

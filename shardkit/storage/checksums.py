@@ -1,6 +1,7 @@
 """XXH3 checksums of whole files, and of their blocks so that a part can be checked alone."""
 
 import base64
+from collections.abc import Iterable
 
 import xxhash
 
@@ -12,6 +13,14 @@ _KEPT_BYTES = 4
 def checksum(data: bytes) -> str:
     """The checksum that manifests use: XXH3, 64 bits, in hexadecimal."""
     return xxhash.xxh3_64_hexdigest(data)
+
+
+def checksum_of(chunks: Iterable[bytes | memoryview]) -> str:
+    """The `checksum` of some bytes that come in pieces."""
+    running = xxhash.xxh3_64()
+    for chunk in chunks:
+        running.update(chunk)
+    return running.hexdigest()
 
 
 def block_checksum(block: bytes | memoryview) -> bytes:

@@ -83,53 +83,53 @@ class OpenFile(File):
     is an error, not a SIGBUS.
     """
 
-    _descriptor = -1
+    descriptor = -1
 
     def __init__(self, path: Any, shown_as: Location | None = None) -> None:
         self.path = shown_as or path
-        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Or a pipe would hang.
-        status = os.fstat(self._descriptor)
+        self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Or a pipe would hang.
+        status = os.fstat(self.descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise DataError(f"{self.path} is not a regular file; check the path")
         self.size = status.st_size
 
     def read(self, offset: int, size: int) -> bytes:
         self._require_inside(offset, size)
-        data = os.pread(self._descriptor, size, offset)
+        data = os.pread(self.descriptor, size, offset)
         while len(data) < size:
-            more = os.pread(self._descriptor, size - len(data), offset + len(data))
+            more = os.pread(self.descriptor, size - len(data), offset + len(data))
             if not more:
                 raise self._cut_short(offset + len(data))
             data += more
         return data
 
     def read_many(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
-        parts = list(map(os.pread, itertools.repeat(self._descriptor), sizes, offsets))
+        parts = list(map(os.pread, itertools.repeat(self.descriptor), sizes, offsets))
         return parts if sum(map(len, parts)) == sum(sizes) else super().read_many(offsets, sizes)
 
     def read_into(self, offset: int, target: NDArray[Any]) -> None:
         done = 0
         while done < len(target):
-            count = os.preadv(self._descriptor, [target[done:].data], offset + done)
+            count = os.preadv(self.descriptor, [target[done:].data], offset + done)
             if not count:
                 raise self._cut_short(offset + done)
             done += count
 
     def will_need(self, offset: int, size: int) -> None:
         if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self._descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+            os.posix_fadvise(self.descriptor, offset, size, os.POSIX_FADV_WILLNEED)
 
     def evict(self) -> None:
         """Ask the kernel to drop the file from its page cache."""
-        os.fsync(self._descriptor)
-        os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.fsync(self.descriptor)
+        os.posix_fadvise(self.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     @contextmanager
     def mapped(self) -> Iterator["Buffer"]:
         if not self.size:
             yield b""
             return
-        data = mmap.mmap(self._descriptor, 0, prot=mmap.PROT_READ)
+        data = mmap.mmap(self.descriptor, 0, prot=mmap.PROT_READ)
         try:
             yield data
         finally:
@@ -143,8 +143,8 @@ class OpenFile(File):
             yield part.data
 
     def __del__(self, close: Any = os.close) -> None:  # `os` may be gone at interpreter exit.
-        if self._descriptor >= 0:
-            close(self._descriptor)
+        if self.descriptor >= 0:
+            close(self.descriptor)
 
 
 class RemoteFile(File):
@@ -157,6 +157,17 @@ class RemoteFile(File):
     def read(self, offset: int, size: int) -> bytes:
         self._require_inside(offset, size)
         return self._url.read_range(offset, size)
+
+
+class MemoryFile(File):
+    """Bytes that are in memory already."""
+
+    def __init__(self, path: Location | str, content: bytes) -> None:
+        self.path, self.size, self._content = path, len(content), content
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._require_inside(offset, size)
+        return self._content[offset : offset + size]
 
 
 class Slices:

@@ -1,6 +1,7 @@
 """Sources whose samples the tests know without asking shardkit."""
 
 import io
+import sys
 
 import numpy as np
 import PIL.Image
@@ -146,3 +147,14 @@ def bytes_read():
     """By this process so far."""
     with open("/proc/self/io") as counters:
         return int(counters.readline().split()[1])
+
+
+def python_calls(function, *arguments):
+    """How many functions the interpreter calls, its own and those in C, while this one runs."""
+    calls = []
+    sys.setprofile(lambda frame, event, argument: calls.append(event))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    return calls.count("call") + calls.count("c_call")

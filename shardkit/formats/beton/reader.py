@@ -1,5 +1,6 @@
 """Random access to a beton, restoring what the writer had to disguise."""
 
+import functools
 import json
 from contextlib import suppress
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from shardkit.errors import DataError
-from shardkit.fields import Array
-from shardkit.formats.base import Layout, ShardReader
+from shardkit.fields import Array, Scalar
+from shardkit.formats.base import Layout, TableReader
 from shardkit.formats.beton.slots import KEY_SLOT, all_slots, shape_slots, value_slots
-from shardkit.formats.beton.structure import RAW_MODE, SlotType, Structure
-from shardkit.formats.extents import Extents, ExtentTable, read_dense
+from shardkit.formats.beton.structure import RAW_MODE, Outline, SlotType
+from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding
+from shardkit.formats.extents import Extents, read_dense
+from shardkit.formats.table import ExtentTable, Located, Part
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, scatter
 from shardkit.storage.reading import File
@@ -26,30 +29,70 @@ def parse_json(payloads: list[bytes]) -> list[Any]:
     raise DataError("a JSON value is damaged; run `shardkit verify`")
 
 
-class BetonReader(ShardReader):
-    def __init__(self, file: File, layout: Layout, index: bytes) -> None:
-        self._found = found = Structure(file)
-        if found.slots != all_slots(layout):
+def _parse_one(payload: bytes) -> Any:
+    return parse_json([payload])[0]
+
+
+_ROWS_AT_ONCE = 1 << 13
+_ENCODINGS: dict[SlotType, tuple[Encoding, Any]] = {
+    SlotType.FLOAT: (Encoding.NOTE, None),
+    SlotType.INT: (Encoding.NOTE, None),
+    SlotType.IMAGE: (Encoding.JPEG_OR_PIXELS, np.ndarray),
+    SlotType.BYTES: (Encoding.BYTES, None),
+    SlotType.ARRAY: (Encoding.ELEMENTS, None),
+    SlotType.JSON: (Encoding.JSON_TEXT, _parse_one),
+}
+
+
+class BetonReader(TableReader):
+    """Reads one of shardkit's betons. Its table holds the scalars, and notes raw images' sizes."""
+
+    def __init__(self, file: File, layout: Layout, index: File) -> None:
+        outline = Outline(file)
+        if outline.slots != all_slots(layout):
             raise DataError(
                 f"{file.path} does not have the fields that the manifest lists; "
                 "run `shardkit verify`"
             )
-        self._schema, self._rows, self._extents = layout.schema, found.rows, found.extents
+        self._schema = layout.schema
         self._values, self._shapes = {**value_slots(layout), KEY: KEY_SLOT}, shape_slots(layout)
-        self._table = ExtentTable(found.extents)
-        self.count = len(found.rows)
+        firsts = range(0, outline.count, _ROWS_AT_ONCE)
+        parts = (self._part(file, outline, first) for first in firsts)
+        super().__init__(ExtentTable([slot.name for slot in outline.slots], parts))
+
+    def _part(self, file: File, outline: Outline, first: int) -> Part:
+        """The writer lists payloads sample by sample, so some rows need only a run of the table."""
+        rows = outline.read_rows(file, first, min(_ROWS_AT_ONCE, outline.count - first))
+        payloads = sum(slot.has_payload for slot in outline.slots)
+        table = outline.read_table(file, first * payloads, len(rows) * payloads)
+        extents = outline.locate_payloads(rows, table)
+        starts = functools.reduce(np.minimum, (offsets for offsets, _ in extents.values()))
+        located = {name: Located(*each) for name, each in extents.items()}
+        for name, slot in self._values.items():
+            cells = rows[slot.name]
+            if slot.type == SlotType.IMAGE:
+                sizes = cells["height"].astype(np.uint32) << 16 | cells["width"]
+                raw_sizes = np.where(cells["mode"] == RAW_MODE, sizes, 0)
+                located[slot.name] = located[slot.name]._replace(notes=raw_sizes)
+            elif not slot.has_payload:
+                field = self._schema[name]
+                assert isinstance(field, Scalar)
+                bits = cells.astype(field.dtype).view(f"i{field.dtype.itemsize}")
+                located[slot.name] = Located(starts, 0, bits)
+        return Part(starts, located)
 
     def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
         loose = []
         for name, column in columns.items():
             slot = self._values[name]
             if not slot.has_payload:
-                column[slots] = self._rows[slot.name][rows]
+                bits = self.table.notes(slot.name, rows).astype(f"i{column.itemsize}")
+                column[slots] = bits.view(column.dtype)
             elif slot.type == SlotType.ARRAY:
                 read_dense(file, self.locate(file, name, rows), column, slots)
             else:
                 loose.append(name)
-        contents = self._table.read(file, [self._values[name].name for name in loose], rows)
+        contents = self.table.read(file, [self._values[name].name for name in loose], rows)
         for name, payloads in zip(loose, contents, strict=True):
             scatter(columns[name], slots, self._decode(file, name, rows, payloads))
 
@@ -58,18 +101,27 @@ class BetonReader(ShardReader):
         if slot.type == SlotType.JSON:
             return parse_json(payloads)
         if slot.type == SlotType.IMAGE:
-            cells = self._rows[slot.name][rows]
-            for place in np.flatnonzero(cells["mode"] == RAW_MODE).tolist():
-                shape = (int(cells["height"][place]), int(cells["width"][place]), 3)
+            raw_sizes = self.table.notes(slot.name, rows)
+            for place in np.flatnonzero(raw_sizes).tolist():
+                shape = (*divmod(int(raw_sizes[place]), 1 << 16), 3)
                 payloads[place] = np.frombuffer(payloads[place], np.uint8).reshape(shape).copy()
         elif isinstance(field := self._schema[name], Array):
-            (shapes,) = self._table.read(file, [self._shapes[name].name], rows)
-            sizes = (np.frombuffer(shape, np.int64).tolist() for shape in shapes)
-            return list(map(field.from_bytes, payloads, sizes))
+            return list(map(field.from_bytes, payloads, self._read_shapes(file, name, rows)))
         return payloads
 
-    def locate(self, file: File, name: str, rows: Indices) -> Extents:
-        return self._extents[self._values[name].name].take(rows)
+    def _read_shapes(self, file: File, name: str, rows: Indices) -> list[list[int]]:
+        (shapes,) = self.table.read(file, [self._shapes[name].name], rows)
+        return [np.frombuffer(shape, np.int64).tolist() for shape in shapes]
 
-    def byte_range(self, first: int, last: int) -> tuple[int, int]:
-        return self._found.byte_range(first, last)
+    def locate(self, file: File, name: str, rows: Indices) -> Extents:
+        return self.table.locate(self._values[name].name, rows)
+
+    def bulk_plan(self) -> BulkPlan:
+        values = {}
+        for name, slot in self._values.items():
+            is_array_as_bytes = slot.type == SlotType.BYTES and isinstance(
+                self._schema[name], Array
+            )
+            if not is_array_as_bytes:
+                values[name] = BulkValue(self.table.places[slot.name], *_ENCODINGS[slot.type])
+        return BulkPlan(values)

@@ -101,8 +101,8 @@ def starts_with_header(head: bytes) -> bool:
     return bool(version == VERSION and fields and page.bit_count() == 1)
 
 
-class Structure:
-    """Everything in a beton but its payloads, checked against the file."""
+class Outline:
+    """A beton's header and fields, checked against the file, with reads of its rows and table."""
 
     def __init__(self, file: File) -> None:
         self._path = file.path
@@ -121,24 +121,29 @@ class Structure:
         self.slots = [self._slot(each) for each in np.frombuffer(descriptors, DESCRIPTOR)]
         if len({slot.name for slot in self.slots}) < fields:
             raise damaged(file.path, HEADER.itemsize, "two fields have the same 16-byte name")
-        if (rows_end := preamble_size(self.slots, samples)) > table_offset:
+        if preamble_size(self.slots, samples) > table_offset:
             raise damaged(file.path, 8, f"the file is too small for its {samples} samples")
-        rows = file.read(rows_offset, rows_end - rows_offset)
-        self.rows = np.frombuffer(rows, row_dtype(self.slots))
+        self.count: int = samples
+        self._rows_offset, self._table_offset = rows_offset, table_offset
 
-        entries = (file.size - table_offset) // ALLOCATION.itemsize
-        table = np.frombuffer(file.read(table_offset, entries * ALLOCATION.itemsize), ALLOCATION)
-        self.table = table = table[np.lexsort((table["size"], table["offset"]))]
-        self.extents = {
-            slot.name: self._extents(slot, table, table_offset)
-            for slot in self.slots
-            if slot.has_payload
-        }
+    def read_rows(self, file: File, first: int, count: int) -> NDArray[Any]:
+        """The rows of `count` samples."""
+        dtype = row_dtype(self.slots)
+        offset = self._rows_offset + first * dtype.itemsize
+        return np.frombuffer(file.read(offset, count * dtype.itemsize), dtype)
 
-    def byte_range(self, first: int, last: int) -> tuple[int, int]:
-        start = min((int(offsets[first]) for offsets, _ in self.extents.values()), default=0)
-        ends = (int(offsets[last] + sizes[last]) for offsets, sizes in self.extents.values())
-        return start, max(start, *ends, 0)
+    def read_table(self, file: File, first: int, most: int) -> NDArray[Any]:
+        """Up to `most` entries of the allocation table, sorted by offset."""
+        offset = min(self._table_offset + first * ALLOCATION.itemsize, file.size)
+        count = min(most, (file.size - offset) // ALLOCATION.itemsize)
+        table = np.frombuffer(file.read(offset, count * ALLOCATION.itemsize), ALLOCATION)
+        if (table["offset"][1:] <= table["offset"][:-1]).any():
+            return table[np.lexsort((table["size"], table["offset"]))]
+        return table
+
+    def locate_payloads(self, rows: NDArray[Any], table: NDArray[Any]) -> dict[str, Extents]:
+        """Where each slot's payloads lie, for some rows and the table's entries for them."""
+        return {s.name: self._extents(s, rows, table) for s in self.slots if s.has_payload}
 
     def _slot(self, descriptor: Any) -> Slot:
         name = descriptor["name"].partition(b"\0")[0].decode("ascii", "replace")
@@ -161,21 +166,21 @@ class Structure:
             raise damaged(self._path, HEADER.itemsize, cause) from None
         return Slot(name, kind, tuple(np.trim_zeros(descriptor["shape"], "b").tolist()), dtype)
 
-    def _extents(self, slot: Slot, table: NDArray[Any], table_offset: int) -> Extents:
+    def _extents(self, slot: Slot, rows: NDArray[Any], table: NDArray[Any]) -> Extents:
         """An image's size is only in the table, and FFCV trusts the table for every field."""
-        offsets = slot.offsets(self.rows)
+        offsets, table_offset = slot.offsets(rows), self._table_offset
         found = np.searchsorted(table["offset"], offsets, "right") - 1
         if (found < 0).any() or (table["offset"][found] != offsets).any():
             cause = f"the table is cut short or damaged: it lacks a payload of {slot.name!r}"
             raise damaged(self._path, table_offset, cause)
         sizes = table["size"][found]
         if slot.type in (SlotType.BYTES, SlotType.JSON):
-            sizes = self.rows[slot.name]["size"]  # An empty payload may share its table entry.
+            sizes = rows[slot.name]["size"]  # An empty payload may share its table entry.
         fits = (offsets <= table_offset) & (sizes <= table_offset - offsets)
         if slot.dtype:
             fits &= sizes == min(math.prod(slot.shape) * np.dtype(slot.dtype).itemsize, 2**63)
         if slot.type == SlotType.IMAGE:
-            cells = self.rows[slot.name]
+            cells = rows[slot.name]
             raw_sizes = cells["height"].astype(np.uint64) * cells["width"] * 3
             fits &= (cells["mode"] == JPEG_MODE) | (
                 (cells["mode"] == RAW_MODE) & (sizes == raw_sizes)
@@ -184,3 +189,18 @@ class Structure:
             cause = f"a payload of {slot.name!r} has a wrong size or lies outside the file"
             raise damaged(self._path, table_offset, cause)
         return Extents(offsets.astype(np.int64), sizes.astype(np.int64))
+
+
+class Structure(Outline):
+    """Everything in a beton but its payloads, checked against the file."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file)
+        self.rows = self.read_rows(file, 0, self.count)
+        self.table = self.read_table(file, 0, file.size)
+        self.extents = self.locate_payloads(self.rows, self.table)
+
+    def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        start = min((int(offsets[first]) for offsets, _ in self.extents.values()), default=0)
+        ends = (int(offsets[last] + sizes[last]) for offsets, sizes in self.extents.values())
+        return start, max(start, *ends, 0)

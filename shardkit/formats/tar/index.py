@@ -3,12 +3,15 @@
 import logging
 import os
 import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from shardkit.acceleration import accelerated
 from shardkit.errors import DataError
 from shardkit.formats.extents import Extents, require_inside
+from shardkit.formats.table import whole_lines
 from shardkit.formats.tar.headers import BLOCK, END_MARKER, HEADER
 from shardkit.formats.tar.members import Members, list_members
 from shardkit.formats.tar.names import percent_encode
@@ -20,6 +23,8 @@ _log = logging.getLogger(__name__)
 ENTRY = b"%b %d %d %b"
 
 _WHITESPACE = b" \t\n\r\f\v"
+_TITLE = re.compile(rb"v1\.2 (\d{1,18})\n")
+_LONGEST_TITLE = 32
 _SPOT_CHECKS = 32
 
 
@@ -112,6 +117,50 @@ def parse_index(file: File, index: bytes) -> ParsedIndex:
     offsets, sizes = (np.array(list(map(int, tokens[place::4])), np.int64) for place in (1, 2))
     require_inside(file, Extents(offsets, sizes))
     return ParsedIndex(tokens[::4], offsets, sizes, tokens[3::4], np.cumsum(members) - members)
+
+
+def locate_members(
+    file: File, index: File, values: Sequence[Sequence[bytes]]
+) -> Iterator[list[Extents]]:
+    """The member that holds each value, given the extensions that it may have, in runs of samples.
+
+    Its offset is 0 where a sample has none. One more entry follows the values: the offset of each
+    sample's first member, with the size of its name's stem.
+    """
+    title = _TITLE.match(index.head(_LONGEST_TITLE))
+    if not title:
+        raise ValueError("it is not a tar index of version 1.2")
+    for lines in whole_lines(index, title.end()):
+        located = _locate_in_c(lines, values) if accelerated() else None
+        yield located or _locate_in_python(file, lines, values)
+
+
+def _locate_in_c(lines: bytes, values: Sequence[Sequence[bytes]]) -> list[Extents] | None:
+    from shardkit.storage import _bulk
+
+    numbered = tuple((each, n) for n, extensions in enumerate(values) for each in extensions)
+    table = _bulk.parse_tar_index(lines, numbered, len(values))
+    if table is None:
+        return None
+    return [
+        Extents(*pair) for pair in np.frombuffer(table, np.int64).reshape(len(values) + 1, 2, -1)
+    ]
+
+
+def _locate_in_python(file: File, lines: bytes, values: Sequence[Sequence[bytes]]) -> list[Extents]:
+    members = parse_index(file, join_lines(lines.splitlines()))
+    firsts, extensions = members.firsts, np.array(members.extensions)
+    sample_of = np.searchsorted(firsts, np.arange(len(extensions)), "right") - 1
+    located = []
+    for alternatives in values:
+        found = np.flatnonzero(np.isin(extensions, alternatives))
+        if (np.diff(sample_of[found]) == 0).any():
+            raise ValueError(f"a sample has more than one {alternatives[0].decode()} member")
+        pair = np.zeros((2, len(firsts)), np.int64)
+        pair[:, sample_of[found]] = members.offsets[found], members.sizes[found]
+        located.append(Extents(*pair))
+    stems = [len(members.names[n]) - len(members.extensions[n]) - 1 for n in firsts.tolist()]
+    return [*located, Extents(members.offsets[firsts], np.array(stems, np.int64))]
 
 
 def meaning(index: bytes) -> object:

@@ -87,10 +87,8 @@ def percent_encode(data: bytes) -> bytes:
     return b"".join(b"%%%02X" % byte for byte in data)
 
 
-def unescape_keys(stems: list[bytes]) -> list[str]:
-    if b"%" not in (joined := b" ".join(stems)):
-        return joined.decode().split(" ")
-    return [decode_text(unquote_to_bytes(stem)) for stem in stems]
+def unescape_key(stem: bytes) -> str:
+    return decode_text(unquote_to_bytes(stem) if b"%" in stem else stem)
 
 
 def stand_in(stem: bytes, limit: int, position: int) -> bytes:

@@ -12,6 +12,9 @@ from shardkit.errors import DataError
 from shardkit.fields import Array
 from shardkit.storage.npy import read_header
 
+PREFIX_BYTES = 10
+"""The start of a header, which ends with the length of the rest."""
+
 
 @functools.lru_cache(maxsize=1024)
 def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
@@ -22,8 +25,8 @@ def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 
 def header_size(start: bytes) -> int:
-    """The length of a header, from its first ten bytes."""
-    return 10 + int.from_bytes(start[8:10], "little")
+    """The length of a header, from its prefix."""
+    return PREFIX_BYTES + int.from_bytes(start[PREFIX_BYTES - 2 : PREFIX_BYTES], "little")
 
 
 def load(data: bytes, field: Array) -> NDArray[Any]:

@@ -6,72 +6,92 @@ import numpy as np
 
 from shardkit.errors import DataError
 from shardkit.fields import Array, Scalar, Text
-from shardkit.formats.base import Layout, ShardReader, decode_text
-from shardkit.formats.extents import Extents, ExtentTable, read_dense
+from shardkit.formats.base import Layout, TableReader, decode_text
+from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding, usual_encoding
+from shardkit.formats.extents import Extents, read_dense, require_inside
+from shardkit.formats.table import ExtentTable, Located, Part
 from shardkit.formats.tar import npy
-from shardkit.formats.tar.index import parse_index
-from shardkit.formats.tar.names import KEY_EXTENSION, is_integer_text, unescape_keys
+from shardkit.formats.tar.headers import BLOCK
+from shardkit.formats.tar.index import locate_members
+from shardkit.formats.tar.names import KEY_EXTENSION, is_integer_text, unescape_key
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, scatter
 from shardkit.storage.reading import File
 
 
-class TarReader(ShardReader):
-    def __init__(self, file: File, layout: Layout, index: bytes) -> None:
+class TarReader(TableReader):
+    """Reads one of shardkit's tars. Keys are read from the members' headers, and not kept."""
+
+    def __init__(self, file: File, layout: Layout, index: File) -> None:
         self._layout = layout
-        members = parse_index(file, index)
-        self.count = len(members.firsts)
-        self._starts = np.append(members.offsets[members.firsts], file.size)
-        extensions = np.array(members.extensions)
-        sample_of = np.searchsorted(members.firsts, np.arange(len(extensions)), "right") - 1
+        extensions = [layout.names[name].encode().split(b";") for name in layout.schema]
+        runs = locate_members(file, index, [*extensions, [KEY_EXTENSION]])
+        parts = (self._part(file, members, true_keys, stems) for *members, true_keys, stems in runs)
+        super().__init__(ExtentTable([*layout.schema, KEY], parts))
 
-        self._extents: dict[str, Extents] = {}
-        for name, field in layout.schema.items():
-            found = np.flatnonzero(np.isin(extensions, layout.names[name].encode().split(b";")))
-            if not np.array_equal(sample_of[found], np.arange(self.count)):
-                raise DataError(
-                    f"{file.path}: not every sample has one {layout.names[name]} member; "
-                    "run `shardkit verify`"
-                )
-            offsets, sizes = members.offsets[found], members.sizes[found]
-            if isinstance(field, Array) and field.dense:
-                skip = npy.header_size(file.read(int(offsets[0]), 10))
-                offsets, sizes = offsets + skip, sizes - skip
-            self._extents[name] = Extents(offsets, sizes)
-        self._table = ExtentTable(self._extents)
-
-        self._stems = np.array(
-            [members.names[n][: -len(members.extensions[n]) - 1] for n in members.firsts.tolist()]
-        )
-        self._true_keys = {
-            int(sample_of[n]): (int(members.offsets[n]), int(members.sizes[n]))
-            for n in np.flatnonzero(extensions == KEY_EXTENSION)
+    def _part(self, file: File, members: list[Extents], true_keys: Extents, stems: Extents) -> Part:
+        values = {
+            name: self._values_in(file, name, extents)
+            for name, extents in zip(self._layout.schema, members, strict=True)
         }
+        # A header starts with the member's name. A true key is noted, as it is not escaped.
+        starts, has_true_key = stems.offsets - BLOCK, true_keys.offsets > 0
+        values[KEY] = Located(
+            np.where(has_true_key, true_keys.offsets, starts),
+            np.where(has_true_key, true_keys.sizes, stems.sizes),
+            has_true_key,
+        )
+        for offsets, sizes, _ in values.values():
+            require_inside(file, Extents(offsets, np.asarray(sizes)))
+        return Part(starts, values)
+
+    def _values_in(self, file: File, name: str, members: Extents) -> Located:
+        """A field's members, less the `.npy` header where all of them have the same."""
+        field, extension = self._layout.schema[name], self._layout.names[name]
+        if not members.offsets.all():
+            raise DataError(
+                f"{file.path}: not every sample has one {extension} member; run `shardkit verify`"
+            )
+        if not field.dense or is_integer_text(extension):
+            return Located(*members)
+        header_size = npy.header_size(file.read(int(members.offsets[0]), npy.PREFIX_BYTES))
+        return Located(members.offsets + header_size, members.sizes - header_size)
 
     def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
         loose = []
         for name, column in columns.items():
-            if name == KEY:
-                scatter(column, slots, self._keys(file, rows))
-            elif isinstance(field := self._layout.schema[name], Array) and field.dense:
+            field = self._layout.schema.get(name)
+            if isinstance(field, Array) and field.dense:
                 read_dense(file, self.locate(file, name, rows), column, slots)
             else:
                 loose.append(name)
-        for name, content in zip(loose, self._table.read(file, loose, rows), strict=True):
-            scatter(columns[name], slots, stored_values(self._layout, name, content))
+        for name, contents in zip(loose, self.table.read(file, loose, rows), strict=True):
+            if name == KEY:
+                scatter(columns[KEY], slots, self._keys(rows, contents))
+            else:
+                scatter(columns[name], slots, stored_values(self._layout, name, contents))
 
-    def _keys(self, file: File, rows: Indices) -> list[str]:
-        keys = unescape_keys(self._stems[rows].tolist())
-        for place, row in enumerate(rows.tolist() if self._true_keys else ()):
-            if row in self._true_keys:
-                keys[place] = decode_text(file.read(*self._true_keys[row]))
-        return keys
+    def _keys(self, rows: Indices, contents: list[bytes]) -> list[str]:
+        pairs = zip(contents, self.table.notes(KEY, rows).tolist(), strict=True)
+        return [decode_text(key) if is_true else unescape_key(key) for key, is_true in pairs]
 
     def locate(self, file: File, name: str, rows: Indices) -> Extents:
-        return self._extents[name].take(rows)
+        return self.table.locate(name, rows)
 
-    def byte_range(self, first: int, last: int) -> tuple[int, int]:
-        return int(self._starts[first]), int(self._starts[last + 1])
+    def bulk_plan(self) -> BulkPlan:
+        encodings = {name: usual_encoding(field) for name, field in self._layout.schema.items()}
+        for name, field in self._layout.schema.items():
+            if isinstance(field, Scalar) and is_integer_text(self._layout.names[name]):
+                encodings[name] = Encoding.DECIMAL if field.dtype == np.int64 else None
+        encodings[KEY] = Encoding.ESCAPED_TEXT
+        places = self.table.places
+        return BulkPlan(
+            {
+                name: BulkValue(places[name], how)
+                for name, how in encodings.items()
+                if how is not None
+            }
+        )
 
 
 def stored_values(layout: Layout, name: str, contents: list[bytes]) -> Any:

@@ -16,6 +16,7 @@ from shardkit.storage.writing import Piece
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 
 _HEADER = struct.Struct("<QI")
+_INDEX_CHARACTERS = b"0123456789 \t\n\r\f\v"
 _SPOT_CHECKS = 32
 
 
@@ -87,7 +88,11 @@ def make_index(file: File) -> tuple[bytes, int]:
 
 
 def parse_index(file: File, index: bytes) -> Extents:
-    pairs = np.array(list(map(int, index.split())), np.int64).reshape(-1, 2)
+    if index.translate(None, _INDEX_CHARACTERS):
+        raise ValueError("it holds more than whole numbers")
+    # Of whitespace alone, NumPy would make one number.
+    numbers = np.fromstring(b"" if index.isspace() else index, np.int64, sep=" ")
+    pairs = numbers.reshape(-1, 2)
     require_inside(file, records := Extents(pairs[:, 0], pairs[:, 1]))
     require_within("sample_bytes", int(records.sizes.max(initial=0)), f"{file.path}, a record")
     return records

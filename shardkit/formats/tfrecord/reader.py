@@ -10,9 +10,11 @@ import numpy as np
 
 from shardkit.errors import DataError
 from shardkit.fields import Array, Scalar, Text
-from shardkit.formats.base import Layout, ShardReader, decode_text
+from shardkit.formats.base import Layout, TableReader, decode_text
+from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding, usual_encoding
 from shardkit.formats.extents import Extents, read_dense
 from shardkit.formats.protobuf import decode_varint, decode_varints, wrap
+from shardkit.formats.table import ExtentTable, Located, Part, whole_lines
 from shardkit.formats.tfrecord.features import Feature, Kind, features_of
 from shardkit.formats.tfrecord.framing import HEADER_BYTES, parse_index
 from shardkit.randomness import Indices
@@ -20,6 +22,7 @@ from shardkit.schema import KEY, Columns, scatter
 from shardkit.storage.reading import File
 
 _WINDOW = 4096  # Holds a small record whole, and the small features of a large one.
+_RECORD = "record"
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 
 Matcher = Callable[[bytes, int], re.Match[bytes] | None]
@@ -45,15 +48,16 @@ def _header_matcher(feature: Feature, is_first: bool) -> Matcher:
     return re.compile(example + named + listed + rb"\x0a(" + _VARINT + rb")").match
 
 
-class TFRecordReader(ShardReader):
-    def __init__(self, file: File, layout: Layout, index: bytes) -> None:
+class TFRecordReader(TableReader):
+    """Reads one of shardkit's TFRecords. Its table locates only the records."""
+
+    def __init__(self, file: File, layout: Layout, index: File) -> None:
+        runs = (parse_index(file, lines) for lines in whole_lines(index))
+        parts = (Part(records.offsets, {_RECORD: Located(*records)}) for records in runs)
+        super().__init__(ExtentTable([_RECORD], parts))
         self._schema = layout.schema
-        self._records = parse_index(file, index)
-        self.count = len(self._records.offsets)
         self._features = features_of(layout)
         self._matchers = [_header_matcher(f, n == 0) for n, f in enumerate(self._features)]
-        # Where each value starts and ends in its record, noted on the first walk through it.
-        self._bounds = np.zeros((self.count, len(self._features), 2), np.uint32)
         self._plans: dict[tuple[str, ...], list[tuple[Feature, Matcher, _Need]]] = {}
 
     def _plan(self, names: tuple[str, ...]) -> list[tuple[Feature, Matcher, _Need]]:
@@ -92,13 +96,7 @@ class TFRecordReader(ShardReader):
         if names not in self._plans:
             self._plans[names] = self._plan(names)
         plan = self._plans[names]
-        if plan and (bounds := self._bounds[rows, : len(plan)])[:, -1, 1].all():
-            yield from self._recall(
-                file, self._records.offsets[rows], bounds.astype(np.int64), plan
-            )
-            return
-        noted = []
-        bases, sizes = self._records.offsets[rows].tolist(), self._records.sizes[rows].tolist()
+        bases, sizes = (column.tolist() for column in self.table.locate(_RECORD, rows))
         ends = list(map(operator.add, bases, sizes))
         windows = file.read_many(bases, [min(size, _WINDOW) for size in sizes])
         positions = [0] * len(bases)
@@ -116,7 +114,6 @@ class TFRecordReader(ShardReader):
             if any(map(operator.gt, map(operator.add, bases, positions), ends)):
                 raise self._unexpected(bases[0])
 
-            noted.append(np.add([starts, positions], bases))
             if need is _Need.PLACE:
                 yield feature, Extents(np.add(bases, starts), np.array(sizes))
             elif need is _Need.CONTENT:
@@ -128,31 +125,6 @@ class TFRecordReader(ShardReader):
                     for window, base, start, end in spans
                 ]
                 yield feature, values
-        if noted:
-            within = np.array(noted) - self._records.offsets[rows]
-            self._bounds[rows, : len(plan)] = within.transpose(2, 0, 1)
-
-    def _recall(
-        self,
-        file: File,
-        bases: Indices,
-        bounds: Indices,
-        plan: list[tuple[Feature, Matcher, _Need]],
-    ) -> Iterator[tuple[Feature, Extents | list[bytes]]]:
-        """With one read for each record, unless that would take in much that is not wanted."""
-        wanted = bounds[:, [need is _Need.CONTENT for _, _, need in plan]]
-        chunks: list[bytes] = []
-        if wanted.size and (wanted[:, 1:, 0] - wanted[:, :-1, 1]).max(initial=0) < _WINDOW:
-            first = wanted[:, 0, 0]
-            chunks = file.read_many((bases + first).tolist(), (wanted[:, -1, 1] - first).tolist())
-        for (feature, _, need), (starts, ends) in zip(plan, bounds.transpose(1, 2, 0), strict=True):
-            if need is _Need.PLACE:
-                yield feature, Extents(bases + starts, ends - starts)
-            elif need is _Need.CONTENT and chunks:
-                spans = zip(chunks, (starts - first).tolist(), (ends - first).tolist(), strict=True)
-                yield feature, [chunk[start:end] for chunk, start, end in spans]
-            elif need is _Need.CONTENT:
-                yield feature, file.read_many((bases + starts).tolist(), (ends - starts).tolist())
 
     @staticmethod
     def _unexpected(offset: int) -> DataError:
@@ -171,6 +143,13 @@ class TFRecordReader(ShardReader):
             return list(map(field.from_bytes, values, map(decode_varints, shapes[feature.field])))
         return list(map(decode_text, values)) if isinstance(field, Text) else values
 
-    def byte_range(self, first: int, last: int) -> tuple[int, int]:
-        offsets, sizes = self._records
-        return int(offsets[first]), int(offsets[last] + sizes[last])
+    def bulk_plan(self) -> BulkPlan:
+        values = {}
+        for place, feature in enumerate(self._features):
+            encoding = usual_encoding(self._schema.get(feature.field, Text()))
+            if encoding is not None and not feature.is_shape:
+                is_integer = feature.kind == Kind.INT64
+                values[feature.field] = BulkValue(
+                    place, Encoding.VARINT if is_integer else encoding
+                )
+        return BulkPlan(values, tuple((f.name.encode(), f.kind) for f in self._features))

@@ -1,0 +1,112 @@
+"""A dataset's open files and readers, which each process makes for itself as it needs them."""
+
+import functools
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardkit.formats.base import ShardReader, TableReader
+from shardkit.formats.bulk import BulkPlan, read_in_bulk
+from shardkit.formats.table import ExtentTable
+from shardkit.joining import Partition
+from shardkit.randomness import Indices
+from shardkit.schema import Columns
+from shardkit.shards import ShardFile
+from shardkit.storage.block_cache import BlockCache
+from shardkit.storage.blocks import CachedFile, CheckedFile
+from shardkit.storage.checksums import checksum, unpack_block_checksums
+from shardkit.storage.inflating import InflatedFile
+from shardkit.storage.reading import File, OpenFile, RemoteFile
+from shardkit.storage.urls import Url
+
+_OPEN_FILES = 64
+
+
+class Handles:
+    """The files and readers of one process, by shard number. A copy starts with none."""
+
+    def __init__(self, shards: Sequence[ShardFile], check: bool, cache: BlockCache) -> None:
+        self._shards, self._check, self._cache = shards, check, cache
+        checked: defaultdict[int, set[int]] = defaultdict(set)
+        # Not through `self`: a cycle would keep the files open.
+        self.file = functools.lru_cache(_OPEN_FILES)(
+            lambda number: _opened(shards[number], checked[number], check, cache)
+        )
+        self._readers: dict[int, ShardReader] = {}
+        self._locks: dict[tuple[int, int], threading.Lock] = {}
+        self._plan: BulkPlan | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handles, (self._shards, self._check, self._cache)
+
+    def reader(self, number: int) -> ShardReader:
+        """A shard's reader. Making it loads the shard's index."""
+        if number not in self._readers:
+            # Keyed by process too: a fork can copy a lock while another thread holds it.
+            with self._locks.setdefault((os.getpid(), number), threading.Lock()):
+                if number not in self._readers:
+                    shard = self._shards[number]
+                    shard.open()  # Refuses a wrong size.
+                    self._readers[number] = shard.reader(self.file(number))
+        return self._readers[number]
+
+    def read_in_bulk(
+        self, partition: Partition, indices: Indices, columns: Columns, slots: Indices
+    ) -> Collection[str]:
+        """Fill the columns that the bulk reader can, and return their names.
+
+        The shards must be shardkit's own, local, unchecked, and all of one layout.
+        """
+        if self._plan is None:
+            first_needed, _, _ = next(partition.split(indices))
+            self._plan = self._bulk_plan(first_needed)
+        filled: Collection[str] = ()
+        for part, part_slots in _within_open_files(partition, indices, slots):
+            filled = read_in_bulk(
+                self._plan, partition.starts, self._with_table, part, columns, part_slots
+            )
+            if not filled:
+                break
+        return filled
+
+    def _with_table(self, number: int) -> tuple[OpenFile, ExtentTable]:
+        reader, file = self.reader(number), self.file(number)
+        return file, reader.table  # type: ignore[attr-defined, return-value]
+
+    def _bulk_plan(self, number: int) -> BulkPlan:
+        """A shard's plan, without the fields that are stored in another form."""
+        reader, form = self.reader(number), self._shards[number].form
+        assert isinstance(reader, TableReader)
+        assert form
+        values, features = reader.bulk_plan()
+        return BulkPlan({n: v for n, v in values.items() if n not in form.changed}, features)
+
+
+def _within_open_files(
+    partition: Partition, indices: Indices, slots: Indices
+) -> Iterator[tuple[Indices, Indices]]:
+    """Indices and their slots, in groups that touch few enough shards to hold them all open."""
+    if min(len(partition.starts) - 1, len(indices)) <= _OPEN_FILES:
+        yield indices, slots
+        return
+    places = np.argsort(indices)
+    shards = np.searchsorted(partition.starts, indices[places], "right")
+    firsts = np.flatnonzero(np.diff(shards, prepend=-1))
+    for group in np.split(places, firsts[_OPEN_FILES::_OPEN_FILES]):
+        yield indices[group], slots[group]
+
+
+def _opened(shard: ShardFile, checked: set[int], check: bool, cache: BlockCache) -> File:
+    is_remote = isinstance(shard.path, Url)
+    expected = unpack_block_checksums(shard.entry.blocks) if check or is_remote else None
+    file: File
+    if isinstance(shard.path, Url):
+        remote = RemoteFile(shard.path, shard.entry.size)
+        file = CachedFile(remote, expected, checked, cache, checksum(shard.content_id.encode()))
+    else:
+        file = CheckedFile(shard.open(), expected, checked) if expected else shard.open()
+    return file if shard.unpacked_size is None else InflatedFile(file, shard.unpacked_size)
