@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from shardkit.acceleration import accelerated
 from shardkit.errors import DataError, ShardkitError, UsageError, cause_of
+from shardkit.fields import Array
+from shardkit.formats.base import TableReader
 from shardkit.formats.extents import read_entries
 from shardkit.handles import Handles
 from shardkit.joining import Partition, common_attrs, common_static
+from shardkit.lazy import ArrayInFile, LazyArray
 from shardkit.manifest import Manifest
 from shardkit.randomness import Indices
-from shardkit.schema import KEY, Columns
+from shardkit.schema import KEY, Columns, scatter
 from shardkit.shards import Folder
 from shardkit.source import ColumnSource, InputState, digest
 from shardkit.stats import merge_all
@@ -135,6 +138,21 @@ class Dataset(ColumnSource):
                 reader, file = self._handles.reader(number), self._handles.file(number)
                 extents = reader.locate(file, name, rows)
                 read_entries(file, extents, count, channels, out, places[which])
+
+    def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
+        field, arrays = self.schema[name], list[Any]([None] * len(indices))
+        if not isinstance(field, Array):
+            return None
+        for number, rows, places in self._partition.split(indices):
+            form, reader = self.shards[number].form, self._handles.reader(number)
+            if not form or name in form.changed or not isinstance(reader, TableReader):
+                return None
+            open_shard = functools.partial(self._handles.file, number)
+            located = reader.locate_arrays(open_shard(), name, field, rows)
+            scatter(
+                arrays, places, [ArrayInFile(open_shard, *each, field.dtype) for each in located]
+            )
+        return arrays
 
     def will_read(self, indices: Indices) -> None:
         parts = list(self._partition.split(indices))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import DataError, UsageError
+from shardkit.lazy import LazyArray
 from shardkit.origins import recorded
 from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
@@ -70,6 +71,15 @@ class Concatenation(ColumnSource):
     ) -> None:
         for part, rows, which in self._partition.split(indices):
             self.parts[part].read_channels(name, rows, channels, out, places[which])
+
+    def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
+        arrays: list[Any] = [None] * len(indices)
+        for part, rows, places in self._partition.split(indices):
+            found = self.parts[part].read_lazily(name, rows)
+            if found is None:
+                return None
+            scatter(arrays, places, found)
+        return arrays
 
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         if not self.measures_itself:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.errors import DataError, SampleError, StorageError, UsageError, cause_of
 from shardkit.fields import Field
+from shardkit.lazy import LazyArray
 from shardkit.messages import one_line
 from shardkit.origins import Origin, origin_of, recorded
 from shardkit.randomness import Indices
@@ -170,6 +171,10 @@ class Source(ABC):
         """Put entry `channels[c]` of sample `indices[i]`'s array into `out[places[i, c]]`."""
         for index, place in zip(indices[:, None], places, strict=True):
             out[place] = self.read_columns(index, [name])[name][0, channels]
+
+    def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
+        """These samples' arrays, unread, if a crop of one can be read alone; otherwise None."""
+        return None
 
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         """All the columns of these samples, and their mergeable statistics."""

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Field
+from shardkit.lazy import LazyArray
 from shardkit.randomness import Indices, make_key, permute
 from shardkit.schema import KEY, Columns, Sample, Schema
 from shardkit.source import ColumnSource, InputState, Omitted, Source, digest, sample_error
@@ -82,6 +83,9 @@ class IndexView(View):
         self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
     ) -> None:
         self.parent.read_channels(name, self.in_parent(indices), channels, out, places)
+
+    def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
+        return self.parent.read_lazily(name, self.in_parent(indices))
 
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         return self.parent.read_measured(self.in_parent(indices))
@@ -178,6 +182,9 @@ class Selection(FieldView):
         self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
     ) -> None:
         self.parent.read_channels(self._origins[name], indices, channels, out, places)
+
+    def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
+        return self.parent.read_lazily(self._origins[name], indices)
 
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         if not self.measures_itself:

@@ -1,13 +1,14 @@
 """What every shard format provides. A format knows one file, and nothing of workers or ranks."""
 
 import dataclasses
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from shardkit.errors import DataError
-from shardkit.fields import Image, Scalar
+from shardkit.fields import Array, Image, Scalar
 from shardkit.formats.bulk import BulkPlan
 from shardkit.formats.extents import Extents
 from shardkit.formats.records import Indexing, Records
@@ -19,6 +20,8 @@ from shardkit.schema import Columns, Schema
 from shardkit.storage.reading import File
 from shardkit.storage.writing import Piece, Sink
 from shardkit.units import format_size
+
+Shape = tuple[int, ...]
 
 _SURELY_SMALL = 1 << 24
 
@@ -97,6 +100,27 @@ class TableReader(ShardReader):
     @abstractmethod
     def bulk_plan(self) -> BulkPlan:
         """How the bulk reader reads this and any other shard of the same layout."""
+
+    @abstractmethod
+    def locate_varying(self, file: File, name: str, rows: Indices) -> tuple[Extents, list[Shape]]:
+        """Where the elements of an array field of varying shape lie, and each array's shape."""
+
+    def locate_arrays(
+        self, file: File, name: str, field: Array, rows: Indices
+    ) -> list[tuple[int, Shape]]:
+        """The offset of each array's elements, and its shape."""
+        if field.dense:
+            extents, shapes = self.locate(file, name, rows), [field.dense[0]] * len(rows)
+        else:
+            extents, shapes = self.locate_varying(file, name, rows)
+        for shape, size in zip(shapes, extents.sizes.tolist(), strict=True):
+            is_shape = len(shape) == len(field.shape) and min(shape, default=0) >= 0
+            if not is_shape or math.prod(shape) * field.dtype.itemsize != size:
+                raise DataError(
+                    f"{file.path}: {size} bytes do not make {field.dtype} of shape {shape}; "
+                    "run `shardkit verify`"
+                )
+        return list(zip(extents.offsets.tolist(), shapes, strict=True))
 
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
         return self.table.byte_range(first, last)

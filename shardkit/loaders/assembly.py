@@ -1,5 +1,6 @@
 """Making one batch: read, decode and transform its rows, in parts that threads can share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,14 +10,20 @@ from typing import Any
 import numpy as np
 
 from shardkit.errors import StorageError, UsageError
-from shardkit.fields import Image, Nullable
+from shardkit.fields import Array, Field, Image, Nullable
+from shardkit.loaders.buffers import BufferPool
 from shardkit.order import Step
-from shardkit.schema import VALID, Allocate, Columns
+from shardkit.schema import KEY, VALID, Allocate, Columns
 from shardkit.source import Source, sample_error
 from shardkit.transforms.pipeline import FieldPipeline, NullablePipeline, Transform
 
 Batch = dict[str, Any]
 Transforms = Mapping[str, Sequence[Transform] | Transform]
+
+_BYTES_AT_ONCE = 4 << 20  # Arrays are transformed while they are still in the CPU's cache.
+_BYTES_OF_VARYING_FRAME = _BYTES_AT_ONCE // 8  # A guess, since only reading tells.
+_SMALLEST_CROPPED_PLANE = 1 << 14
+_MOST_SCRATCH_BUFFERS = 64
 
 
 @dataclass(frozen=True)
@@ -24,12 +31,13 @@ class Draft:
     """A batch in the making."""
 
     step: Step
-    stored: Columns
-    results: Columns
-    """For the fields that have a pipeline; the others are their stored columns."""
+    columns: Columns
+    """What it will deliver. The stored values that a pipeline starts from are never among them."""
 
 
 class Assembler:
+    """Makes the batches of one source under one set of transforms. Threads may share it."""
+
     def __init__(self, source: Source, transforms: Transforms | None, fast: bool) -> None:
         transforms = {} if transforms is None else transforms
         if not isinstance(transforms, Mapping):
@@ -45,6 +53,7 @@ class Assembler:
             elif given or isinstance(field, Image):
                 size = source.fixed_image_size(name) if isinstance(field, Image) else None
                 self.pipelines[name] = FieldPipeline(field, steps, size, fast)
+        self._scratch = BufferPool(_MOST_SCRATCH_BUFFERS)
 
     @cached_property
     def varying(self) -> set[str]:
@@ -54,13 +63,36 @@ class Assembler:
             n for n, m in makers.items() if not m.dense and not getattr(m, "has_functions", False)
         }
 
+    @cached_property
+    def _croppable(self) -> list[str]:
+        """The array fields of which a source may be asked for only the part that is needed."""
+        return [
+            name
+            for name, pipeline in self.pipelines.items()
+            if pipeline.starts_with_geometry and _has_large_planes(self.source.schema[name])
+        ]
+
+    def reads_little_of_each_sample(self) -> bool:
+        """Whether crops leave most bytes unread, so that fetching ahead would be a waste."""
+        first = np.zeros(1, np.int64)
+        return any(
+            self.pipelines[name].share_of_rows_read() < 0.5 and self.source.read_lazily(name, first)
+            for name in self._croppable
+        )
+
+    @cached_property
+    def _delivered(self) -> dict[str, Any]:
+        """The shape and dtype of each column of a batch, or None for a list."""
+        makers: dict[str, Any] = {**self.source.schema, **self.pipelines}
+        return {KEY: None} | {name: maker.dense for name, maker in makers.items()}
+
     def begin(self, step: Step, allocate: Allocate) -> Draft:
         count = len(step.indices)
-        results: Columns = {
-            name: allocate((count, *p.dense[0]), p.dense[1]) if p.dense else [None] * count
-            for name, p in self.pipelines.items()
+        columns = {
+            name: allocate((count, *dense[0]), dense[1]) if dense else [None] * count
+            for name, dense in self._delivered.items()
         }
-        return Draft(step, self.source.schema.columns(count, allocate=allocate), results)
+        return Draft(step, columns)
 
     def fill(self, draft: Draft, start: int, stop: int) -> None:
         """Make some rows. After a failure they are made one by one, to name the sample."""
@@ -73,17 +105,51 @@ class Assembler:
                 self.fill(draft, row, row + 1)
 
     def _fill(self, draft: Draft, rows: slice) -> None:
-        step = draft.step
-        self.source.read_into(step.indices[rows], draft.stored, np.arange(rows.start, rows.stop))
+        to_read = list(self.pipelines)
+        for name in self._croppable:
+            if arrays := self.source.read_lazily(name, draft.step.indices[rows]):
+                self._transform(name, arrays, draft, rows)
+                to_read.remove(name)
+        at_once = self._rows_at_once(to_read) or rows.stop - rows.start
+        for start in range(rows.start, rows.stop, at_once):
+            piece = slice(start, min(start + at_once, rows.stop))
+            for name, stored in self._read(to_read, draft, piece).items():
+                self._transform(name, stored, draft, piece)
+
+    def _rows_at_once(self, names: list[str]) -> int | None:
+        """How many samples' arrays to hold while they wait for their pipelines, if that matters."""
+        size = sum(self._held_bytes[name] for name in names)
+        return max(1, _BYTES_AT_ONCE // size) if size else None
+
+    @cached_property
+    def _held_bytes(self) -> dict[str, int]:
+        sizes = dict.fromkeys(self.pipelines, 0)
         for name, pipeline in self.pipelines.items():
-            stored, results = draft.stored[name][rows], draft.results[name]
-            if pipeline.dense:
-                pipeline.run(stored, step.keys[rows], results[rows])
-            else:
-                results[rows] = pipeline.run(stored, step.keys[rows], None)
+            if isinstance(pipeline.field, Array):
+                guess = _BYTES_OF_VARYING_FRAME if pipeline.starts_with_geometry else 0
+                sizes[name] = pipeline.field.nbytes or guess
+        return sizes
+
+    def _read(self, for_pipelines: list[str], draft: Draft, rows: slice) -> Columns:
+        """Read the fields that have no pipeline into the draft, and return those named."""
+        count = rows.stop - rows.start
+        direct = {n: column[rows] for n, column in draft.columns.items() if n not in self.pipelines}
+        waiting = self.source.schema.columns(count, for_pipelines, self._scratch.allocate)
+        self.source.read_into(draft.step.indices[rows], direct | waiting, np.arange(count))
+        for name, column in direct.items():
+            if isinstance(column, list):  # A slice of a list is a copy.
+                draft.columns[name][rows] = column
+        return waiting
+
+    def _transform(self, name: str, stored: Any, draft: Draft, rows: slice) -> None:
+        pipeline, keys, results = self.pipelines[name], draft.step.keys[rows], draft.columns[name]
+        if pipeline.dense:
+            pipeline.run(stored, keys, results[rows])
+        else:
+            results[rows] = pipeline.run(stored, keys, None)
 
     def finish(self, draft: Draft) -> Batch:
-        batch = {**draft.stored, **draft.results, VALID: draft.step.valid.copy()}
+        batch = {**draft.columns, VALID: draft.step.valid.copy()}
         for name, pipeline in self.pipelines.items():
             if pipeline.has_functions:
                 batch[name] = stack_if_alike(batch[name])
@@ -94,6 +160,17 @@ class Assembler:
         draft = self.begin(step, np.empty)
         self.fill(draft, 0, len(step.indices))
         return self.finish(draft)
+
+
+def _has_large_planes(field: Field) -> bool:
+    """Whether reading an array plane by plane is worth a system call for each."""
+    if not isinstance(field, Array):
+        return False
+    if not field.dense:
+        return True
+    shape, dtype = field.dense
+    axes = 3 if field.channel_axis == len(shape) - 1 else 2
+    return math.prod(shape[-axes:]) * dtype.itemsize >= _SMALLEST_CROPPED_PLANE
 
 
 def stack_if_alike(values: list[Any]) -> Any:

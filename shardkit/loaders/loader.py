@@ -43,10 +43,11 @@ class Loader(Schedule):
         batch_size: Samples in one rank's batch.
         transforms: Field names to lists from `shardkit.transforms`, or plain functions.
         threads: Threads that read and decode; by default the usable cores, up to 16.
-        processes: Give each thread a worker process, for work that holds the GIL: tiny samples,
-            Python transforms, or very many cores. The batches are the same.
+        processes: Give each thread a worker process, for work that holds the GIL, such as
+            Python transforms. The batches are the same.
         prefetch: Batches made ahead of the caller.
-        fast: Decode JPEGs with the fast DCT, as FFCV does, and thumbnails many at a time.
+        fast: Trade exact pixels for speed: JPEGs that shrink by two or more are scaled as they are
+            decoded, and those that the kernel does not take get the fast DCT.
         shuffle: True (the default) for a global shuffle, False for none, or "block" for data
             larger than memory: shuffled shards, read in long runs and mixed within windows. For
             remote data True means "block", and "global" insists.
@@ -103,7 +104,8 @@ class Loader(Schedule):
     ) -> Generator[tuple[Step, T], None, None]:
         """Prefetch, running `finish` on each batch in the loader's threads."""
         with ExitStack() as stack:
-            if order.shuffle == "block" or self.source.remote_sample_bytes:
+            reads_in_runs = order.shuffle == "block" or self.source.remote_sample_bytes
+            if reads_in_runs and not self._assembler.reads_little_of_each_sample():
                 stack.callback(stop_fetching_ahead)
                 window = -(-order.window_size // self.batch_size)
                 steps = stack.enter_context(closing(read_ahead(self.source, steps, window)))

@@ -53,7 +53,7 @@ class Workers:
             return ours  # type: ignore[no-any-return]
 
     def fill(self, draft: Draft, start: int, stop: int) -> None:
-        rows, columns = slice(start, stop), draft.stored | draft.results
+        rows, columns = slice(start, stop), draft.columns
         shared = {
             name: (place, column.shape, column.dtype.str)
             for name, column in columns.items()
@@ -111,7 +111,6 @@ def _fill(
     step = Step(np.array(indices), np.ones(len(indices), bool), np.array(keys, np.uint64), 0)
     draft = assembler.begin(step, np.empty)
     for name, (path, shape, dtype) in shared.items():
-        columns = draft.results if name in draft.results else draft.stored
-        columns[name] = np.frombuffer(_mapped(path), dtype).reshape(shape)[rows]
+        draft.columns[name] = np.frombuffer(_mapped(path), dtype).reshape(shape)[rows]
     assembler.fill(draft, 0, len(indices))
-    return {n: column for n, column in (draft.stored | draft.results).items() if n not in shared}
+    return {n: column for n, column in draft.columns.items() if n not in shared}

@@ -1,6 +1,8 @@
 """Forecast pairs built from timestamps."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ from numpy.typing import NDArray
 
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array, Field
+from shardkit.lazy import LazyArray
+from shardkit.pixels.standardizing import standardize
 from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, Schema
 from shardkit.series import encodings
@@ -47,9 +51,9 @@ class _Side:
         self._stored = _identity(names)
         if applied := Normalization.in_attrs(source, STORED):
             self._stored[:, self._places] = applied.figures([names[p] for p in self._places])
-        self._rescaled = np.flatnonzero((self._wanted != self._stored).any(0)).tolist()
+        self._is_rescaled = bool((self._wanted != self._stored).any())
         self._stored_dtype = stored.dtype
-        keeps_dtype = not self._rescaled and not self._static
+        keeps_dtype = not self._is_rescaled and not self._static
         dims = ("channel", *(stored.dims or [f"axis{n}" for n in range(len(stored.shape))])[1:])
         self.field = Array(
             stored.dtype if keeps_dtype else np.result_type(stored.dtype, np.float32),
@@ -76,15 +80,48 @@ class _Side:
             planes[places.ravel()] = narrow
         for place, array in self._static.items():
             planes[firsts + place] = array
-        for place in self._rescaled:
-            (had_mean, had_std), (mean, std) = (
-                self._stored[:, place].tolist(),
-                self._wanted[:, place].tolist(),
-            )
-            for first in firsts.tolist():
-                plane = planes[first + place, ...]
-                plane -= (mean - had_mean) / had_std
-                plane *= had_std / std
+        for first in firsts.tolist():
+            self._rescale(planes[first : first + self._count])
+
+    def crop(self, frame: LazyArray, rows: slice, columns: slice, out: NDArray[Any]) -> None:
+        """Put a crop of one time's planes into `out`."""
+        out[self._places] = frame.crop_channels(self._channels, rows, columns)
+        for place, array in self._static.items():
+            out[place] = array[rows, columns]
+        self._rescale(out)
+
+    def _rescale(self, planes: NDArray[Any]) -> None:
+        """From the stored normalisation to the wanted one, in place."""
+        if self._is_rescaled:
+            standardize(planes, *self._figures, planes)
+
+    @cached_property
+    def _figures(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The wanted mean and std in the units of the stored values."""
+        (had_mean, had_std), (mean, std) = self._stored, self._wanted
+        shape, dtype = (-1, *[1] * len(self._plane_shape)), self.field.dtype
+        return (
+            ((mean - had_mean) / had_std).astype(dtype).reshape(shape),
+            (std / had_std).astype(dtype).reshape(shape),
+        )
+
+
+@dataclass(frozen=True)
+class _LazySide(LazyArray):
+    """The inputs or the targets of one window, as the unread frames that they come from."""
+
+    side: _Side
+    frames: list[LazyArray]
+    shape: tuple[int, ...]
+
+    def crop(self, axis: int, rows: slice, columns: slice) -> NDArray[Any]:
+        size = rows.stop - rows.start, columns.stop - columns.start
+        cropped = np.empty((*self.shape[:axis], *size), self.side.field.dtype)
+        for frame, out in zip(
+            self.frames, cropped.reshape(len(self.frames), -1, *size), strict=True
+        ):
+            self.side.crop(frame, rows, columns, out)
+        return cropped
 
 
 def _identity(names: Sequence[str]) -> NDArray[np.float64]:
@@ -151,6 +188,17 @@ class Windows(View):
             columns["time_features"][slots] = encodings.time_features(self._times[indices])
         for name in self._sides.keys() & columns.keys():
             self._sides[name].read(self._source, self._frames[name][indices], columns[name], slots)
+
+    def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
+        side = self._sides.get(name)
+        if not side or not side.field.dense or len(data_field(self._source).shape) != 3:
+            return None
+        frames = self._source.read_lazily(DATA, self._frames[name][indices].ravel())
+        if frames is None:
+            return None
+        times, shape = len(side.offsets), side.field.dense[0]
+        firsts = range(0, len(frames), times)
+        return [_LazySide(side, frames[first : first + times], shape) for first in firsts]
 
     def will_read(self, indices: Indices) -> None:
         self._source.will_read(np.unique(np.hstack([f[indices] for f in self._frames.values()])))

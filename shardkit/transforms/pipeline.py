@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit.acceleration import accelerated
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array, Field, Image
+from shardkit.lazy import LazyArray
 from shardkit.pixels import codec
 from shardkit.pixels.rendering import AS_PIXELS, Finish, render
 from shardkit.pixels.standardizing import standardize
-from shardkit.randomness import Keys, make_key
+from shardkit.randomness import Keys, derive, make_key
 from shardkit.transforms.geometric import Geometric
 from shardkit.transforms.geometry import Cut, Geometry
 from shardkit.transforms.images import cut_each, empty_results
@@ -129,6 +130,8 @@ class FieldPipeline:
             elif is_image and number == 0:
                 geometry = self.geometry(codec.sizes_of(list(stored)), keys, steps)
                 values = cut_each(stored, geometry, self.fast)
+            elif number == 0 and isinstance(stored[0], LazyArray):
+                values = self._read_cuts(stored, keys, steps)
             else:
                 values = self._cut_all(list(map(np.asarray, values)), keys, steps)
         return list(map(self._deliver, values, itertools.repeat(None) if out is None else out))
@@ -152,9 +155,36 @@ class FieldPipeline:
         render(images, geometry.table(), results if out is None else out, self._finish, self.fast)
         return results
 
+    @property
+    def starts_with_geometry(self) -> bool:
+        """Whether its first step is a crop, resize, flip or turn. Then `run` takes LazyArrays."""
+        return bool(self.steps) and isinstance(self.steps[0][0], Geometric)
+
+    def share_of_rows_read(self) -> float:
+        """About how much of each LazyArray it reads, if the field has one shape; otherwise 1."""
+        if not self.field.dense:
+            return 1
+        size, keys = self._plane_of(self.field.dense[0]), derive(make_key("trial"), np.arange(16))
+        try:
+            low, high, _, _ = self.geometry([size] * len(keys), keys, self.runs[0]).regions()
+        except DataError:  # The first batch will report it, with the sample.
+            return 1
+        return float((high - low)[:, 0].mean() / size[0])
+
+    def _plane_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[-3:-1] if self._channels_last else shape[-2:]
+
+    def _read_cuts(
+        self, arrays: Sequence[LazyArray], keys: Keys, steps: list[_Salted]
+    ) -> Iterable[Any]:
+        geometry = self.geometry([self._plane_of(array.shape) for array in arrays], keys, steps)
+        for array, cut in zip(arrays, geometry.cuts(), strict=True):
+            axis = len(array.shape) - (3 if self._channels_last else 2)
+            region = array.crop(axis, cut.rows, cut.columns)
+            yield self._cut(region, cut._replace(rows=slice(None), columns=slice(None)))
+
     def _cut_all(self, values: list[Any], keys: Keys, steps: list[_Salted]) -> Iterable[Any]:
-        sizes = [v.shape[-3:-1] if self._channels_last else v.shape[-2:] for v in values]
-        geometry = self.geometry(sizes, keys, steps)
+        geometry = self.geometry([self._plane_of(value.shape) for value in values], keys, steps)
         if isinstance(self.field, Image) and all(map(_is_rgb, values)):
             return cut_each(values, geometry, self.fast)
         return map(self._cut, values, geometry.cuts())
@@ -180,7 +210,8 @@ class FieldPipeline:
             target = np.empty(value.shape, self.normalize.dtype) if target is None else target
             standardize(value, mean, std, target)
         elif target is None:
-            return _owned(value)
+            is_view = isinstance(value, np.ndarray) and value.base is not None
+            return np.array(value, order="C") if is_view else _owned(value)  # Or it keeps a frame.
         elif value.ndim == 3 and value.strides[1] < 0 < value.strides[2] and value.shape[2] == 3:
             for channel in range(3):  # NumPy would copy a mirrored image three bytes at a time.
                 target[..., channel] = value[..., channel]

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardkit.errors import DataError
 from shardkit.fields import Array, Scalar
-from shardkit.formats.base import Layout, TableReader
+from shardkit.formats.base import Layout, Shape, TableReader
 from shardkit.formats.beton.slots import KEY_SLOT, all_slots, shape_slots, value_slots
 from shardkit.formats.beton.structure import RAW_MODE, Outline, SlotType
 from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding
@@ -109,12 +109,15 @@ class BetonReader(TableReader):
             return list(map(field.from_bytes, payloads, self._read_shapes(file, name, rows)))
         return payloads
 
-    def _read_shapes(self, file: File, name: str, rows: Indices) -> list[list[int]]:
+    def _read_shapes(self, file: File, name: str, rows: Indices) -> list[Shape]:
         (shapes,) = self.table.read(file, [self._shapes[name].name], rows)
-        return [np.frombuffer(shape, np.int64).tolist() for shape in shapes]
+        return [tuple(np.frombuffer(shape, np.int64).tolist()) for shape in shapes]
 
     def locate(self, file: File, name: str, rows: Indices) -> Extents:
         return self.table.locate(self._values[name].name, rows)
+
+    def locate_varying(self, file: File, name: str, rows: Indices) -> tuple[Extents, list[Shape]]:
+        return self.locate(file, name, rows), self._read_shapes(file, name, rows)
 
     def bulk_plan(self) -> BulkPlan:
         values = {}

@@ -31,11 +31,12 @@ def header_size(start: bytes) -> int:
 
 def load(data: bytes, field: Array) -> NDArray[Any]:
     size = header_size(data)
-    return field.from_bytes(data[size:], _shape(data[:size], field.dtype))
+    return field.from_bytes(data[size:], shape_in(data[:size], field.dtype))
 
 
 @functools.lru_cache(maxsize=1024)
-def _shape(text: bytes, dtype: np.dtype[Any]) -> tuple[int, ...]:
+def shape_in(text: bytes, dtype: np.dtype[Any]) -> tuple[int, ...]:
+    """The shape that a header states."""
     shape, fortran_order, found, _ = read_header(io.BytesIO(text))
     if fortran_order or found != dtype:
         raise DataError(f"a .npy member is not C-order {dtype}; run `shardkit verify`")

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardkit.errors import DataError
 from shardkit.fields import Array, Scalar, Text
-from shardkit.formats.base import Layout, TableReader, decode_text
+from shardkit.formats.base import Layout, Shape, TableReader, decode_text
 from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding, usual_encoding
 from shardkit.formats.extents import Extents, read_dense, require_inside
 from shardkit.formats.table import ExtentTable, Located, Part
@@ -77,6 +77,17 @@ class TarReader(TableReader):
 
     def locate(self, file: File, name: str, rows: Indices) -> Extents:
         return self.table.locate(name, rows)
+
+    def locate_varying(self, file: File, name: str, rows: Indices) -> tuple[Extents, list[Shape]]:
+        field, (offsets, sizes) = self._layout.schema[name], self.locate(file, name, rows)
+        assert isinstance(field, Array)
+        prefixes = file.read_many(offsets.tolist(), [npy.PREFIX_BYTES] * len(rows))
+        header_sizes = list(map(npy.header_size, prefixes))
+        shapes = [
+            npy.shape_in(each, field.dtype)
+            for each in file.read_many(offsets.tolist(), header_sizes)
+        ]
+        return Extents(offsets + header_sizes, sizes - header_sizes), shapes
 
     def bulk_plan(self) -> BulkPlan:
         encodings = {name: usual_encoding(field) for name, field in self._layout.schema.items()}

@@ -1,8 +1,9 @@
 """Random access to the Examples that shardkit writes, reading only the features asked for."""
 
+import functools
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from enum import Enum, auto
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from shardkit.errors import DataError
 from shardkit.fields import Array, Scalar, Text
-from shardkit.formats.base import Layout, TableReader, decode_text
+from shardkit.formats.base import Layout, Shape, TableReader, decode_text
 from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding, usual_encoding
 from shardkit.formats.extents import Extents, read_dense
 from shardkit.formats.protobuf import decode_varint, decode_varints, wrap
@@ -58,25 +59,29 @@ class TFRecordReader(TableReader):
         self._schema = layout.schema
         self._features = features_of(layout)
         self._matchers = [_header_matcher(f, n == 0) for n, f in enumerate(self._features)]
-        self._plans: dict[tuple[str, ...], list[tuple[Feature, Matcher, _Need]]] = {}
 
-    def _plan(self, names: tuple[str, ...]) -> list[tuple[Feature, Matcher, _Need]]:
-        """The features up to the last one that these fields need."""
-        plan = []
-        for feature, match in zip(self._features, self._matchers, strict=True):
-            field, need = self._schema.get(feature.field), _Need.NOTHING
-            if feature.field in names and not (isinstance(field, Array) and field.dense):
-                need = _Need.CONTENT
-            elif feature.field in names and not feature.is_shape:
-                need = _Need.PLACE
-            plan.append((feature, match, need))
+    def _plan(self, need_of: Callable[[Feature], _Need]) -> list[tuple[Feature, Matcher, _Need]]:
+        """The features up to the last one that is needed."""
+        plan = [
+            (f, match, need_of(f)) for f, match in zip(self._features, self._matchers, strict=True)
+        ]
         while plan and plan[-1][2] is _Need.NOTHING:
             plan.pop()
         return plan
 
+    def _need_to_read(self, names: Collection[str], feature: Feature) -> _Need:
+        field = self._schema.get(feature.field)
+        if feature.field not in names:
+            return _Need.NOTHING
+        if isinstance(field, Array) and field.dense:
+            return _Need.NOTHING if feature.is_shape else _Need.PLACE
+        return _Need.CONTENT
+
     def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
         shapes: dict[str, list[bytes]] = {}
-        for feature, found in self._walk(file, rows, tuple(columns)):
+        for feature, found in self._walk(
+            file, rows, functools.partial(self._need_to_read, columns)
+        ):
             if isinstance(found, Extents):
                 read_dense(file, found, columns[feature.field], slots)
             elif feature.is_shape:
@@ -85,22 +90,30 @@ class TFRecordReader(TableReader):
                 scatter(columns[feature.field], slots, self._decode(feature, found, shapes))
 
     def locate(self, file: File, name: str, rows: Indices) -> Extents:
-        ((_, found),) = self._walk(file, rows, (name,))
+        ((_, found),) = self._walk(file, rows, functools.partial(self._need_to_read, [name]))
         assert isinstance(found, Extents)
         return found
 
+    def locate_varying(self, file: File, name: str, rows: Indices) -> tuple[Extents, list[Shape]]:
+        def need_of(feature: Feature) -> _Need:
+            if feature.field != name:
+                return _Need.NOTHING
+            return _Need.CONTENT if feature.is_shape else _Need.PLACE
+
+        (_, shapes), (_, extents) = self._walk(file, rows, need_of)
+        assert isinstance(shapes, list)
+        assert isinstance(extents, Extents)
+        return extents, [tuple(decode_varints(shape)) for shape in shapes]
+
     def _walk(
-        self, file: File, rows: Indices, names: tuple[str, ...]
+        self, file: File, rows: Indices, need_of: Callable[[Feature], _Need]
     ) -> Iterator[tuple[Feature, Extents | list[bytes]]]:
         """Step through all the records together, a feature at a time."""
-        if names not in self._plans:
-            self._plans[names] = self._plan(names)
-        plan = self._plans[names]
         bases, sizes = (column.tolist() for column in self.table.locate(_RECORD, rows))
         ends = list(map(operator.add, bases, sizes))
         windows = file.read_many(bases, [min(size, _WINDOW) for size in sizes])
         positions = [0] * len(bases)
-        for feature, match, need in plan:
+        for feature, match, need in self._plan(need_of):
             headers: list[Any] = list(map(match, windows, positions))
             for row in [row for row, header in enumerate(headers) if not header]:
                 bases[row] += positions[row]  # It lies beyond the window, so move the window.
