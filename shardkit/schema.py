@@ -125,11 +125,13 @@ def _infer_field(value: Any) -> Field:
 
 def scatter(column: Any, slots: NDArray[np.int64], values: Any) -> None:
     """Put values into the given rows of a column of either kind."""
-    if isinstance(column, list):
+    if not isinstance(column, list):
+        column[slots] = values
+    elif isinstance(values, list) and len(values) == len(slots) > 1 and (np.diff(slots) == 1).all():
+        column[slots[0] : slots[-1] + 1] = values
+    else:
         for slot, value in zip(slots.tolist(), values, strict=True):
             column[slot] = value
-    else:
-        column[slots] = values
 
 
 def byte_rows(column: NDArray[Any]) -> NDArray[np.uint8]:

@@ -35,11 +35,11 @@ def measure(schema: Schema, columns: Columns) -> Stats:
     return stats
 
 
-def _image_stats(images: Sequence[codec.StoredImage]) -> dict[str, Any]:
-    sizes = np.array(list({codec.size_of(image) for image in images}))
+def _image_stats(images: list[codec.StoredImage]) -> dict[str, Any]:
+    sizes = codec.sizes_of(images)
     return {
         "images": len(images),
-        "jpegs": sum(map(codec.is_jpeg, images)),
+        "jpegs": sum(codec.are_jpegs(images)),
         "min_size": sizes.min(0).tolist(),
         "max_size": sizes.max(0).tolist(),
     }

@@ -37,3 +37,11 @@ def test_a_loader_state_resumes():
     loader = Loader(shardkit.open(FOLDER / "tar"), 1)
     loader.load_state_dict(saved["state"])
     assert keys(loader) == saved["rest"]
+
+
+def test_its_samples_are_still_written_as_the_same_bytes(format, tmp_path):
+    data = shardkit.open(FOLDER / format)
+    compression = data.manifests[0].compressed["packed"]
+    shardkit.convert(data, tmp_path, format, compression=compression, workers=1)
+    for old in (FOLDER / format).glob("shard-*"):
+        assert (tmp_path / old.name).read_bytes() == old.read_bytes()

@@ -49,7 +49,7 @@ class ShardWriter(ABC):
         This writes nothing, so a failing sample can be left out and the others tried again.
         """
         for name, field in self._schema.items():
-            if isinstance(field, Image):
+            if isinstance(field, Image) and not all(codec.are_jpegs(columns[name])):
                 columns[name] = list(map(self._image_to_store, columns[name]))
         sizes = [list(_sizes(column)) for column in columns.values()]
         if (largest := sum(map(max, sizes))) > _SURELY_SMALL:
@@ -198,6 +198,11 @@ def raw_bytes(array: Any) -> Piece:
 def encode_text(text: str) -> bytes:
     # File names that are not valid UTF-8 reach Python as lone surrogates, and must survive.
     return text.encode("utf-8", "surrogatepass")
+
+
+def encode_texts(texts: Iterable[str]) -> list[bytes]:
+    """`encode_text` for many."""
+    return [text.encode("utf-8", "surrogatepass") for text in texts]
 
 
 def decode_text(data: bytes) -> str:

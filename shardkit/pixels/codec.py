@@ -5,6 +5,7 @@ decoder shows as the same upright picture, or else an (H, W, 3) uint8 array.
 """
 
 import io
+import itertools
 import re
 import struct
 from collections.abc import Iterator
@@ -118,6 +119,13 @@ def _is_plain_png(data: bytes) -> bool:
 
 def is_jpeg(image: StoredImage) -> bool:
     return isinstance(image, bytes) and image.startswith(JPEG_START)
+
+
+def are_jpegs(images: list[StoredImage]) -> list[bool]:
+    """`is_jpeg` for many images."""
+    if set(map(type, images)) == {bytes}:
+        return list(map(bytes.startswith, images, itertools.repeat(JPEG_START)))  # type: ignore[arg-type]
+    return list(map(is_jpeg, images))
 
 
 def size_of(image: StoredImage) -> tuple[int, int]:

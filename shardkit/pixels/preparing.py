@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
@@ -49,6 +49,26 @@ class Picture(NamedTuple):
         return (width, height) if TURNS[self.orientation][0] else (height, width)
 
 
+@dataclass(frozen=True)
+class Pictures:
+    """Prepared images. Most are stored as they came, and need no `Picture` of their own."""
+
+    stored: list[codec.StoredImage]
+    examined: dict[int, Picture]
+    """By row, those that took a closer look."""
+
+    def __iter__(self) -> Iterator[Picture]:
+        return (self.examined.get(row) or Picture(image) for row, image in enumerate(self.stored))
+
+    def count_changes(self) -> dict[str, Any]:
+        """Mergeable statistics of what was encoded again."""
+        changed = [picture for picture in self.examined.values() if picture.change]
+        return {
+            "reencoded": dict(sorted(Counter(picture.change for picture in changed).items())),
+            "new_jpegs": sum(codec.is_jpeg(picture.stored) for picture in changed),
+        }
+
+
 # By EXIF orientation: whether to swap the axes, then to reverse the rows, and the columns.
 TURNS = {
     1: (False, False, False),
@@ -85,6 +105,16 @@ class Preparation:
     @cached_property
     def _asks_changes(self) -> bool:
         return bool(self.max_side or self.restart_markers or self.encoding in ("jpeg", "raw"))
+
+    def prepare_all(self, files: list[bytes]) -> Pictures:
+        """`prepare` for many files, with no work for each ordinary JPEG that stays as it is."""
+        rows: Iterable[int] = range(len(files))
+        if not (self._asks_changes or self.decode_all):
+            rows = np.flatnonzero(~codec.surely_plain(files)).tolist()
+        pictures = Pictures(list(files), {row: self.prepare(files[row]) for row in rows})
+        for row, picture in pictures.examined.items():
+            pictures.stored[row] = picture.stored
+        return pictures
 
     def prepare(self, data: bytes) -> Picture:
         if codec.is_plain(data) and not (self._asks_changes and self._change_asked_for(data)):
@@ -155,12 +185,3 @@ def _is_lossy_webp(data: bytes) -> bool:
         size = int.from_bytes(data[position + 4 : position + 8], "little")
         position += 8 + size + size % 2
     return False
-
-
-def count_changes(pictures: Iterable[Picture]) -> dict[str, Any]:
-    """Mergeable statistics of what was encoded again."""
-    changed = [picture for picture in pictures if picture.change]
-    return {
-        "reencoded": dict(sorted(Counter(picture.change for picture in changed).items())),
-        "new_jpegs": sum(codec.is_jpeg(picture.stored) for picture in changed),
-    }

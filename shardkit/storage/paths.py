@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
+from shardkit.acceleration import accelerated
 from shardkit.errors import UsageError
 from shardkit.storage.checksums import checksum
 from shardkit.storage.urls import State, Url, at_once
@@ -67,13 +68,22 @@ def state_of(given: PathLike) -> State:
     return State(status.st_size, str(status.st_mtime_ns))
 
 
-def stamp_of(files: Sequence[str]) -> str:
+def stamp_of(files: list[str]) -> str:
     """One hash for the states of many files, with little work for each."""
+    return checksum(repr(_sizes_and_times(files) or states_of(files)).encode())
+
+
+def _sizes_and_times(files: list[str]) -> list[Any] | None:
+    """None if a file is missing, or they are URLs."""
+    if accelerated():
+        from shardkit.storage import _bulk
+
+        found = _bulk.stat_files(files)
+        return None if None in found else found
     try:
-        statuses = [(s.st_size, s.st_mtime_ns) for s in map(os.stat, files)]
-    except OSError:  # One is missing, or they are URLs.
-        return checksum(repr(states_of(files)).encode())
-    return checksum(repr(statuses).encode())
+        return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
+    except OSError:
+        return None
 
 
 def states_of(files: Sequence[PathLike]) -> list[State | None]:

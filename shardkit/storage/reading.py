@@ -7,13 +7,14 @@ import os
 import stat
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.acceleration import accelerated
 from shardkit.errors import DataError
 from shardkit.limits import require_within
 from shardkit.storage.checksums import Checksums
@@ -22,6 +23,7 @@ from shardkit.storage.urls import Url
 
 _CHECKSUM_CHUNK = 1 << 18  # Stays in the CPU's cache between the read and the hash.
 _SCAN_CHUNK = 1 << 23
+_LARGEST_IN_BULK = 1 << 14  # Its bytes are copied once more, which for a larger file costs more.
 
 
 class File(ABC):
@@ -225,21 +227,17 @@ def read_file(path: PathLike) -> bytes:
     return file.read(0, file.size)
 
 
-def read_files(files: Sequence[str]) -> list[bytes]:
-    if files and is_remote(files[0]):
+def read_files(files: list[str]) -> list[bytes]:
+    """Whole files, each of one sample. Small local ones are read in one call of C."""
+    if not files or is_remote(files[0]) or not accelerated():
         return for_each(read_file, files)
-    return list(map(_read_small, files))
+    from shardkit.storage import _bulk
 
-
-def _read_small(path: str) -> bytes:
-    """In four system calls and no objects, since for a thumbnail those are the work."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        size = os.lseek(descriptor, 0, os.SEEK_END)
-        data = os.pread(descriptor, size, 0) if size < _SCAN_CHUNK else b""
-    finally:
-        os.close(descriptor)
-    return data if len(data) == size else read_file(path)
+    contents: list[Any] = _bulk.read_files(files, _LARGEST_IN_BULK)
+    if None in contents:
+        pairs = zip(files, contents, strict=True)
+        return [read_file(path) if content is None else content for path, content in pairs]
+    return contents
 
 
 class LocalCopy:

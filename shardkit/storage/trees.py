@@ -1,5 +1,6 @@
 """Listing what lies below a folder, on a disk or in a store."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Collection
@@ -8,11 +9,12 @@ from typing import NamedTuple
 from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
 from shardkit.storage.urls import Url, at_once
 
+_HIDDEN = re.compile(r"\.|__MACOSX\Z")
 _SHARD = re.compile(r"shard-\d{6,}\.\w+")
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return bool(_HIDDEN.match(name))
 
 
 class Tree(NamedTuple):
@@ -48,15 +50,14 @@ def tree(folder: Location, leaves: Collection[str] = (), outputs: bool = False) 
             return True
         if prefix and not outputs and _is_output(entries):
             return True
-        is_used = False
-        for name, is_folder in entries.items():
-            if is_hidden(name):
-                found.hidden.append(prefix + name)
-            elif is_folder:
-                is_used |= visit(f"{prefix}{name}/", above | {identity})
-            else:
-                found.files.append(prefix + name)
-                is_used = True
+        hidden = list(filter(_HIDDEN.match, entries))
+        found.hidden.extend(prefix + name for name in hidden)
+        shown = {name: entries[name] for name in entries.keys() - hidden} if hidden else entries
+        files = [prefix + name for name, is_folder in shown.items() if not is_folder]
+        found.files.extend(files)
+        is_used = bool(files)
+        for name in itertools.compress(shown, shown.values()):
+            is_used |= visit(f"{prefix}{name}/", above | {identity})
         if prefix and not is_used:
             found.empty_folders.append(prefix[:-1])
         return is_used

@@ -5,9 +5,12 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.errors import StorageError
 from shardkit.storage.checksums import BLOCK_BYTES, Checksums
@@ -85,6 +88,11 @@ def sync_folder(folder: Location) -> None:
         os.close(descriptor)
 
 
+def lengths(pieces: Sequence[Piece]) -> NDArray[np.int64]:
+    """The size of each piece."""
+    return np.fromiter(map(len, pieces), np.int64, len(pieces))
+
+
 class Sink:
     """Where a shard writer puts its bytes. Keeps the size and running checksums."""
 
@@ -93,17 +101,14 @@ class Sink:
         self._running: Checksums | None = Checksums()
         self.size = 0
 
-    def write(self, pieces: Iterable[Piece]) -> None:
+    def write(self, pieces: Sequence[Piece]) -> None:
         """Append pieces: small ones joined into one call, large ones without a copy."""
-        small: list[Piece] = []
-        for piece in pieces:
-            if len(piece) < _JOIN_BELOW:
-                small.append(piece)
-            else:
-                self._append(b"".join(small))
-                self._append(piece)
-                small.clear()
-        self._append(b"".join(small))
+        done = 0
+        for large in np.flatnonzero(lengths(pieces) >= _JOIN_BELOW).tolist():
+            self._append(b"".join(pieces[done:large]))
+            self._append(pieces[large])
+            done = large + 1
+        self._append(b"".join(pieces[done:]))
 
     def reserve(self, size: int) -> None:
         """Leave room at the start for a header that cannot be known before the data."""

@@ -1,5 +1,6 @@
 """Small samples are read with no Python work for each, from tables of a few bytes a sample."""
 
+import functools
 import os
 import random
 import tracemalloc
@@ -12,9 +13,11 @@ from hypothesis import strategies as st
 import shardkit
 from shardkit import Array, Bytes, DataError, Image, Scalar, Text
 from shardkit.formats.table import PackedColumns
+from shardkit.sources import ImageFolder
+from shardkit.storage.reading import read_files
 from tests.support import needs
-from tests.support.jpegs import jpeg, noise
-from tests.support.sources import Listed, Numbers, python_calls
+from tests.support.jpegs import ODDITIES, jpeg, noise
+from tests.support.sources import Listed, Numbers, encoded, folder_bytes, python_calls
 
 SCHEMA = {
     "image": Image(),
@@ -129,3 +132,43 @@ def test_packed_columns_keep_any_numbers(columns):
     packed, rows = PackedColumns(np.hsplit(np.array(columns, "int64"), [2])), np.array([2, 0, 1, 2])
     for number, column in enumerate(columns):
         assert packed.take(number, rows).tolist() == [column[row] for row in rows]
+
+
+def test_python_work_in_writing_is_a_few_calls_for_each_small_file(format, tmp_path, in_bulk):
+    """The calls that remain are methods of strings and of dicts, within comprehensions."""
+    calls = []
+    for count in (100, 100, 900):  # The first time fills caches.
+        (folder := tmp_path / f"in{len(calls)}").mkdir()
+        for n in range(count):
+            (folder / f"{n}.jpg").write_bytes(jpeg(noise(n % 3, 8, 8)))
+        output = tmp_path / f"out{len(calls)}"
+        convert = functools.partial(
+            shardkit.convert, ImageFolder(folder), output, format, workers=1
+        )
+        calls.append(python_calls(convert))
+    assert (calls[2] - calls[1]) / 800 < 5
+
+
+def test_both_paths_write_the_same_bytes_and_resume_each_other(
+    format, tmp_path, in_bulk, monkeypatch
+):
+    (folder := tmp_path / "in").mkdir()
+    for n, spoil in enumerate(ODDITIES.values()):
+        (folder / f"{n}.jpg").write_bytes(spoil(jpeg(noise(n, 20 + 30 * n, 90))))
+    (folder / "png.jpg").write_bytes(encoded(noise(0, 5, 5), "PNG"))
+    states = []
+    for switch in "01":
+        monkeypatch.setenv("SHARDKIT_KERNEL", switch)
+        shardkit.convert(ImageFolder(folder), tmp_path / switch, format, workers=1)
+        states.append(ImageFolder(folder).input_state(np.arange(9)))
+    assert folder_bytes(tmp_path / "0") == folder_bytes(tmp_path / "1")
+    assert states[0] == states[1]
+
+
+def test_small_files_that_cannot_be_read_are_named(tmp_path):
+    (tmp_path / "good").write_bytes(b"x")
+    os.mkfifo(tmp_path / "pipe")
+    assert read_files([str(tmp_path / "good")] * 2) == [b"x", b"x"]
+    for name, error in (("missing", FileNotFoundError), ("pipe", DataError)):
+        with pytest.raises(error, match=name):
+            read_files([str(tmp_path / "good"), str(tmp_path / name)])

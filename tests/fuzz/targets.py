@@ -95,7 +95,7 @@ def targets(folder):
         "tfrecord": (records, as_file("tfrecord/x")),
         "example": (
             records[12 : 12 + int.from_bytes(records[:8], "little")],
-            as_file("example/x", wrap=lambda data: b"".join(frame([data])[0])),
+            as_file("example/x", wrap=lambda data: b"".join(frame([data]))),
         ),
         "beton": (beton, as_file("beton/x")),
         "recordio": (recordio, as_file("recordio/x")),

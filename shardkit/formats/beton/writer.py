@@ -83,9 +83,9 @@ class BetonWriter(ShardWriter):
             return [f"{encode_basestring_ascii(text)}\0".encode() for text in values]
         if slot.type == SlotType.IMAGE:
             cells = rows[slot.name]
-            jpegs = [isinstance(image, bytes) for image in values]
+            jpegs = codec.are_jpegs(values)
             cells["mode"] = np.where(jpegs, structure.JPEG_MODE, structure.RAW_MODE)
-            cells["height"], cells["width"] = zip(*map(codec.size_of, values), strict=True)
+            cells["height"], cells["width"] = codec.sizes_of(values).T
         return [value if isinstance(value, bytes) else raw_bytes(value) for value in values]
 
     def _image_to_store(self, image: codec.StoredImage) -> codec.StoredImage:
@@ -115,7 +115,7 @@ class BetonWriter(ShardWriter):
 
     def finish(self) -> None:
         table_offset = self._sink.size
-        self._sink.write(part.tobytes() for part in self._table)
+        self._sink.write([part.tobytes() for part in self._table])
         # FFCV's process cache allocates whole pages, so none is larger than the file needs.
         page = min(self._page, _power_of_two(table_offset))
         rows = self._rows[: self._count]

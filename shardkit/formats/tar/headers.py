@@ -1,5 +1,6 @@
 """The 512-byte member header, built and checked many at a time."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,17 +34,25 @@ HEADER = np.dtype(
 USTAR_MAGIC = b"ustar\x0000"
 
 
-def make_headers(names: Sequence[bytes], sizes: Indices) -> bytes:
+def make_headers(names: Sequence[bytes], sizes: Indices) -> NDArray[Any]:
     """ustar headers of regular files, with no owner and no time so that output is repeatable."""
-    headers = np.zeros(len(names), HEADER)
-    headers["name"], headers["type"], headers["magic"] = names, b"0", USTAR_MAGIC
-    headers["mode"], headers["uid"], headers["gid"] = b"0000644", b"0000000", b"0000000"
-    headers["mtime"] = b"00000000000"
+    headers = np.frombuffer(bytearray(_blank_header().tobytes()) * len(names), HEADER)
+    headers["name"] = names
     headers["size"][:, :11] = _octal_digits(sizes, 11)
-    sums = _sums(headers)
+    filled = headers.view(np.uint8).reshape(-1, BLOCK)[:, : max(map(len, names))]
+    sums = _sums(_blank_header()) + filled.sum(1, np.int64) + headers["size"].sum(1, np.int64)
     headers["checksum"][:, :6] = _octal_digits(sums, 6)
     headers["checksum"][:, 7] = ord(" ")
-    return headers.tobytes()
+    return headers
+
+
+@functools.cache
+def _blank_header() -> NDArray[Any]:
+    """What all headers share."""
+    header = np.zeros(1, HEADER)
+    header["type"], header["magic"], header["mtime"] = b"0", USTAR_MAGIC, b"00000000000"
+    header["mode"], header["uid"], header["gid"] = b"0000644", b"0000000", b"0000000"
+    return header
 
 
 def _octal_digits(numbers: Indices, width: int) -> Indices:

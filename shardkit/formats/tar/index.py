@@ -1,10 +1,11 @@
 """DALI's tar index: a count, then a line of `extension offset size name` entries per sample."""
 
+import functools
 import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +29,25 @@ _LONGEST_TITLE = 32
 _SPOT_CHECKS = 32
 
 
+def title(count: int) -> bytes:
+    """The first line of an index."""
+    return b"v1.2 %d\n" % count
+
+
 def join_lines(lines: list[bytes]) -> bytes:
-    return b"v1.2 %d\n%b\n" % (len(lines), b"\n".join(lines))
+    return title(len(lines)) + b"\n".join(lines) + b"\n"
+
+
+def format_lines(extensions: Any, offsets: Any, sizes: Any, names: Any, counts: Indices) -> bytes:
+    """The lines of samples with `counts` members each, from a column for each part of an entry."""
+    entries = np.empty((len(names), 4), object)
+    entries[:, 0], entries[:, 1], entries[:, 2], entries[:, 3] = extensions, offsets, sizes, names
+    return b"".join(map(_line_format, counts.tolist())) % tuple(entries.ravel().tolist())
+
+
+@functools.lru_cache(maxsize=64)
+def _line_format(members: int) -> bytes:
+    return b" ".join([ENTRY] * members) + b"\n"
 
 
 class Grouping(NamedTuple):
@@ -109,10 +127,14 @@ class ParsedIndex(NamedTuple):
 
 
 def parse_index(file: File, index: bytes) -> ParsedIndex:
-    title, _, body = index.partition(b"\n")
+    heading, _, body = index.partition(b"\n")
     tokens = body.split()
     members = np.array([line.count(b" ") + 1 for line in body.splitlines()], np.int64) // 4
-    if title != b"v1.2 %d" % len(members) or not members.all() or 4 * members.sum() != len(tokens):
+    if (
+        heading + b"\n" != title(len(members))
+        or not members.all()
+        or 4 * members.sum() != len(tokens)
+    ):
         raise ValueError("it is not a whole tar index of version 1.2")
     offsets, sizes = (np.array(list(map(int, tokens[place::4])), np.int64) for place in (1, 2))
     require_inside(file, Extents(offsets, sizes))
@@ -127,10 +149,10 @@ def locate_members(
     Its offset is 0 where a sample has none. One more entry follows the values: the offset of each
     sample's first member, with the size of its name's stem.
     """
-    title = _TITLE.match(index.head(_LONGEST_TITLE))
-    if not title:
+    heading = _TITLE.match(index.head(_LONGEST_TITLE))
+    if not heading:
         raise ValueError("it is not a tar index of version 1.2")
-    for lines in whole_lines(index, title.end()):
+    for lines in whole_lines(index, heading.end()):
         located = _locate_in_c(lines, values) if accelerated() else None
         yield located or _locate_in_python(file, lines, values)
 
@@ -164,10 +186,10 @@ def _locate_in_python(file: File, lines: bytes, values: Sequence[Sequence[bytes]
 
 
 def meaning(index: bytes) -> object:
-    title, *lines = index.splitlines() or [b""]
-    width = 3 if title.startswith(b"v1.1") else 4
+    heading, *lines = index.splitlines() or [b""]
+    width = 3 if heading.startswith(b"v1.1") else 4
     entries = [[line.split()[place::width] for place in range(3)] for line in lines]
-    return title.split()[1:], entries
+    return heading.split()[1:], entries
 
 
 def surely_fits(file: File, index: bytes) -> bool:

@@ -19,6 +19,7 @@ _DECODED = ("image", "img", "ten", "tb")  # webdataset would try to decode these
 _LONGEST_SUFFIX = 7
 _LONGEST_FIELD_NAME = 40
 _PLAIN_KEY = re.compile(r"(?!__)[\w-]+(?:/[\w-]+)*", re.ASCII)
+_PLAIN_KEYS = re.compile(rf"{_PLAIN_KEY.pattern}(?:\n{_PLAIN_KEY.pattern})*", re.ASCII)
 
 
 def stored_names(schema: Schema) -> dict[str, str]:
@@ -70,6 +71,14 @@ def escape_key(key: str) -> bytes:
         parts = [key]
     escaped = [_escape_part(part, part_is_last=False) for part in parts[:-1]]
     return b"/".join([*escaped, _escape_part(parts[-1], part_is_last=True)])
+
+
+def escape_keys(keys: list[str]) -> list[bytes]:
+    """`escape_key` for many keys, in one step if none needs escaping."""
+    lines = "\n".join(keys)
+    if _PLAIN_KEYS.fullmatch(lines) and lines.count("\n") == len(keys) - 1:
+        return lines.encode().split(b"\n")
+    return list(map(escape_key, keys))
 
 
 def _escape_part(part: str, part_is_last: bool) -> bytes:

@@ -1,12 +1,14 @@
 """Writing a WebDataset tar and its index in one pass."""
 
-from collections.abc import Iterator
-from typing import Any
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.fields import Array, Image, Scalar, Text
-from shardkit.formats.base import Layout, ShardWriter, encode_text, raw_bytes
+from shardkit.formats.base import Layout, ShardWriter, encode_texts, raw_bytes
 from shardkit.formats.tar import index, npy
 from shardkit.formats.tar.headers import (
     BLOCK,
@@ -15,15 +17,20 @@ from shardkit.formats.tar.headers import (
     NAME_BYTES,
     make_headers,
 )
-from shardkit.formats.tar.names import KEY_EXTENSION, escape_key, is_integer_text, stand_in
+from shardkit.formats.tar.names import KEY_EXTENSION, escape_keys, is_integer_text, stand_in
 from shardkit.pixels import codec
 from shardkit.schema import KEY, Columns
-from shardkit.storage.writing import Piece, Sink
+from shardkit.storage.writing import Piece, Sink, lengths
 
-Member = tuple[bytes, bytes, Piece]
-"""The extension, then the content in two parts, so that an array need not be copied."""
+_PADDING = np.array([bytes(-size % BLOCK) for size in range(BLOCK)], object)
 
-_PADDING = [bytes(-size % BLOCK) for size in range(BLOCK)]
+
+class _Members(NamedTuple):
+    """One member of each sample. Its content is in two parts, so that an array is not copied."""
+
+    extensions: bytes | list[bytes]
+    heads: bytes | list[bytes]
+    bodies: Sequence[Piece]
 
 
 class TarWriter(ShardWriter):
@@ -34,49 +41,69 @@ class TarWriter(ShardWriter):
         extensions = ";".join(layout.names.values()).encode().split(b";")
         self._longest_stem = NAME_BYTES - 1 - max(map(len, [*extensions, KEY_EXTENSION]))
         self._last_stem = b""
-        self._lines: list[bytes] = []
+        self._count = 0
+        self._index: list[bytes] = []
 
     def write(self, columns: Columns) -> None:
-        names: list[bytes] = []
-        members: list[Member] = []
-        ends: list[int] = []
+        """Works by column, on tables with a row for each sample and a place for each member."""
+        stems, stand_ins = self._stems(columns[KEY])
         by_field = [self._members(name, columns[name]) for name in self._schema]
-        for key, *sample in zip(columns[KEY], *by_field, strict=True):
-            stem = escape_key(key)
-            if not 0 < len(stem) <= self._longest_stem or stem == self._last_stem:
-                stem = stand_in(stem, self._longest_stem, len(self._lines) + len(ends))
-                sample.append((KEY_EXTENSION, b"", encode_text(key)))
-            self._last_stem = stem
-            names += [b"%b.%b" % (stem, member[0]) for member in sample]
-            members += sample
-            ends.append(len(members))
+        is_there = np.ones((len(stems), len(by_field) + 1), bool)
+        is_there[:, -1] = stand_ins
+        true_keys = encode_texts(columns[KEY]) if stand_ins.any() else [b""] * len(stems)
+        by_field.append(_Members(KEY_EXTENSION, b"", true_keys))
+        extensions, heads, bodies = (
+            _table(len(stems), parts)[is_there] for parts in zip(*by_field, strict=True)
+        )
 
-        sizes = [len(head) + len(body) for _, head, body in members]
-        headers = make_headers(names, np.array(sizes))
-        pieces: list[Piece] = []
-        entries = []
-        offset = self._sink.size
-        for number, (extension, head, body) in enumerate(members):
-            size = sizes[number]
-            padding = _PADDING[size % BLOCK]
-            pieces += headers[number * BLOCK : (number + 1) * BLOCK], head, body, padding
-            entries.append(index.ENTRY % (extension, offset + BLOCK, size, names[number]))
-            offset += BLOCK + size + len(padding)
-        self._sink.write(pieces)
-        self._lines += [b" ".join(entries[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
+        counts = is_there.sum(1)
+        names = np.repeat(np.array(stems, object) + b".", counts) + extensions
+        sizes = lengths(heads.tolist()) + lengths(bodies.tolist())
+        spans = BLOCK + sizes + -sizes % BLOCK
+        offsets = self._sink.size + np.cumsum(spans) - spans + BLOCK
+        headers = make_headers(names.tolist(), sizes).view(f"V{BLOCK}").tolist()
+        self._sink.write(
+            _table(len(sizes), [headers, heads, bodies, _PADDING[sizes % BLOCK]]).ravel().tolist()
+        )
+        self._index.append(index.format_lines(extensions, offsets, sizes, names, counts))
+        self._count += len(stems)
 
-    def _members(self, name: str, values: Any) -> Iterator[Member]:
+    def _stems(self, keys: list[str]) -> tuple[list[bytes], NDArray[np.bool_]]:
+        """Each sample's name without an extension, and whether that only stands in for its key."""
+        stems, stand_ins = escape_keys(keys), np.zeros(len(keys), bool)
+        fit = all(stems) and max(map(len, stems)) <= self._longest_stem
+        if not fit or any(map(operator.eq, stems, [self._last_stem, *stems])):
+            for row, stem in enumerate(stems):
+                before = stems[row - 1] if row else self._last_stem
+                if not 0 < len(stem) <= self._longest_stem or stem == before:
+                    stems[row] = stand_in(stem, self._longest_stem, self._count + row)
+                    stand_ins[row] = True
+        self._last_stem = stems[-1]
+        return stems, stand_ins
+
+    def _members(self, name: str, values: Any) -> _Members:
         field, extension = self._schema[name], self._layout.names[name].encode()
         if isinstance(field, Image):
             jpeg, png = extension.split(b";")
-            return ((jpeg if codec.is_jpeg(f) else png, b"", f) for f in values)
+            return _Members(
+                [jpeg if each else png for each in codec.are_jpegs(values)], b"", values
+            )
         if isinstance(field, Scalar) and is_integer_text(extension.decode()):
-            return ((extension, b"", b"%d" % label) for label in values.tolist())
+            return _Members(extension, b"", [b"%d" % label for label in values.tolist()])
         if isinstance(field, Array | Scalar):
-            return ((extension, npy.header(v.dtype, v.shape), raw_bytes(v)) for v in values)
-        files = map(encode_text, values) if isinstance(field, Text) else values
-        return ((extension, b"", file) for file in files)
+            heads = [npy.header(value.dtype, value.shape) for value in values]
+            return _Members(extension, heads, list(map(raw_bytes, values)))
+        return _Members(extension, b"", encode_texts(values) if isinstance(field, Text) else values)
 
     def finish(self) -> bytes:
         self._sink.write([END_MARKER])
-        return index.join_lines(self._lines)
+        return b"".join([index.title(self._count), *self._index])
+
+
+def _table(count: int, columns: Sequence[Any]) -> NDArray[np.object_]:
+    """Columns side by side. Each is a sequence of pieces, or the bytes that all its rows hold."""
+    table = np.empty((count, len(columns)), object)
+    for place, column in enumerate(columns):
+        is_shared = isinstance(column, bytes)
+        table[:, place] = np.fromiter([column] if is_shared else column, object)
+    return table

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from shardkit.fields import BOX_DIMS, Array, Image
-from shardkit.formats.base import Layout, encode_text, is_class_label
+from shardkit.formats.base import Layout, encode_text, encode_texts, is_class_label
 from shardkit.formats.protobuf import encode_varint
-from shardkit.formats.tfrecord.example import entry
+from shardkit.formats.tfrecord.example import entry, entry_headers
 from shardkit.formats.tfrecord.features import Kind
 from shardkit.pixels import codec
 from shardkit.schema import FILE_NAME, KEY, Columns
 
+_FILE_NAME = "image/filename"
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -31,20 +32,22 @@ class Conventions:
         self._of_picture = functools.lru_cache(1 << 12)(self._picture_entries)
         self._of_class = functools.cache(self._class_entries)
 
-    def entries(self, columns: Columns) -> list[bytes]:
+    def parts(self, columns: Columns) -> list[list[bytes]]:
+        """Lists that each hold one piece of every record."""
         if not self._applies:
-            return [b""] * len(columns[KEY])
-        pictures = [(*codec.size_of(image), codec.is_jpeg(image)) for image in columns["image"]]
-        names = columns.get(FILE_NAME) or [key.rpartition("/")[2] for key in columns[KEY]]
-        parts = [
-            [self._of_picture(*picture) for picture in pictures],
-            [self._entry("image/filename", Kind.BYTES, encode_text(name)) for name in names],
-        ]
+            return []
+        sizes = codec.sizes_of(columns["image"]).T.tolist()
+        parts = [list(map(self._of_picture, *sizes, codec.are_jpegs(columns["image"])))]
+        if _FILE_NAME not in self._taken:
+            names = columns.get(FILE_NAME) or [key.rpartition("/")[2] for key in columns[KEY]]
+            encoded = encode_texts(names)
+            parts += entry_headers(_FILE_NAME, Kind.BYTES, encoded), encoded
         if self._has_label and self._classes:
             parts.append(list(map(self._of_class, columns["label"].tolist())))
         if self._has_boxes:
-            parts.append([b"".join(self._objects(columns, n, p)) for n, p in enumerate(pictures)])
-        return list(map(b"".join, zip(*parts, strict=True)))
+            rows = enumerate(zip(*sizes, strict=True))
+            parts.append([b"".join(self._objects(columns, row, size)) for row, size in rows])
+        return parts
 
     def _entry(self, name: str, kind: Kind, value: bytes) -> bytes:
         return b"" if name in self._taken else entry(name, kind, value)
@@ -63,8 +66,8 @@ class Conventions:
             self._entry(f"image/class/{n}", Kind.BYTES, name) for n in ("text", "synset")
         )
 
-    def _objects(self, columns: Columns, row: int, picture: tuple[int, ...]) -> Iterator[bytes]:
-        boxes = (columns["boxes"][row] / np.tile(picture[1::-1], 2)).astype(np.float32)
+    def _objects(self, columns: Columns, row: int, size: tuple[int, ...]) -> Iterator[bytes]:
+        boxes = (columns["boxes"][row] / np.tile(size[::-1], 2)).astype(np.float32)
         yield self._entry("image/object/bbox", Kind.FLOAT, boxes.tobytes())
         for side, values in zip(_SIDES, boxes.T, strict=True):
             yield self._entry(f"image/object/bbox/{side}", Kind.FLOAT, values.tobytes())

@@ -1,6 +1,7 @@
 """The entries of a `tf.train.Example`: encoding them, and finding them whoever wrote them."""
 
 import functools
+from collections.abc import Callable, Iterable, Sized
 from typing import NamedTuple
 
 from shardkit.errors import DataError
@@ -45,7 +46,6 @@ def find_features(data: bytes, start: int, end: int) -> dict[str, Found]:
     return features
 
 
-@functools.lru_cache(maxsize=1 << 14)
 def entry_header(name: str, kind: Kind, size: int) -> bytes:
     """All that precedes a value of `size` bytes in its entry of the feature map."""
     header = wrap(1, size)
@@ -56,5 +56,16 @@ def entry_header(name: str, kind: Kind, size: int) -> bytes:
     return wrap(1, len(header) + size) + header
 
 
+@functools.lru_cache(maxsize=1 << 10)
+def _header_maker(name: str, kind: Kind) -> Callable[[int], bytes]:
+    """`entry_header` by size alone, which is the quickest kind of key for a cache."""
+    return functools.lru_cache(1 << 14)(functools.partial(entry_header, name, kind))
+
+
+def entry_headers(name: str, kind: Kind, values: Iterable[Sized]) -> list[bytes]:
+    """The `entry_header` of each value."""
+    return list(map(_header_maker(name, kind), map(len, values)))
+
+
 def entry(name: str, kind: Kind, value: bytes) -> bytes:
-    return entry_header(name, kind, len(value)) + value
+    return _header_maker(name, kind)(len(value)) + value

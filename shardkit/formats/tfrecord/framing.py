@@ -3,6 +3,7 @@
 import functools
 import struct
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from crc32c import crc32c
@@ -20,23 +21,38 @@ _INDEX_CHARACTERS = b"0123456789 \t\n\r\f\v"
 _SPOT_CHECKS = 32
 
 
-def _mask(crc: int) -> int:
+def _mask(crc: Any) -> Any:
+    """Of a number, or of an array of uint32."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _length_crc(length: int) -> int:
-    return _mask(crc32c(length.to_bytes(8, "little")))
+    return int(_mask(crc32c(length.to_bytes(8, "little"))))
 
 
-def frame(payload: Sequence[Piece]) -> tuple[list[Piece], int]:
-    """The pieces of a whole record, and its size."""
+@functools.lru_cache(maxsize=1 << 14)
+def _header_for(length: int) -> bytes:
+    return _HEADER.pack(length, _length_crc(length))
+
+
+def frame(payload: Sequence[Piece]) -> list[Piece]:
+    """The pieces of a whole record."""
     crc = length = 0
     for piece in payload:
         crc = crc32c(piece, crc)
         length += len(piece)
-    header, footer = _HEADER.pack(length, _length_crc(length)), _mask(crc).to_bytes(4, "little")
-    return [header, *payload, footer], HEADER_BYTES + length + FOOTER_BYTES
+    return [_header_for(length), *payload, _mask(crc).to_bytes(FOOTER_BYTES, "little")]
+
+
+def frame_all(payloads: list[bytes]) -> list[Piece]:
+    """`frame` for many payloads that are each in one piece: the pieces of all their records."""
+    crcs = np.fromiter(map(crc32c, payloads), np.uint32, len(payloads))
+    pieces: list[Any] = [None] * (3 * len(payloads))
+    pieces[0::3] = map(_header_for, map(len, payloads))
+    pieces[1::3] = payloads
+    pieces[2::3] = _mask(crcs).view(f"V{FOOTER_BYTES}").tolist()
+    return pieces
 
 
 def starts_with_record(head: bytes) -> bool:
@@ -51,7 +67,7 @@ def is_intact(record: bytes) -> bool:
     return (
         length >= 0
         and _HEADER.unpack_from(record) == (length, _length_crc(length))
-        and _mask(crc32c(memoryview(record)[HEADER_BYTES:-FOOTER_BYTES]))
+        and int(_mask(crc32c(memoryview(record)[HEADER_BYTES:-FOOTER_BYTES])))
         == int.from_bytes(record[-FOOTER_BYTES:], "little")
     )
 

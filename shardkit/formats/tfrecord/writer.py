@@ -4,27 +4,36 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from shardkit.fields import Array, Scalar, Text
-from shardkit.formats.base import Layout, ShardWriter, encode_text, raw_bytes
+from shardkit.formats.base import Layout, ShardWriter, encode_texts, raw_bytes
 from shardkit.formats.protobuf import encode_varint, wrap
 from shardkit.formats.tfrecord.conventions import Conventions
-from shardkit.formats.tfrecord.example import entry, entry_header
+from shardkit.formats.tfrecord.example import entry, entry_headers
 from shardkit.formats.tfrecord.features import Feature, Kind, features_of
-from shardkit.formats.tfrecord.framing import format_index, frame
+from shardkit.formats.tfrecord.framing import (
+    FOOTER_BYTES,
+    HEADER_BYTES,
+    format_index,
+    frame,
+    frame_all,
+)
 from shardkit.schema import KEY, Columns
-from shardkit.storage.writing import Piece, Sink
+from shardkit.storage.writing import Piece, Sink, lengths
 
 _JOIN_BELOW = 1 << 14  # Copying this much costs less than a CRC call for each piece.
 
 
 def example_record(values: Iterable[tuple[str, Kind, bytes]]) -> list[Piece]:
     """A value is one string, or a packed run of numbers."""
-    return _framed([entry(*value) for value in values])[0]
+    entries = b"".join(entry(*value) for value in values)
+    return frame([wrap(1, len(entries)) + entries])
 
 
-def _framed(entries: Sequence[Piece]) -> tuple[list[Piece], int]:
-    pieces = [wrap(1, size := sum(map(len, entries))), *entries]
-    return frame([b"".join(pieces)] if size < _JOIN_BELOW else pieces)
+@functools.lru_cache(maxsize=1 << 14)
+def _example_header(size: int) -> bytes:
+    return wrap(1, size)
 
 
 class TFRecordWriter(ShardWriter):
@@ -37,18 +46,21 @@ class TFRecordWriter(ShardWriter):
         self._sizes: list[int] = []
 
     def write(self, columns: Columns) -> None:
+        """Works by column: each part is one piece of every record."""
         parts: list[Sequence[Piece]] = []
         for feature in self._features:
             values = list(self._encode(feature, columns[feature.field]))
-            header = functools.partial(entry_header, feature.name, feature.kind)
-            parts += list(map(header, map(len, values))), values
-        parts.append(self._conventions.entries(columns))
-        pieces: list[Piece] = []
-        for entries in zip(*parts, strict=True):
-            record, size = _framed(entries)
-            pieces += record
-            self._sizes.append(size)
-        self._sink.write(pieces)
+            parts += entry_headers(feature.name, feature.kind, values), values
+        parts += self._conventions.parts(columns)
+        sizes = np.sum([lengths(part) for part in parts], axis=0)
+        parts.insert(0, list(map(_example_header, sizes.tolist())))
+        sizes += lengths(parts[0])
+        records = zip(*parts, strict=True)
+        if sizes.mean() < _JOIN_BELOW:
+            self._sink.write(frame_all(list(map(b"".join, records))))
+        else:
+            self._sink.write([piece for record in records for piece in frame(record)])
+        self._sizes += (sizes + HEADER_BYTES + FOOTER_BYTES).tolist()
 
     def _encode(self, feature: Feature, values: Any) -> Iterable[Piece]:
         field = Text() if feature.field == KEY else self._schema[feature.field]
@@ -59,7 +71,7 @@ class TFRecordWriter(ShardWriter):
         if isinstance(field, Array | Scalar):
             return map(raw_bytes, values)
         files: Sequence[bytes] = values
-        return map(encode_text, values) if isinstance(field, Text) else files
+        return encode_texts(values) if isinstance(field, Text) else files
 
     def finish(self) -> bytes:
         return format_index(self._sizes)

@@ -54,7 +54,7 @@ def from_folders(
     names: Sequence[str], files: Sequence[str], empty: Sequence[str], skip: int, depth: int
 ) -> Labelling:
     """A class is `depth` levels of folders, below the `skip` levels that are splits."""
-    folders = [name[: max(name.rfind("/"), 0)] for name in names]
+    folders = [name.rpartition("/")[0] for name in names]
     parts = {folder: folder.split("/") if folder else [] for folder in dict.fromkeys(folders)}
     class_of = {folder: "/".join(each[skip : skip + depth]) for folder, each in parts.items()}
     labelled = {tuple(parts[folder][:skip]) for folder, name in class_of.items() if name}

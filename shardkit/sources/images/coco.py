@@ -11,7 +11,7 @@ from shardkit.errors import DataError, UsageError
 from shardkit.fields import BOX_DIMS, Array, Image
 from shardkit.origins import recorded
 from shardkit.pixels import codec
-from shardkit.pixels.preparing import TURNS, Encoding, Picture, Preparation
+from shardkit.pixels.preparing import TURNS, Encoding, Picture, Pictures, Preparation
 from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
 from shardkit.source import Source
@@ -131,7 +131,7 @@ class Coco(ImageFiles):
         ]
 
     def annotate(
-        self, indices: Indices, pictures: list[Picture], columns: Columns, slots: Indices
+        self, indices: Indices, pictures: Pictures, columns: Columns, slots: Indices
     ) -> None:
         entries = [self._entries[index] for index in indices.tolist()]
         if "boxes" in columns:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from shardkit.errors import DataError, UsageError
-from shardkit.pixels.preparing import Picture, Preparation, count_changes
+from shardkit.pixels.preparing import Picture, Pictures, Preparation
 from shardkit.randomness import Indices
 from shardkit.schema import FILE_NAME, KEY, Columns, scatter
 from shardkit.source import ColumnSource, InputState, digest
@@ -52,7 +52,7 @@ class ImageFiles(ColumnSource):
 
     @abstractmethod
     def annotate(
-        self, indices: Indices, pictures: list[Picture], columns: Columns, slots: Indices
+        self, indices: Indices, pictures: Pictures, columns: Columns, slots: Indices
     ) -> None: ...
 
     @abstractmethod
@@ -64,15 +64,15 @@ class ImageFiles(ColumnSource):
         keys = [self._keys[index] for index in indices.tolist()]
         return [digest(keys, stamp_of(files), self.annotation_state(indices))]
 
-    def _read(self, indices: Indices, columns: Columns, slots: Indices) -> list[Picture]:
-        chosen, pictures = indices.tolist(), []
+    def _read(self, indices: Indices, columns: Columns, slots: Indices) -> Pictures:
+        chosen, pictures = indices.tolist(), Pictures([], {})
         if KEY in columns:
             scatter(columns[KEY], slots, [self._keys[index] for index in chosen])
         if columns.keys() & {"image", *self._following}:
             contents = read_files([self.files[index] for index in chosen])
-            pictures = list(map(self._preparation.prepare, contents))
+            pictures = self._preparation.prepare_all(contents)
         if "image" in columns:
-            scatter(columns["image"], slots, [picture.stored for picture in pictures])
+            scatter(columns["image"], slots, pictures.stored)
         self.annotate(indices, pictures, columns, slots)
         return pictures
 
@@ -83,7 +83,7 @@ class ImageFiles(ColumnSource):
         columns = self.schema.columns(len(indices))
         pictures = self._read(indices, columns, np.arange(len(indices)))
         stats = measure(self.schema, columns)
-        stats["image"] |= count_changes(pictures)
+        stats["image"] |= pictures.count_changes()
         columns[FILE_NAME] = [self.files[i].rpartition(os.sep)[2] for i in indices.tolist()]
         return columns, stats
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array, Field, Image, Nullable, Scalar
 from shardkit.origins import recorded
-from shardkit.pixels.preparing import Encoding, Picture, Preparation
+from shardkit.pixels.preparing import Encoding, Pictures, Preparation
 from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
 from shardkit.source import Source
@@ -170,7 +170,7 @@ class ImageFolder(ImageFiles):
         return self.labels[indices].tolist(), masks, paths.states_of(masks)
 
     def annotate(
-        self, indices: Indices, pictures: list[Picture], columns: Columns, slots: Indices
+        self, indices: Indices, pictures: Pictures, columns: Columns, slots: Indices
     ) -> None:
         if "label" in columns:
             labels = self.labels[indices]

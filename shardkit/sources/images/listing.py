@@ -32,6 +32,16 @@ class Listing:
             if names:
                 yield f"Passed over {plural(len(names), noun)}, such as {min(names)}"
 
+    def admits_unnamed(self, root: str, name: str) -> bool:
+        """Whether a file that is not named like an image is one. If not, it is noted."""
+        if _SYSTEM_FILES.search(name):
+            self.hidden.append(name)
+            return False
+        is_image = _starts_like_image(f"{root}/{name}")
+        if not is_image:
+            self.others.append(name)
+        return is_image
+
     def keep(self, places: list[int]) -> None:
         self.files, self.names = ([each[n] for n in places] for each in (self.files, self.names))
 
@@ -42,15 +52,14 @@ def find_images(inputs: paths.Inputs) -> Listing:
     for root, tree in _trees(paths.expand(inputs)):
         listing.hidden += tree.hidden
         listing.empty_folders += tree.empty_folders
-        for name in tree.files:
-            is_named = name.lower().endswith(IMAGE_SUFFIXES) and "@eaDir/" not in name
-            if not is_named and _SYSTEM_FILES.search(name):
-                listing.hidden.append(name)
-            elif is_named or _starts_like_image(f"{root}/{name}"):
-                listing.files.append(f"{root}/{name}")
-                listing.names.append(name)
-            else:
-                listing.others.append(name)
+        images = [
+            name
+            for name in tree.files
+            if (name.lower().endswith(IMAGE_SUFFIXES) and "@eaDir/" not in name)
+            or listing.admits_unnamed(root, name)
+        ]
+        listing.names += images
+        listing.files += [f"{root}/{name}" for name in images]
     if sys.getfilesystemencoding() == "ascii":  # Keys and labels must not depend on the locale.
         listing.names = [
             os.fsencode(name).decode(errors="surrogateescape") for name in listing.names
