@@ -40,6 +40,7 @@ def test_formats_threads_runs_and_a_chart(tmp_path):
     assert [(t.format, t.threads) for t in result.timings] == [
         (f, n) for f in ("beton", "tar", "tfrecord") for n in (1, 2)
     ]
+    assert ("C kernel," in str(result)) == shardkit.accelerated()
     assert [t.shuffle_quality for t in result.timings] == pytest.approx([1] * 6, abs=0.1)
     assert (40, 110, 190) in [
         colour for _, colour in PIL.Image.open(tmp_path / "x.png").getcolors(9999)
@@ -62,6 +63,8 @@ def test_the_quick_suite_runs_every_row():
         needs.extra(extra)
     suite = shardkit.bench(seconds=0.05)
     assert suite.errors == []
-    assert len(suite.rows) >= 24
+    assert len(suite.rows) >= 26
+    assert {"Load web", "train_transforms against the crop"} <= {row.work for row in suite.rows}
+    assert ("C kernel," in str(suite)) == shardkit.accelerated()
     assert all(row.ratio > 0 for row in suite.rows)
     assert "too small for the targets" in str(suite)

@@ -14,7 +14,7 @@ from shardkit.operations.bench.contenders import CONTENDERS, has_gpu
 from shardkit.operations.bench.measuring import Entry, Timing, measure
 from shardkit.operations.bench.results import Benchmark
 from shardkit.operations.bench.suite import Suite, run_suite
-from shardkit.operations.bench.workload import Workload
+from shardkit.operations.bench.workload import BATCH_SIZE, Workload
 from shardkit.operations.convert import convert
 from shardkit.storage import paths
 from shardkit.storage.writing import make_folder, write_atomically
@@ -23,7 +23,7 @@ from shardkit.workers import usable_cores
 
 __all__ = ["Benchmark", "Suite", "Timing", "bench"]
 
-_LARGEST_BATCH, _BATCH_BYTES = 128, 128 << 20
+_BATCH_BYTES = 128 << 20
 
 
 def bench(
@@ -88,7 +88,7 @@ def bench(
                 convert(
                     data, copies.setdefault(format, f"{folder}/{format}"), format, progress=progress
                 )
-            fitting = max(1, min(_LARGEST_BATCH, len(data), _BATCH_BYTES * len(data) // data.size))
+            fitting = max(1, min(BATCH_SIZE, len(data), _BATCH_BYTES * len(data) // data.size))
             work = Workload.of(
                 data,
                 paths.as_text(path),

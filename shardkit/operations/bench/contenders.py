@@ -198,7 +198,8 @@ def _tensorflow(data: Dataset, work: Workload) -> Epoch:
     )
 
 
-def _pillow_decode(images: list[str], cropped: list[str], sample: dict[str, Any]) -> dict[str, Any]:
+def pillow_decode(images: list[str], cropped: list[str], sample: dict[str, Any]) -> dict[str, Any]:
+    """Decode a sample's images, and give those in `cropped` a random resized crop."""
     for name in images:
         image = PIL.Image.open(io.BytesIO(sample[name])).convert("RGB")
         if name in cropped:
@@ -232,7 +233,7 @@ def _webdataset(data: Dataset, work: Workload) -> Epoch:
     from shardkit.loaders.webdataset import webdataset_pipeline
 
     samples = webdataset_pipeline(data, shuffle_buffer=_shuffle_buffer(data), decode_images=False)
-    samples.append(webdataset.map(functools.partial(_pillow_decode, _images(data), work.cropped)))
+    samples.append(webdataset.map(functools.partial(pillow_decode, _images(data), work.cropped)))
     loader = DataLoader(
         samples,
         work.batch_size,
@@ -250,10 +251,10 @@ def _shuffle_buffer(data: Dataset) -> int:
 
 CONTENDERS = {
     "shardkit": Contender(functools.partial(_ours, Loader)),
-    "shardkit-fast": Contender(functools.partial(_ours, Loader, fast=True), note="fast DCT"),
-    "shardkit-processes": Contender(
-        functools.partial(_ours, Loader, fast=True, processes=True), note="fast DCT"
+    "shardkit-fast": Contender(
+        functools.partial(_ours, Loader, fast=True), note="large JPEGs are scaled as they decode"
     ),
+    "shardkit-processes": Contender(functools.partial(_ours, Loader, processes=True)),
     "shardkit-torch": Contender(_our_torch, "torch"),
     "shardkit-dali": Contender(_our_dali, "dali", note="on the CPU"),
     "dali": Contender(_dali, "dali", ("tar", "tfrecord"), "on the CPU; buffer shuffle"),

@@ -1,9 +1,10 @@
 """The table of loaders on one dataset."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from shardkit.acceleration import describe_acceleration
 from shardkit.messages import without_secrets
 from shardkit.operations.bench.chart import Bar
 from shardkit.operations.bench.measuring import Timing
@@ -49,6 +50,7 @@ class Benchmark:
 
     workload: Workload
     timings: list[Timing]
+    acceleration: str = field(default_factory=describe_acceleration)
 
     @property
     def errors(self) -> list[str]:
@@ -56,7 +58,10 @@ class Benchmark:
 
     def to_json(self) -> dict[str, Any]:
         work = asdict(self.workload) | {"path": without_secrets(self.workload.path)}
-        return work | {"loaders": list(map(asdict, self.timings))}
+        return work | {
+            "acceleration": self.acceleration,
+            "loaders": list(map(asdict, self.timings)),
+        }
 
     def bars(self) -> dict[str, list[Bar]]:
         """Without the raw read, which would dwarf the others."""
@@ -70,7 +75,10 @@ class Benchmark:
 
     def __str__(self) -> str:
         return "\n".join(
-            [str(self.workload), *table([_TITLES, *map(_cells, self.timings)], (0, 1, 11))]
+            [
+                f"{self.workload}; {self.acceleration}",
+                *table([_TITLES, *map(_cells, self.timings)], (0, 1, 11)),
+            ]
         )
 
 

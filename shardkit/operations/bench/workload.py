@@ -6,6 +6,7 @@ from shardkit.dataset import Dataset
 from shardkit.fields import Image
 
 CROP = 224
+BATCH_SIZE = 128
 
 
 @dataclass(frozen=True)

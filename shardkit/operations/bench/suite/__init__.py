@@ -2,10 +2,11 @@
 
 import platform
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from shardkit.acceleration import describe_acceleration
 from shardkit.operations.bench.chart import Bar
 from shardkit.operations.bench.measuring import Entry, Timing, measure
 from shardkit.operations.bench.results import failures, table
@@ -43,6 +44,7 @@ class Suite:
     is_full: bool
     threads: int
     rows: list[Row]
+    acceleration: str = field(default_factory=describe_acceleration)
 
     @property
     def errors(self) -> list[str]:
@@ -54,6 +56,7 @@ class Suite:
             "full": self.is_full,
             "threads": self.threads,
             "machine": platform.machine(),
+            "acceleration": self.acceleration,
             "rows": rows,
         }
 
@@ -80,7 +83,12 @@ class Suite:
         }
         lines = table([titles, *(list(self._cells(row)) for row in self.rows)], (0, 1, 3, 7))
         return "\n".join(
-            [f"{size}; {self.threads} threads or workers each", *lines, "", *sorted(notes)]
+            [
+                f"{size}; {self.threads} threads or workers each; {self.acceleration}",
+                *lines,
+                "",
+                *sorted(notes),
+            ]
         )
 
     def _cells(self, row: Row) -> Iterator[str]:

@@ -24,6 +24,7 @@ _ORIGINALS, _CLASSES = 48, 100
 
 class Sizes(NamedTuple):
     photos: int
+    web: int
     thumbs: int
     steps_in_a_year: int
     grid: tuple[int, int]
@@ -31,8 +32,8 @@ class Sizes(NamedTuple):
     supertile_side: int
 
 
-FULL = Sizes(6000, 50_000, 32, (640, 1280), 24, 1000)
-QUICK = Sizes(260, 1000, 5, (80, 160), 4, 500)
+FULL = Sizes(6000, 3000, 50_000, 32, (640, 1280), 24, 1000)
+QUICK = Sizes(260, 260, 1000, 5, (80, 160), 4, 500)
 
 
 def _terrain(
@@ -59,6 +60,7 @@ def _cut_images(folder: Path, source: Any, sizes: Sizes, number: int, report: Re
     original = PIL.Image.fromarray(pixels)
     for name, count, size, options in (
         ("photos", sizes.photos, (500, 375), {"quality": 95, "subsampling": "4:4:4"}),
+        ("web", sizes.web, (640, 480), {"quality": 85, "optimize": True}),
         ("thumbs", sizes.thumbs, (32, 32), {"quality": 90}),
     ):
         for each in range(number, count, _ORIGINALS):
@@ -159,7 +161,7 @@ def make_inputs(
             progress=progress,
         )
 
-    for name in ("photos", "thumbs"):
+    for name in ("photos", "web", "thumbs"):
         images = sources.ImageFolder(folder / name)
         shards(images, f"{name}.one", "beton", 1)
         for format in FORMATS:

@@ -1,5 +1,6 @@
-"""Loading weather pairs and scene patches: with shardkit, and as it is done by hand today."""
+"""Whole loading pipelines: with shardkit, with its peers, and as it is done by hand today."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,23 @@ from shardkit.operations.bench.suite.inputs import (
     LAND_COVER,
     PATCH,
 )
+from shardkit.operations.bench.suite.streamers import litdata_epochs, streaming_epochs
+from shardkit.operations.bench.workload import BATCH_SIZE, CROP
 from shardkit.schema import KEY
 from shardkit.source import Source
+from shardkit.transforms import train_transforms
 
 _PAIRS, _PATCHES = 4, 32
 
 
-def _ours(source: Source, batch_size: int, threads: int) -> Epoch:
-    loader = Loader(source, batch_size, threads=threads, last_batch="partial")
+def _ours(source: Source, batch_size: int, threads: int, **options: Any) -> Epoch:
+    loader = Loader(source, batch_size, threads=threads, last_batch="partial", **options)
     return lambda: (batch[KEY] for batch in loader)
+
+
+def _for_training(dtype: str, path: str, threads: int) -> Epoch:
+    transforms = {"image": train_transforms(CROP, dtype=dtype)}
+    return _ours(opening.open(path), BATCH_SIZE, threads, transforms=transforms)
 
 
 def _in_workers(samples: Any, threads: int, **options: Any) -> Epoch:
@@ -91,4 +100,8 @@ PIPELINES: dict[str, Callable[[str, int], Epoch]] = {
     ),
     "shardkit from patches": lambda path, threads: _ours(opening.open(path), _PATCHES, threads),
     "webdataset + rasterio": _supertiles,
+    "shardkit float32": functools.partial(_for_training, "float32"),
+    "shardkit float16": functools.partial(_for_training, "float16"),
+    "LitData": litdata_epochs,
+    "Streaming": streaming_epochs,
 }

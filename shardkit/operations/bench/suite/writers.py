@@ -20,7 +20,8 @@ from shardkit.sources.images import ImageFolder
 Labelled = Sequence[tuple[str, int]]
 
 
-def _labelled(folder: Path) -> Labelled:
+def labelled(folder: Path) -> Labelled:
+    """The images in numbered class folders, each with its number."""
     return sorted(
         (file.path, int(each.name)) for each in os.scandir(folder) for file in os.scandir(each)
     )
@@ -63,7 +64,7 @@ class _Decoded:
 
 
 def _peer_shards(inputs: Path, output: Path, format: str, workers: int) -> int:
-    images = _labelled(inputs)
+    images = labelled(inputs)
     if format == "beton":
         from ffcv import DatasetWriter, fields
 
@@ -99,7 +100,7 @@ def prepared(name: str, settings: dict[str, Any]) -> Callable[[], int]:
     inputs, output = folder / settings["inputs"], folder / "written"
     shutil.rmtree(output, ignore_errors=True)
     output.mkdir()
-    count = len(_labelled(inputs))
+    count = len(labelled(inputs))
     if name == "shardkit":
         options: dict[str, Any] = {"shard_samples": -(-count // (2 * workers)), "workers": workers}
         return lambda: convert(ImageFolder(inputs), output, format, **options).to_json()["samples"]
