@@ -16,12 +16,29 @@ enum { LOW = 0, HIGH = 2, START = 4, END = 6, SIZE = 8, FLIP = 10, TRANSPOSED = 
 static bool has_avx2;
 
 typedef struct {
-    Py_buffer image_view, target_view; // Either is unused if its `obj` is NULL.
     Image image;
     Target target;
-    Cut cut;
     bool is_done;
 } Job;
+
+// The arrays whose memory a call uses. Bytes need no view, as the call holds its images in a tuple.
+typedef struct {
+    Py_buffer *each;
+    Py_ssize_t count;
+} Views;
+
+static Py_buffer *add_view(Views *views, PyObject *array, int flags) {
+    Py_buffer *view = &views->each[views->count];
+    if (PyObject_GetBuffer(array, view, flags))
+        return NULL;
+    views->count++;
+    return view;
+}
+
+static void release_views(Views *views) {
+    while (views->count)
+        PyBuffer_Release(&views->each[--views->count]);
+}
 
 static bool refuse(const char *message) {
     PyErr_SetString(PyExc_ValueError, message);
@@ -48,17 +65,18 @@ static bool is_side(Py_ssize_t length) {
     return 0 < length && length <= LONGEST_RENDERED_SIDE;
 }
 
-// An image that is neither bytes nor RGB triples in C order stays empty, and so is declined.
-static void view_image(PyObject *object, Py_buffer *view, Image *image) {
-    if (PyObject_GetBuffer(object, view, C_ORDER)) {
-        PyErr_Clear();
-        view->obj = NULL;
-    } else if (PyBytes_Check(object)) {
-        *image = (Image){view->buf, (size_t)view->len, 0, 0};
-    } else if (has_format(view, "B") && view->ndim == 3 && is_side(view->shape[0]) &&
-               is_side(view->shape[1]) && view->shape[2] == 3) {
-        *image = (Image){view->buf, (size_t)view->len, (int)view->shape[0], (int)view->shape[1]};
-    }
+// An image that is neither bytes nor RGB triples in C order comes out empty, and so is declined.
+static Image image_of(PyObject *object, Views *views) {
+    char *bytes;
+    Py_ssize_t size;
+    if (PyBytes_Check(object) && !PyBytes_AsStringAndSize(object, &bytes, &size))
+        return (Image){(const uint8_t *)bytes, (size_t)size, 0, 0};
+    const Py_buffer *view = add_view(views, object, C_ORDER);
+    PyErr_Clear();
+    if (!view || !has_format(view, "B") || view->ndim != 3 || !is_side(view->shape[0]) ||
+        !is_side(view->shape[1]) || view->shape[2] != 3)
+        return (Image){0};
+    return (Image){view->buf, (size_t)view->len, (int)view->shape[0], (int)view->shape[1]};
 }
 
 // The first result in an array whose last three axes hold one. All must be of the same type.
@@ -83,26 +101,27 @@ static bool first_target(const Py_buffer *view, int axes, Settings *settings, bo
     return true;
 }
 
-static bool view_targets(PyObject *targets, Job *jobs, Py_ssize_t count, Settings *settings) {
+static bool view_targets(PyObject *targets, Job *jobs, Py_ssize_t count, Views *views,
+                         Settings *settings) {
     if (PyObject_Length(targets) != count)
         return refuse("there must be a target for each image");
     if (PyList_Check(targets)) {
         for (Py_ssize_t n = 0; n < count; n++) {
             PyObject *target = PyList_GetItem(targets, n);
-            Py_buffer *view = &jobs[n].target_view;
-            if (!target || PyObject_GetBuffer(target, view, C_ORDER | PyBUF_WRITABLE) ||
-                !first_target(view, 3, settings, n == 0, &jobs[n].target))
+            const Py_buffer *view =
+                target ? add_view(views, target, C_ORDER | PyBUF_WRITABLE) : NULL;
+            if (!view || !first_target(view, 3, settings, n == 0, &jobs[n].target))
                 return false;
         }
         return true;
     }
-    Py_buffer *view = &jobs[0].target_view;
-    if (PyObject_GetBuffer(targets, view, C_ORDER | PyBUF_WRITABLE) ||
-        !first_target(view, 4, settings, true, &jobs[0].target))
+    const Py_buffer *view = add_view(views, targets, C_ORDER | PyBUF_WRITABLE);
+    if (!view || !first_target(view, 4, settings, true, &jobs[0].target))
         return false;
+    Py_ssize_t step = count ? view->len / count : 0;
     for (Py_ssize_t n = 1; n < count; n++) {
         jobs[n].target = jobs[0].target;
-        jobs[n].target.bytes += n * (view->len / count);
+        jobs[n].target.bytes += n * step;
     }
     return true;
 }
@@ -125,30 +144,28 @@ static Cut cut_of(const double *row) {
     };
 }
 
-static bool read_cuts(PyObject *cuts, Job *jobs, Py_ssize_t count) {
-    Py_buffer view;
-    if (PyObject_GetBuffer(cuts, &view, C_ORDER))
+static bool view_cuts(PyObject *cuts, Py_ssize_t count, Views *views, const double **table) {
+    if (cuts == Py_None)
+        return true;
+    const Py_buffer *view = add_view(views, cuts, C_ORDER);
+    if (!view)
         return false;
-    bool fits = has_format(&view, "d") && is_aligned(&view) && view.ndim == 2 &&
-                view.shape[0] == count && view.shape[1] == CUT_COLUMNS;
-    for (Py_ssize_t n = 0; fits && n < count; n++)
-        jobs[n].cut = cut_of((const double *)view.buf + n * CUT_COLUMNS);
-    PyBuffer_Release(&view);
+    *table = view->buf;
+    bool fits = has_format(view, "d") && is_aligned(view) && view->ndim == 2 &&
+                view->shape[0] == count && view->shape[1] == CUT_COLUMNS;
     return fits || refuse("cuts is a float64 array with a row of 13 for each image");
 }
 
-static bool render_jobs(Job *jobs, Py_ssize_t count, bool has_cuts, const Settings *settings) {
+// If memory runs out, no job is done.
+static void render_jobs(Job *jobs, Py_ssize_t count, const double *cuts, const Settings *settings) {
     Renderer *renderer = renderer_new(settings);
-    if (!renderer) {
-        PyErr_NoMemory();
-        return false;
+    for (Py_ssize_t n = 0; n < count; n++) {
+        Cut cut = cuts ? cut_of(cuts + n * CUT_COLUMNS) : (Cut){.height = 0};
+        jobs[n].is_done =
+            renderer && render(renderer, jobs[n].image, cuts ? &cut : NULL, jobs[n].target);
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    for (Job *job = jobs; job < jobs + count; job++)
-        job->is_done = render(renderer, job->image, has_cuts ? &job->cut : NULL, job->target);
-    renderer_free(renderer);
-    PyEval_RestoreThread(thread);
-    return true;
+    if (renderer)
+        renderer_free(renderer);
 }
 
 static bool append_number(PyObject *list, Py_ssize_t number) {
@@ -166,6 +183,22 @@ static PyObject *declined_rows(const Job *jobs, Py_ssize_t count) {
     return rows;
 }
 
+// `jobs` has room for each image, and `views` for each image, each target and the cuts.
+static PyObject *render_images(PyObject *images, PyObject *cuts, PyObject *targets,
+                               Settings *settings, Job *jobs, Views *views) {
+    Py_ssize_t count = PyTuple_Size(images);
+    for (Py_ssize_t n = 0; n < count; n++)
+        jobs[n].image = image_of(PyTuple_GetItem(images, n), views);
+    const double *table = NULL;
+    if (!view_targets(targets, jobs, count, views, settings) ||
+        !view_cuts(cuts, count, views, &table))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    render_jobs(jobs, count, table, settings);
+    PyEval_RestoreThread(thread);
+    return declined_rows(jobs, count);
+}
+
 static PyObject *py_render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *images, *cuts, *targets, *result = NULL;
     Settings settings = {0};
@@ -179,22 +212,20 @@ static PyObject *py_render(PyObject *Py_UNUSED(module), PyObject *arguments) {
     settings.may_reduce = may_reduce;
     settings.use_avx2 = has_avx2 && use_vectors;
 
-    Py_ssize_t count = PyList_Size(images);
-    Job *jobs = PyMem_Calloc((size_t)count + 1, sizeof(Job));
-    if (!jobs)
-        return PyErr_NoMemory();
-    for (Py_ssize_t n = 0; n < count; n++)
-        view_image(PyList_GetItem(images, n), &jobs[n].image_view, &jobs[n].image);
-    bool has_cuts = cuts != Py_None;
-    if (view_targets(targets, jobs, count, &settings) &&
-        (!has_cuts || read_cuts(cuts, jobs, count)) &&
-        render_jobs(jobs, count, has_cuts, &settings))
-        result = declined_rows(jobs, count);
-    for (Py_ssize_t n = 0; n <= count; n++) {
-        PyBuffer_Release(&jobs[n].image_view);
-        PyBuffer_Release(&jobs[n].target_view);
-    }
+    images = PyList_AsTuple(images); // Another thread could change the list.
+    if (!images)
+        return NULL;
+    size_t room = (size_t)PyTuple_Size(images) + 1;
+    Job *jobs = PyMem_Malloc(room * sizeof(Job));
+    Views views = {PyMem_Malloc(2 * room * sizeof(Py_buffer)), 0};
+    if (jobs && views.each)
+        result = render_images(images, cuts, targets, &settings, jobs, &views);
+    else
+        PyErr_NoMemory();
+    release_views(&views);
+    PyMem_Free(views.each);
     PyMem_Free(jobs);
+    Py_DECREF(images);
     return result;
 }
 
@@ -218,11 +249,10 @@ static PyObject *py_inspect(PyObject *Py_UNUSED(module), PyObject *images) {
     PyObject *result = PyByteArray_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(Facts));
     for (Py_ssize_t n = 0; result && n < count; n++) {
         Py_buffer view;
-        Image image = {0};
-        view_image(PyList_GetItem(images, n), &view, &image);
-        Facts facts = facts_of(image);
+        Views views = {&view, 0};
+        Facts facts = facts_of(image_of(PyList_GetItem(images, n), &views));
         memcpy(PyByteArray_AsString(result) + n * (Py_ssize_t)sizeof facts, &facts, sizeof facts);
-        PyBuffer_Release(&view);
+        release_views(&views);
     }
     return result;
 }
@@ -256,15 +286,13 @@ static PyObject *py_normalize(PyObject *Py_UNUSED(module), PyObject *arguments) 
     int use_vectors = true;
     if (!PyArg_ParseTuple(arguments, "OOOO|p", &values, &mean, &std, &out, &use_vectors))
         return NULL;
-    Py_buffer views[4] = {{0}};
-    bool is_done =
-        !PyObject_GetBuffer(values, &views[0], C_ORDER) &&
-        !PyObject_GetBuffer(mean, &views[1], C_ORDER) &&
-        !PyObject_GetBuffer(std, &views[2], C_ORDER) &&
-        !PyObject_GetBuffer(out, &views[3], C_ORDER | PyBUF_WRITABLE) &&
-        normalize_views(&views[0], &views[1], &views[2], &views[3], has_avx2 && use_vectors);
-    for (int n = 0; n < 4; n++)
-        PyBuffer_Release(&views[n]);
+    Py_buffer each[4];
+    Views views = {each, 0};
+    bool is_done = add_view(&views, values, C_ORDER) && add_view(&views, mean, C_ORDER) &&
+                   add_view(&views, std, C_ORDER) &&
+                   add_view(&views, out, C_ORDER | PyBUF_WRITABLE) &&
+                   normalize_views(&each[0], &each[1], &each[2], &each[3], has_avx2 && use_vectors);
+    release_views(&views);
     return is_done ? Py_NewRef(Py_None) : NULL;
 }
 

@@ -74,20 +74,24 @@ static PyObject *make_object(const Wanted *wanted, Value *value, const Arena *ar
     }
 }
 
-bool deliver(Request *request, bool *has_unread) {
+static bool keep_until_read(Request *request, PyObject *object) {
+    if (!request->unread_objects)
+        request->unread_objects = PyList_New(0);
+    return request->unread_objects && !PyList_Append(request->unread_objects, object);
+}
+
+bool deliver(Request *request) {
     Value *value = request->values;
     for (Py_ssize_t n = 0; n < request->sample_count; n++)
         for (Py_ssize_t w = 0; w < request->wanted_count; w++, value++) {
             const Wanted *wanted = &request->wanted[w];
             if (is_dense(wanted->encoding))
                 continue;
-            // The request keeps a reference of its own, for as long as the object is read into.
-            value->object = make_object(wanted, value, &request->arena);
-            if (!value->object ||
-                PyList_SetItem(wanted->column, (Py_ssize_t)request->samples[n].slot,
-                               Py_NewRef(value->object)))
+            PyObject *object = make_object(wanted, value, &request->arena);
+            if (!object ||
+                PyList_SetItem(wanted->column, (Py_ssize_t)request->samples[n].slot, object) ||
+                (value->unread && !keep_until_read(request, object)))
                 return false;
-            *has_unread |= value->unread != NULL;
         }
     return true;
 }

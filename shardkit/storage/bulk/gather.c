@@ -125,14 +125,23 @@ static bool gather_example(Request *request, const Sample *sample, const uint64_
     return n == request->wanted_count;
 }
 
+static int by_index(const void *a, const void *b) {
+    int64_t first = ((const Sample *)a)->index, second = ((const Sample *)b)->index;
+    return (first > second) - (first < second);
+}
+
 bool gather(Request *request) {
+    // In the order of the files, which suits a disk.
+    qsort(request->samples, (size_t)request->sample_count, sizeof(Sample), by_index);
+    request->values =
+        calloc((size_t)(request->sample_count * request->wanted_count) + 1, sizeof(Value));
     Py_ssize_t most_columns = 1;
     for (Py_ssize_t n = 0; n < request->sample_count; n++)
         if (request->samples[n].shard->column_count > most_columns)
             most_columns = request->samples[n].shard->column_count;
     uint64_t *columns = malloc((size_t)most_columns * sizeof *columns);
     Window *window = malloc(sizeof *window);
-    bool is_sound = columns && window;
+    bool is_sound = request->values && columns && window;
     for (Py_ssize_t n = 0; is_sound && n < request->sample_count; n++) {
         const Sample *sample = &request->samples[n];
         Value *values = request->values + n * request->wanted_count;

@@ -5,7 +5,7 @@
 typedef struct {
     Request request;
     Py_buffer indices, slots, starts;
-    Shard *shards;
+    Shard *shards, **by_number; // Those that are used, and each shard's place among them.
     PyObject *opened; // What `open_shard` returned, which keeps the files and tables alive.
 } Call;
 
@@ -28,12 +28,6 @@ static bool view_int64(PyObject *array, Py_buffer *view) {
            refuse("indices, slots and starts are int64 arrays of one axis");
 }
 
-static int by_index(const void *a, const void *b) {
-    int64_t first = ((const Sample *)a)->index, second = ((const Sample *)b)->index;
-    return (first > second) - (first < second);
-}
-
-// In the order of the files, which suits a disk.
 static bool list_samples(Call *call, int64_t *last_slot) {
     Request *request = &call->request;
     if (call->slots.len != call->indices.len || call->starts.shape[0] < 2)
@@ -50,7 +44,6 @@ static bool list_samples(Call *call, int64_t *last_slot) {
         request->samples[n] = (Sample){.index = indices[n], .slot = slots[n]};
         *last_slot = slots[n] > *last_slot ? slots[n] : *last_slot;
     }
-    qsort(request->samples, (size_t)request->sample_count, sizeof(Sample), by_index);
     return true;
 }
 
@@ -73,27 +66,42 @@ static bool describe_shard(PyObject *opened, int64_t sample_count, Shard *shard)
            refuse("a table does not fit its shard");
 }
 
+// The number of the shard that holds an index.
+static Py_ssize_t shard_of(int64_t index, const int64_t *starts, Py_ssize_t shard_count) {
+    Py_ssize_t first = 0;
+    for (Py_ssize_t count = shard_count; count > 1; count -= count / 2)
+        first += starts[first + count / 2] <= index ? count / 2 : 0;
+    return first;
+}
+
+static Shard *open_one(Call *call, PyObject *open_shard, Py_ssize_t number) {
+    const int64_t *starts = call->starts.buf;
+    Shard *shard = &call->shards[PyList_Size(call->opened)];
+    PyObject *opened = PyObject_CallFunction(open_shard, "n", number);
+    bool is_kept = opened && !PyList_Append(call->opened, opened);
+    Py_XDECREF(opened);
+    return is_kept && describe_shard(opened, starts[number + 1] - starts[number], shard) ? shard
+                                                                                         : NULL;
+}
+
 static bool open_shards(Call *call, PyObject *open_shard) {
     Request *request = &call->request;
     const int64_t *starts = call->starts.buf;
-    Py_ssize_t shard_count = call->starts.shape[0] - 1, number = 0, used = 0;
+    Py_ssize_t shard_count = call->starts.shape[0] - 1;
     Py_ssize_t most = shard_count < request->sample_count ? shard_count : request->sample_count;
-    if (!allocate(&call->shards, most, sizeof(Shard)) || !(call->opened = PyList_New(0)))
+    if (!allocate(&call->shards, most, sizeof(Shard)) ||
+        !allocate(&call->by_number, shard_count, sizeof(Shard *)) ||
+        !(call->opened = PyList_New(0)))
         return false;
-    for (Sample *sample = request->samples; sample < request->samples + request->sample_count;
-         sample++) {
-        if (!used || sample->index >= starts[number + 1]) {
-            while (sample->index >= starts[number + 1])
-                number++;
-            PyObject *opened = PyObject_CallFunction(open_shard, "n", number);
-            bool is_kept = opened && !PyList_Append(call->opened, opened);
-            Py_XDECREF(opened);
-            if (!is_kept ||
-                !describe_shard(opened, starts[number + 1] - starts[number], &call->shards[used++]))
-                return false;
-        }
-        sample->shard = &call->shards[used - 1];
+    for (Py_ssize_t n = 0; n < request->sample_count; n++) {
+        Sample *sample = &request->samples[n];
+        Py_ssize_t number = shard_of(sample->index, starts, shard_count);
+        if (!call->by_number[number])
+            call->by_number[number] = open_one(call, open_shard, number);
+        sample->shard = call->by_number[number];
         sample->row = sample->index - starts[number];
+        if (!sample->shard)
+            return false;
     }
     return true;
 }
@@ -124,7 +132,7 @@ static bool list_wanted(Request *request, PyObject *given, int64_t last_slot) {
     for (Py_ssize_t n = 0; n < request->wanted_count; n++)
         if (!describe_wanted(PyTuple_GetItem(given, n), last_slot, &request->wanted[n]))
             return false;
-    return allocate(&request->values, request->sample_count * request->wanted_count, sizeof(Value));
+    return true;
 }
 
 static bool list_features(Request *request, PyObject *given) {
@@ -142,11 +150,11 @@ static bool list_features(Request *request, PyObject *given) {
 
 static bool run_steps(Request *request) {
     PyThreadState *thread = PyEval_SaveThread();
-    bool is_sound = gather(request), has_unread = false;
+    bool is_sound = gather(request);
     PyEval_RestoreThread(thread);
-    if (!is_sound || !deliver(request, &has_unread))
+    if (!is_sound || !deliver(request))
         return false;
-    if (has_unread) {
+    if (request->unread_objects) {
         thread = PyEval_SaveThread();
         is_sound = read_large(request);
         PyEval_RestoreThread(thread);
@@ -156,9 +164,7 @@ static bool run_steps(Request *request) {
 
 static void release(Call *call) {
     Request *request = &call->request;
-    for (Py_ssize_t n = 0; request->values && n < request->sample_count * request->wanted_count;
-         n++)
-        Py_XDECREF(request->values[n].object);
+    Py_XDECREF(request->unread_objects);
     for (Py_ssize_t n = 0; n < request->wanted_count; n++)
         PyBuffer_Release(&request->wanted[n].array);
     free(request->samples);
@@ -167,6 +173,7 @@ static void release(Call *call) {
     free(request->values);
     free(request->arena.bytes);
     free(call->shards);
+    free(call->by_number);
     Py_XDECREF(call->opened);
     PyBuffer_Release(&call->indices);
     PyBuffer_Release(&call->slots);

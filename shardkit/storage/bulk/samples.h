@@ -57,7 +57,6 @@ typedef struct {
     int64_t offset, size, note;
     size_t arena_at;
     char *unread; // The memory of a large object.
-    PyObject *object;
 } Value;
 
 typedef struct {
@@ -67,6 +66,7 @@ typedef struct {
     Value *values;     // By sample, and then in the order of `wanted`.
     Py_ssize_t sample_count, wanted_count, feature_count;
     Arena arena;
+    PyObject *unread_objects; // A list that keeps them alive while they are read into, or NULL.
 } Request;
 
 static inline bool is_dense(Encoding encoding) {
@@ -79,5 +79,5 @@ static inline bool is_read_late(Encoding encoding, const Value *value) {
 
 // Each is false if a read fails or a value is damaged. Only `deliver` may set an exception.
 bool gather(Request *request);
-bool deliver(Request *request, bool *has_unread);
+bool deliver(Request *request);
 bool read_large(const Request *request);
