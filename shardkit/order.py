@@ -26,7 +26,7 @@ LastBatch = Literal["pad", "drop", "partial"]
 _SHARDS_PER_GROUP = 8
 _BLOCKS_PER_WINDOW = 64
 _LARGEST_DEFAULT_WINDOW = 1 << 16
-_POSITIONS_AT_ONCE = 1 << 13
+_POSITIONS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)

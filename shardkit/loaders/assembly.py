@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardkit.errors import StorageError, UsageError
-from shardkit.fields import Array, Field, Image, Nullable
+from shardkit.fields import Array, Field, Image, Nullable, Text
 from shardkit.loaders.buffers import BufferPool
 from shardkit.order import Step
 from shardkit.schema import KEY, VALID, Allocate, Columns
@@ -23,6 +23,7 @@ Transforms = Mapping[str, Sequence[Transform] | Transform]
 _BYTES_AT_ONCE = 4 << 20  # Arrays are transformed while they are still in the CPU's cache.
 _BYTES_OF_VARYING_FRAME = _BYTES_AT_ONCE // 8  # A guess, since only reading tells.
 _SMALLEST_CROPPED_PLANE = 1 << 14
+_MOST_SAMPLES_AT_ONCE = 2048
 _MOST_SCRATCH_BUFFERS = 64
 
 
@@ -79,6 +80,23 @@ class Assembler:
             self.pipelines[name].share_of_rows_read() < 0.5 and self.source.read_lazily(name, first)
             for name in self._croppable
         )
+
+    def batches_at_once(self, batch_size: int) -> int:
+        """How many batches to make as one. It is more than 1 only for small stored images."""
+        schema, pipelines = self.source.schema, self.pipelines
+        sizes = [
+            self.source.fixed_image_size(name) for name in pipelines if schema[name] == Image()
+        ]
+        are_thumbnails = sizes and len(sizes) == len(pipelines) and None not in sizes
+        is_bounded = all(self._delivered[name] or schema[name] == Text() for name in schema)
+        if not (are_thumbnails and is_bounded) or self.source.remote_sample_bytes:
+            return 1
+        decoded = sum(3 * math.prod(size) for size in sizes if size)
+        shapes = filter(None, self._delivered.values())
+        delivered = sum(math.prod(shape) * dtype.itemsize for shape, dtype in shapes)
+        # What is delivered may be floats, and takes far less time for each byte than decoding.
+        fitting = min(_BYTES_AT_ONCE // decoded, 4 * _BYTES_AT_ONCE // delivered)
+        return max(1, min(fitting, _MOST_SAMPLES_AT_ONCE) // batch_size)
 
     @cached_property
     def _delivered(self) -> dict[str, Any]:

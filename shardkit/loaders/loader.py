@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms
 from shardkit.loaders.buffers import BufferPool, SharedBufferPool
+from shardkit.loaders.grouping import in_groups
 from shardkit.loaders.prefetch import prefetched, read_ahead
 from shardkit.loaders.processes import Workers
 from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
@@ -45,7 +46,8 @@ class Loader(Schedule):
         threads: Threads that read and decode; by default the usable cores, up to 16.
         processes: Give each thread a worker process, for work that holds the GIL, such as
             Python transforms. The batches are the same.
-        prefetch: Batches made ahead of the caller.
+        prefetch: Batches made ahead of the caller. Batches of thumbnails that together take a few
+            megabytes are made as one, and count as one.
         fast: Trade exact pixels for speed: JPEGs that shrink by two or more are scaled as they are
             decoded, and those that the kernel does not take get the fast DCT.
         shuffle: True (the default) for a global shuffle, False for none, or "block" for data
@@ -109,5 +111,14 @@ class Loader(Schedule):
                 stack.callback(stop_fetching_ahead)
                 window = -(-order.window_size // self.batch_size)
                 steps = stack.enter_context(closing(read_ahead(self.source, steps, window)))
-            drafts = (self._assembler.begin(step, self._allocate) for step in steps)
-            yield from prefetched(drafts, self._fill, finish, self.threads, self.prefetch)
+            size = self._assembler.batches_at_once(self.batch_size)
+            if size > 1:
+                yield from in_groups(self._prefetched, steps, finish, size)
+            else:
+                yield from self._prefetched(steps, finish)
+
+    def _prefetched(
+        self, steps: Iterator[Step], finish: Callable[[Draft], T]
+    ) -> Generator[tuple[Step, T], None, None]:
+        drafts = (self._assembler.begin(step, self._allocate) for step in steps)
+        return prefetched(drafts, self._fill, finish, self.threads, self.prefetch)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit import Array, Image, UsageError
+from shardkit import Array, Image, Scalar, UsageError
 from shardkit.loaders import Loader, balanced_weights, mixture_weights
 from shardkit.transforms import RandomCrop, RandomResizedCrop
 from tests.support.sources import Listed, Numbers, encoded, keys, picture, pillow_pixels, rows
@@ -123,7 +123,7 @@ def test_images_of_one_size_are_stacked_and_fast_mode_is_close_and_repeatable(
     expected = np.stack(list(map(pillow_pixels, files)))
     assert np.array_equal(load(8), expected)
     fast = load(40, fast=True, threads=1)
-    assert np.abs(fast.astype(int) - expected).max() <= 9
+    assert np.abs(fast.astype(int) - expected).max() <= (0 if shardkit.accelerated() else 9)
     assert np.array_equal(fast, load(1, fast=True))
 
 
@@ -163,3 +163,32 @@ def test_a_failing_process_raises_in_the_caller(failure, words):
     loader = Loader(Numbers(8), 2, transforms={"number": failure}, threads=1, processes=True)
     with pytest.raises(shardkit.DataError, match=words):
         list(loader)
+
+
+def thumbnails(folder, count, damaged=None):
+    files = [encoded(picture(n, 16, 16), quality=95) for n in range(count)]
+    if damaged is not None:
+        files[damaged] = files[damaged][:-60] + b"\xff\xd9"
+    samples = [{"image": file, "label": n} for n, file in enumerate(files)]
+    shardkit.convert(Listed({"image": Image(), "label": Scalar()}, samples), folder, workers=1)
+    return shardkit.open(folder)
+
+
+@pytest.mark.parametrize("last_batch", ["pad", "partial"])
+def test_thumbnails_made_many_batches_at_once_come_as_single_batches_do(tmp_path, last_batch):
+    data = thumbnails(tmp_path, 103)
+    options = {"transforms": {"image": [RandomResizedCrop(8)]}, "last_batch": last_batch}
+    grouped, single = (Loader(each, 10, **options) for each in (data, data.map(dict)))
+    assert [each._assembler.batches_at_once(10) > 1 for each in (grouped, single)] == [True, False]
+    for ours, theirs in zip(grouped, single, strict=True):
+        assert list(ours) == list(theirs)
+        assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
+        assert grouped.remaining == single.remaining
+
+
+def test_batches_before_a_damaged_thumbnail_are_delivered(tmp_path):
+    loader, labels = Loader(thumbnails(tmp_path, 60, damaged=47), 10, shuffle=False), []
+    with pytest.raises(shardkit.SampleError, match="sample 47 "):
+        labels.extend(label for batch in loader for label in batch["label"])
+    assert labels == list(range(40))
+    assert loader.state_dict()["position"] == 40
