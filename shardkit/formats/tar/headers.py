@@ -61,7 +61,9 @@ def _octal_digits(numbers: Indices, width: int) -> Indices:
 
 def _sums(headers: NDArray[Any]) -> Indices:
     """The checksum: the sum of a header's bytes, with spaces in the place of the checksum."""
-    total = headers.view(np.uint8).reshape(-1, BLOCK).sum(1, np.uint32).astype(np.int64)
+    # Half a header's sum fits 16 bits, which NumPy adds several times faster than 32.
+    halves = headers.view(np.uint8).reshape(-1, 2, BLOCK // 2).sum(2, np.uint16)
+    total = halves[:, 0].astype(np.int64) + halves[:, 1]
     sums: Indices = total - headers["checksum"].sum(1, np.int64) + 8 * ord(" ")
     return sums
 

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import operator
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ ENTRY = b"%b %d %d %b"
 
 _WHITESPACE = b" \t\n\r\f\v"
 _TITLE = re.compile(rb"v1\.2 (\d{1,18})\n")
+_KEY_AND_EXTENSION = re.compile(rb"\n((?:[^\n/]*+/)*+[^\n.]++)\.([^\n]++)")
 _LONGEST_TITLE = 32
 _SPOT_CHECKS = 32
 
@@ -41,7 +43,8 @@ def join_lines(lines: list[bytes]) -> bytes:
 def format_lines(extensions: Any, offsets: Any, sizes: Any, names: Any, counts: Indices) -> bytes:
     """The lines of samples with `counts` members each, from a column for each part of an entry."""
     entries = np.empty((len(names), 4), object)
-    entries[:, 0], entries[:, 1], entries[:, 2], entries[:, 3] = extensions, offsets, sizes, names
+    for place, column in enumerate((extensions, offsets, sizes, names)):
+        entries[:, place] = np.asarray(column, object)
     return b"".join(map(_line_format, counts.tolist())) % tuple(entries.ravel().tolist())
 
 
@@ -101,19 +104,45 @@ def make_index(file: File) -> tuple[bytes, int]:
     if len((joined := b"".join(names)).translate(None, _WHITESPACE)) < len(joined):
         # DALI splits lines at whitespace, and takes the name only as a label.
         names = [re.sub(rb"\s", lambda found: percent_encode(found[0]), name) for name in names]
+    order, extensions, counts = _grouped_as_listed(names) or _regrouped(file, members, names)
+    columns = (np.array(column, object)[order] for column in (offsets, sizes, names))
+    return title(len(counts)) + format_lines(extensions, *columns, counts), len(counts)
+
+
+class _Lines(NamedTuple):
+    """The members in the order of the index, their extensions, and how many each line has."""
+
+    order: Indices
+    extensions: list[bytes]
+    counts: Indices
+
+
+def _grouped_as_listed(names: list[bytes]) -> _Lines | None:
+    """What `group_members` finds in the usual tar, where each key's members follow one another."""
+    joined = b"\n".join([b"", *names])
+    parts = _KEY_AND_EXTENSION.split(joined)
+    keys, extensions = parts[1::3], parts[2::3]
+    if not names or len(keys) < len(names) or any(parts[::3]) or b"\n__" in joined:
+        return None
+    is_first = np.fromiter(map(operator.ne, keys, [None, *keys]), bool, len(keys))
+    if len(set(keys)) < is_first.sum() or len(set(names)) < len(names):
+        return None
+    counts = np.diff(np.flatnonzero(is_first), append=len(names))
+    return _Lines(np.arange(len(names)), extensions, counts)
+
+
+def _regrouped(file: File, members: Members, names: list[bytes]) -> _Lines:
     samples, scattered, _ = group_members(file, members._replace(names=names))
     if scattered:
         _log.warning(
             "%s: members such as %r lie apart from their sample; they were regrouped by key",
             *(file.path, os.fsdecode(names[scattered[0]])),
         )
-    lines = [
-        b" ".join(
-            [ENTRY % (extension, offsets[n], sizes[n], names[n]) for extension, n in each.items()]
-        )
-        for each in samples
-    ]
-    return join_lines(lines), len(lines)
+    return _Lines(
+        np.array([number for sample in samples for number in sample.values()]),
+        [extension for sample in samples for extension in sample],
+        np.array(list(map(len, samples))),
+    )
 
 
 class ParsedIndex(NamedTuple):

@@ -19,7 +19,7 @@ _SIZE, _TYPE = 124, 156
 _REGULAR, _LINKS, _WITHOUT_DATA = b"0\x007", b"12", b"123456"
 _GNU_LONG_NAME, _GNU_SPARSE, _PAX = b"LSx"
 _PAX_THAT_MATTERS = re.compile(rb" (?:path=|size=|GNU\.sparse)")
-_HEADERS_AT_ONCE = 512
+_HEADERS_AT_ONCE = 1024
 _MAGIC, _USTA = 257, int.from_bytes(b"usta", "little")
 _PEEK, _DENSE, _SHORT_PAX = 1 << 17, 16, 128
 _LONGEST_EXTENSION = 1 << 20
@@ -48,11 +48,10 @@ def list_members(file: File) -> Members:
             "make the tar with --dereference --hard-dereference",
             *(file.path, walk.links),
         )
-    return Members(
-        [walk.long_names.get(number) or names[number] for number in walk.files],
-        [walk.headers[number] + BLOCK for number in walk.files],
-        walk.sizes,
-    )
+    for number, name in walk.long_names.items():
+        names[number] = name
+    offsets = np.array(walk.headers, np.int64)[walk.files] + BLOCK
+    return Members(list(map(names.__getitem__, walk.files)), offsets.tolist(), walk.sizes)
 
 
 class _Walk:
@@ -196,7 +195,9 @@ class _Walk:
                 headers = blocks[positions // BLOCK].view(HEADER)
             if not (good := intact(headers)).all():
                 raise damaged(self.path, positions[~good][0], "a tar header fails its checksum")
-            batch = [name.partition(b"\0")[0] for name in headers["name"].tolist()]
+            batch = headers["name"].tolist()
+            if b"\0" in b"".join(batch):  # Some writers leave rubbish after a name's end.
+                batch = [name.partition(b"\0")[0] for name in batch]
             prefixed = (headers["magic"] == USTAR_MAGIC) & (headers["prefix"] != b"")
             for row in np.flatnonzero(prefixed).tolist():
                 batch[row] = os.path.join(headers["prefix"][row].partition(b"\0")[0], batch[row])
