@@ -12,6 +12,7 @@ import numpy as np
 from shardkit.errors import StorageError
 from shardkit.fields import Text
 from shardkit.operations.convert.job import Job, ShardPlan
+from shardkit.randomness import Indices
 from shardkit.schema import Columns
 from shardkit.source import Source
 from shardkit.storage.writing import Sink
@@ -89,10 +90,24 @@ def _probes(job: Job) -> Iterator[Columns]:
         yield {name: [" "] if isinstance(each, list) else each for name, each in blank.items()}
         return
     last = min(len(source), _PROBE_SAMPLES) if source.read_units else len(source)
-    for index in np.unique(np.linspace(0, last - 1, _PROBE_SAMPLES, dtype=np.int64))[:, None]:
-        try:
-            yield source.read_columns(index)
-        except StorageError:
-            raise
-        except Exception:
-            continue
+    chosen = np.array(
+        sorted(set(np.linspace(0, last - 1, _PROBE_SAMPLES, dtype=np.int64).tolist()))
+    )
+    # In runs that double, so that small samples take few reads and large ones are not all read.
+    for run in np.split(chosen, 2 ** np.arange(len(chosen).bit_length())):
+        yield from _readable(source, run)
+
+
+def _readable(source: Source, indices: Indices) -> Iterator[Columns]:
+    """The columns of each of these samples that can be read."""
+    try:
+        columns = source.read_columns(indices) if len(indices) else {}
+    except StorageError:
+        raise
+    except Exception:
+        if len(indices) > 1:
+            for one in indices[:, None]:
+                yield from _readable(source, one)
+        return
+    for row in range(len(indices)):
+        yield {name: column[row : row + 1] for name, column in columns.items()}
