@@ -40,11 +40,12 @@ def join_lines(lines: list[bytes]) -> bytes:
     return title(len(lines)) + b"\n".join(lines) + b"\n"
 
 
-def format_lines(extensions: Any, offsets: Any, sizes: Any, names: Any, counts: Indices) -> bytes:
-    """The lines of samples with `counts` members each, from a column for each part of an entry."""
-    entries = np.empty((len(names), 4), object)
-    for place, column in enumerate((extensions, offsets, sizes, names)):
-        entries[:, place] = np.asarray(column, object)
+def format_lines(columns: Sequence[Any], counts: Indices) -> bytes:
+    """The lines of samples with `counts` members each.
+
+    The columns are the members' extensions, offsets, sizes and names.
+    """
+    entries = np.stack([np.asarray(column, object) for column in columns], axis=1)
     return b"".join(map(_line_format, counts.tolist())) % tuple(entries.ravel().tolist())
 
 
@@ -105,8 +106,8 @@ def make_index(file: File) -> tuple[bytes, int]:
         # DALI splits lines at whitespace, and takes the name only as a label.
         names = [re.sub(rb"\s", lambda found: percent_encode(found[0]), name) for name in names]
     order, extensions, counts = _grouped_as_listed(names) or _regrouped(file, members, names)
-    columns = (np.array(column, object)[order] for column in (offsets, sizes, names))
-    return title(len(counts)) + format_lines(extensions, *columns, counts), len(counts)
+    columns = [np.array(column, object)[order] for column in (offsets, sizes, names)]
+    return title(len(counts)) + format_lines([extensions, *columns], counts), len(counts)
 
 
 class _Lines(NamedTuple):
@@ -120,9 +121,10 @@ class _Lines(NamedTuple):
 def _grouped_as_listed(names: list[bytes]) -> _Lines | None:
     """What `group_members` finds in the usual tar, where each key's members follow one another."""
     joined = b"\n".join([b"", *names])
+    # Splitting gives what no name matched, then a key and an extension, and so on in threes.
     parts = _KEY_AND_EXTENSION.split(joined)
-    keys, extensions = parts[1::3], parts[2::3]
-    if not names or len(keys) < len(names) or any(parts[::3]) or b"\n__" in joined:
+    unmatched, keys, extensions = parts[0::3], parts[1::3], parts[2::3]
+    if not names or any(unmatched) or b"\n__" in joined:
         return None
     is_first = np.fromiter(map(operator.ne, keys, [None, *keys]), bool, len(keys))
     if len(set(keys)) < is_first.sum() or len(set(names)) < len(names):

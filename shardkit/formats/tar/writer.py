@@ -65,7 +65,7 @@ class TarWriter(ShardWriter):
         self._sink.write(
             _table(len(sizes), [headers, heads, bodies, _PADDING[sizes % BLOCK]]).ravel().tolist()
         )
-        self._index.append(index.format_lines(extensions, offsets, sizes, names, counts))
+        self._index.append(index.format_lines([extensions, offsets, sizes, names], counts))
         self._count += len(stems)
 
     def _stems(self, keys: list[str]) -> tuple[list[bytes], NDArray[np.bool_]]:
