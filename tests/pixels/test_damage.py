@@ -85,6 +85,15 @@ def test_an_odd_sampling_cut_just_before_a_restart_marker():
         decoded(good[: good.index(b"\xff\xd1")] + END)
 
 
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}])
+def test_data_lost_in_the_middle_is_an_error_for_a_crop_that_ends_before_the_file_does(options):
+    good = jpeg(noise(0, 160, 160), **options)
+    middle = good.index(b"\xff\xd3") + 50 if options else len(good) // 2
+    source = Listed({"image": Image()}, [{"image": good[:middle] + good[middle + 300 :]}])
+    with pytest.raises(shardkit.SampleError, match=DAMAGED):
+        list(Loader(source, 1, transforms={"image": [CenterCrop(40)]}))
+
+
 def test_a_cut_mask_is_an_error():
     with pytest.raises(DataError, match=DAMAGED):
         read_values(cut(jpeg(PIXELS, "grey")))

@@ -1,7 +1,7 @@
 // Decoding the part of a JPEG that a crop needs: stages 2 to 6, over the MCUs under the crop.
 //
-// An MCU is the blocks of all components for one patch of the picture. Those above and beside the
-// crop are skipped, or jumped over where restart markers allow, and those below it are not read.
+// An MCU is the blocks of all components for one patch of the picture. Those outside the crop are
+// only stepped through, or jumped over where restart markers allow.
 #include "jpeg.h"
 
 #include <string.h>
@@ -39,25 +39,33 @@ void decoder_free(Decoder *decoder) {
     scratch_free(&decoder->rgb);
 }
 
-// An interval that was read to its end must have been used up, but for the padding of a byte.
-static bool interval_is_sound(const Cursor *cursor) {
-    return cursor->next < cursor->interval_end || bits_left(&cursor->entropy) < 8;
+// Steps to the end of the current interval, whose bits must then be used up but for the padding of
+// a byte. Lost or added data shifts all that follows it, and shows nowhere else.
+static bool finish_interval(Cursor *cursor) {
+    int rest = cursor->interval_end - cursor->next;
+    cursor->next = cursor->interval_end;
+    return (!rest || skip_mcus(&cursor->entropy, rest, cursor->use_avx2)) &&
+           bits_left(&cursor->entropy) < 8;
 }
 
 // Makes the interval that holds an MCU the current one.
-static void enter_interval_of(Cursor *cursor, int mcu) {
+static bool enter_interval_of(Cursor *cursor, int mcu) {
     if (mcu < cursor->interval_end)
-        return;
+        return true;
+    if (cursor->interval_end && !finish_interval(cursor))
+        return false;
     int interval = mcu / cursor->interval_length;
     const uint8_t *bits = cursor->unstuffed->bits.data;
     const uint32_t *starts = (const uint32_t *)cursor->unstuffed->starts.data;
     begin_interval(&cursor->entropy, bits + starts[interval], bits + starts[interval + 1]);
     cursor->next = interval * cursor->interval_length;
     cursor->interval_end = smaller(cursor->next + cursor->interval_length, cursor->total);
+    return true;
 }
 
 static bool move_to(Cursor *cursor, int mcu) {
-    enter_interval_of(cursor, mcu);
+    if (!enter_interval_of(cursor, mcu))
+        return false;
     int count = mcu - cursor->next;
     cursor->next = mcu;
     return !count || skip_mcus(&cursor->entropy, count, cursor->use_avx2);
@@ -65,10 +73,11 @@ static bool move_to(Cursor *cursor, int mcu) {
 
 static bool read_next(Cursor *cursor, int count) {
     for (int done = 0; done < count;) {
-        enter_interval_of(cursor, cursor->next);
+        if (!enter_interval_of(cursor, cursor->next))
+            return false;
         int run = smaller(count - done, cursor->interval_end - cursor->next);
         cursor->next += run;
-        if (!read_mcus(&cursor->entropy, done, run, cursor->use_avx2) || !interval_is_sound(cursor))
+        if (!read_mcus(&cursor->entropy, done, run, cursor->use_avx2))
             return false;
         done += run;
     }
@@ -176,7 +185,7 @@ static bool decode_planes(Decoder *decoder, const Header *header, Rectangle mcus
     if (!unstuff(header->scan, header->scan_size, intervals, &decoder->unstuffed, use_avx2))
         return false;
 
-    bool skips = mcus.top > 0 || mcus.right - mcus.left < across;
+    bool skips = (mcus.bottom - mcus.top) * (mcus.right - mcus.left) < total;
     Sampling samplings[3];
     for (int c = 0; c < header->component_count; c++) {
         samplings[c] = sampling_of(header, c, reduction);
@@ -197,7 +206,7 @@ static bool decode_planes(Decoder *decoder, const Header *header, Rectangle mcus
                     return false;
         }
     }
-    return true;
+    return finish_interval(&cursor);
 }
 
 bool decode_region(Decoder *decoder, const Header *header, Rectangle region, int reduction,
