@@ -64,10 +64,11 @@ class Handles:
         if self._plan is None:
             first_needed, _, _ = next(partition.split(indices))
             self._plan = self._bulk_plan(first_needed)
+        schema = self._shards[0].layout.schema
         filled: Collection[str] = ()
         for part, part_slots in _within_open_files(partition, indices, slots):
             filled = read_in_bulk(
-                self._plan, partition.starts, self._with_table, part, columns, part_slots
+                self._plan, schema, partition.starts, self._with_table, part, columns, part_slots
             )
             if not filled:
                 break

@@ -10,7 +10,7 @@ import numpy as np
 from shardkit.fields import Array, Bytes, Field, Image, Text
 from shardkit.formats.table import ExtentTable
 from shardkit.randomness import Indices
-from shardkit.schema import Columns
+from shardkit.schema import Columns, Schema
 from shardkit.storage.reading import OpenFile
 
 
@@ -60,6 +60,7 @@ def usual_encoding(field: Field) -> Encoding | None:
 
 def read_in_bulk(
     plan: BulkPlan,
+    schema: Schema,
     starts: Indices,
     open_shard: Callable[[int], tuple[OpenFile, ExtentTable]],
     indices: Indices,
@@ -78,7 +79,9 @@ def read_in_bulk(
         return file, file.descriptor, file.size, *table.columns.packed
 
     wanted = {
-        name: (*value, columns[name]) for name, value in plan.values.items() if name in columns
+        name: (*value, columns[name])
+        for name, value in plan.values.items()
+        if name in columns and _has_stored_dtype(columns[name], schema.get(name))
     }
     with suppress(ValueError, TypeError):  # A damaged text, or columns of an unusual kind.
         indices, slots = np.ascontiguousarray(indices), np.ascontiguousarray(slots)
@@ -87,3 +90,10 @@ def read_in_bulk(
         ):
             return wanted.keys()
     return ()
+
+
+def _has_stored_dtype(column: Any, field: Field | None) -> bool:
+    """Whether a column takes a field's values as they are. The bulk reader does not cast."""
+    if isinstance(column, list):
+        return True
+    return bool(field and field.dense and column.dtype == field.dense[1])

@@ -74,6 +74,14 @@ def test_a_batch_from_more_shards_than_may_be_open(format, tmp_path):
         data.read_columns(np.array([3, 400]))
 
 
+def test_numbers_are_cast_to_a_column_of_another_type(format, tmp_path):
+    source = Listed({"n": Scalar("int32"), "x": Scalar("float32")}, [{"n": 2, "x": 0.5}])
+    shardkit.convert(source, tmp_path, format)
+    columns = {"n": np.zeros(1, "float32"), "x": np.zeros(1, "float64")}
+    shardkit.open(tmp_path).read_into(np.arange(1), columns, np.arange(1))
+    assert (columns["n"][0], columns["x"][0]) == (2, 0.5)
+
+
 def test_folders_of_different_layouts_in_one_dataset(tmp_path):
     samples, names = list(map(sample, range(6))), list(SCHEMA)
     for folder, order in (("a", names), ("b", names[::-1])):

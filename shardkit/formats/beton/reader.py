@@ -56,6 +56,7 @@ class BetonReader(TableReader):
             )
         self._schema = layout.schema
         self._values, self._shapes = {**value_slots(layout), KEY: KEY_SLOT}, shape_slots(layout)
+        self._scalars = {n: f.dtype for n, f in layout.schema.items() if isinstance(f, Scalar)}
         firsts = range(0, outline.count, _ROWS_AT_ONCE)
         parts = (self._part(file, outline, first) for first in firsts)
         super().__init__(ExtentTable([slot.name for slot in outline.slots], parts))
@@ -75,9 +76,8 @@ class BetonReader(TableReader):
                 raw_sizes = np.where(cells["mode"] == RAW_MODE, sizes, 0)
                 located[slot.name] = located[slot.name]._replace(notes=raw_sizes)
             elif not slot.has_payload:
-                field = self._schema[name]
-                assert isinstance(field, Scalar)
-                bits = cells.astype(field.dtype).view(f"i{field.dtype.itemsize}")
+                dtype = self._scalars[name]
+                bits = cells.astype(dtype).view(f"i{dtype.itemsize}")
                 located[slot.name] = Located(starts, 0, bits)
         return Part(starts, located)
 
@@ -86,8 +86,9 @@ class BetonReader(TableReader):
         for name, column in columns.items():
             slot = self._values[name]
             if not slot.has_payload:
-                bits = self.table.notes(slot.name, rows).astype(f"i{column.itemsize}")
-                column[slots] = bits.view(column.dtype)
+                dtype = self._scalars[name]
+                bits = self.table.notes(slot.name, rows).astype(f"i{dtype.itemsize}")
+                column[slots] = bits.view(dtype)
             elif slot.type == SlotType.ARRAY:
                 read_dense(file, self.locate(file, name, rows), column, slots)
             else:
