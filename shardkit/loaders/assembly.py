@@ -75,25 +75,28 @@ class Assembler:
 
     def reads_little_of_each_sample(self) -> bool:
         """Whether crops leave most bytes unread, so that fetching ahead would be a waste."""
-        first = np.zeros(1, np.int64)
-        return any(
-            self.pipelines[name].share_of_rows_read() < 0.5 and self.source.read_lazily(name, first)
-            for name in self._croppable
-        )
+        stored = needed = 0.0
+        for name, field in self.source.schema.items():
+            if not field.dense and field != Text():
+                return False  # Its size is unknown, and may be most of the sample.
+            size = _size_of(field.dense)
+            is_cropped = name in self._croppable and self.source.read_lazily(name, np.arange(1))
+            stored += size
+            needed += size * self.pipelines[name].share_of_rows_read() if is_cropped else size
+        return needed < stored / 2
 
     def batches_at_once(self, batch_size: int) -> int:
         """How many batches to make as one. It is more than 1 only for small stored images."""
-        schema, pipelines = self.source.schema, self.pipelines
-        sizes = [
-            self.source.fixed_image_size(name) for name in pipelines if schema[name] == Image()
-        ]
-        are_thumbnails = sizes and len(sizes) == len(pipelines) and None not in sizes
+        schema, decoded = self.source.schema, 0
+        for name in self.pipelines:
+            size = self.source.fixed_image_size(name) if schema[name] == Image() else None
+            if not size:
+                return 1
+            decoded += 3 * math.prod(size)
         is_bounded = all(self._delivered[name] or schema[name] == Text() for name in schema)
-        if not (are_thumbnails and is_bounded) or self.source.remote_sample_bytes:
+        if not decoded or not is_bounded or self.source.remote_sample_bytes:
             return 1
-        decoded = sum(3 * math.prod(size) for size in sizes if size)
-        shapes = filter(None, self._delivered.values())
-        delivered = sum(math.prod(shape) * dtype.itemsize for shape, dtype in shapes)
+        delivered = sum(map(_size_of, self._delivered.values()))
         # What is delivered may be floats, and takes far less time for each byte than decoding.
         fitting = min(_BYTES_AT_ONCE // decoded, 4 * _BYTES_AT_ONCE // delivered)
         return max(1, min(fitting, _MOST_SAMPLES_AT_ONCE) // batch_size)
@@ -178,6 +181,11 @@ class Assembler:
         draft = self.begin(step, np.empty)
         self.fill(draft, 0, len(step.indices))
         return self.finish(draft)
+
+
+def _size_of(dense: tuple[tuple[int, ...], np.dtype[Any]] | None) -> int:
+    """The bytes of one row of a dense column, or 0 for a list."""
+    return math.prod(dense[0]) * dense[1].itemsize if dense else 0
 
 
 def _has_large_planes(field: Field) -> bool:

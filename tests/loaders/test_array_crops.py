@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit import Array, Scalar
+from shardkit import Array, Image, Scalar
 from shardkit.loaders import Loader
 from shardkit.series import Normalization
 from shardkit.transforms import (
@@ -113,6 +113,17 @@ def test_a_block_shuffle_does_not_fetch_the_frames_of_small_crops(tmp_path, monk
     assert announced == []
     one_batch(data, {"data": [RandomCrop((390, 20))]}, shuffle="block")
     assert sorted(announced) == list(range(8))
+
+
+def test_a_small_crop_of_a_mask_does_not_stop_its_image_being_fetched(tmp_path, monkeypatch):
+    sample = {"image": np.zeros((200, 200, 3), "uint8"), "mask": np.zeros((200, 200), "uint8")}
+    shardkit.convert(
+        Listed({"image": Image(), "mask": Array("u1", (200, 200))}, [sample]), tmp_path
+    )
+    data, announced = shardkit.open(tmp_path), []
+    monkeypatch.setattr(data, "will_read", announced.extend)
+    one_batch(data, dict.fromkeys(sample, RandomCrop(9)), shuffle="block")
+    assert announced == [0]
 
 
 @pytest.mark.parametrize("kind", ["stored", "compressed", "mapped", "function"])
