@@ -13,7 +13,7 @@ from shardkit.pixels.values import read_values
 from shardkit.sources import ImageFolder
 from shardkit.transforms import CenterCrop
 from tests.support.jpegs import END, ODDITIES, cjpeg, cut, jpeg, noise
-from tests.support.sources import Listed, encoded, pillow_pixels
+from tests.support.sources import Listed, encoded, picture, pillow_pixels
 
 PIXELS = noise(0, 64, 64)
 DAMAGED = "cut short or damaged"
@@ -87,7 +87,7 @@ def test_an_odd_sampling_cut_just_before_a_restart_marker():
 
 @pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}])
 def test_data_lost_in_the_middle_is_an_error_for_a_crop_that_ends_before_the_file_does(options):
-    good = jpeg(noise(0, 160, 160), **options)
+    good = jpeg(picture(0, 160, 160), quality=95, **options)
     middle = good.index(b"\xff\xd3") + 50 if options else len(good) // 2
     source = Listed({"image": Image()}, [{"image": good[:middle] + good[middle + 300 :]}])
     with pytest.raises(shardkit.SampleError, match=DAMAGED):
