@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+import sys
+import sysconfig
 
 import pytest
 
@@ -42,6 +44,30 @@ def test_mutated_files_under_the_sanitizers(tmp_path, seeds):
     assert int(run(program, 0, *seeds).split()[0]) == len(seeds)
     decoded = int(run(program, MUTATIONS, *seeds, *FOUND.glob("*"), timeout=None).split()[0])
     assert 0.02 < decoded / (MUTATIONS * len(seeds)) < 0.5  # So both outcomes were reached often.
+
+
+@pytest.mark.timeout(120 + MUTATIONS // 4)
+def test_mutated_shards_and_indexes_under_the_sanitizers(tmp_path, monkeypatch):
+    needs.program("cc", "gcc")
+    flags = [*SANITIZED, "-shared", "-fPIC", f"-isystem{sysconfig.get_path('include')}"]
+    sources = sorted(needs.ROOT.glob("shardkit/storage/bulk/*.c"))
+    extension = build(tmp_path / "bulk.so", "cc", flags, sources)
+    monkeypatch.setenv("LD_PRELOAD", run("cc", "-print-file-name=libasan.so").strip())
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # Python frees little as it ends.
+    monkeypatch.setenv("PYTHONMALLOC", "malloc")
+    monkeypatch.delenv("SHARDKIT_KERNEL", raising=False)
+    monkeypatch.chdir(needs.ROOT)
+    printed = run(
+        sys.executable,
+        "-m",
+        "tests.kernel.mutate_bulk",
+        extension,
+        tmp_path,
+        MUTATIONS,
+        timeout=None,
+    )
+    read, given_up = map(int, printed.split())
+    assert min(read, given_up) > MUTATIONS / 20
 
 
 def test_arm_gives_the_same_bits(tmp_path, seeds):
