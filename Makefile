@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 C_SOURCES := $(wildcard shardkit/*/*/*.[ch])
 # The tests of what the C extensions do, which run again on the library path.
 ON_BOTH_PATHS := tests/pixels tests/formats tests/test_transforms.py tests/test_version_1.py \
-	tests/loaders/test_loader.py tests/sources/test_images.py tests/sources/test_coco.py
+	tests/loaders/test_loader.py tests/loaders/test_array_crops.py \
+	tests/sources/test_images.py tests/sources/test_coco.py
 
 .PHONY: demo test lint warnings ffcv seaweedfs clean
 

@@ -20,7 +20,7 @@ def convert(images, copies, shards, output):
 
 
 def load(dataset):
-    for _ in Loader(shardkit.open(dataset), 128, fast=True):
+    for _ in Loader(shardkit.open(dataset), 128):
         pass
 
 
