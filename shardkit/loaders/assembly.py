@@ -23,7 +23,6 @@ Transforms = Mapping[str, Sequence[Transform] | Transform]
 _BYTES_AT_ONCE = 4 << 20  # Arrays are transformed while they are still in the CPU's cache.
 _BYTES_OF_VARYING_FRAME = _BYTES_AT_ONCE // 8  # A guess, since only reading tells.
 _SMALLEST_CROPPED_PLANE = 1 << 14
-_MOST_SAMPLES_AT_ONCE = 2048
 _MOST_SCRATCH_BUFFERS = 64
 
 
@@ -59,10 +58,8 @@ class Assembler:
     @cached_property
     def varying(self) -> set[str]:
         """The fields that are lists in every batch."""
-        makers: dict[str, Any] = {**self.source.schema, **self.pipelines}
-        return {
-            n for n, m in makers.items() if not m.dense and not getattr(m, "has_functions", False)
-        }
+        may_stack = {name for name, pipeline in self.pipelines.items() if pipeline.has_functions}
+        return {name for name in self.source.schema if not self.delivered[name]} - may_stack
 
     @cached_property
     def _croppable(self) -> list[str]:
@@ -79,30 +76,14 @@ class Assembler:
         for name, field in self.source.schema.items():
             if not field.dense and field != Text():
                 return False  # Its size is unknown, and may be most of the sample.
-            size = _size_of(field.dense)
+            size = row_bytes(field.dense)
             is_cropped = name in self._croppable and self.source.read_lazily(name, np.arange(1))
             stored += size
             needed += size * self.pipelines[name].share_of_rows_read() if is_cropped else size
         return needed < stored / 2
 
-    def batches_at_once(self, batch_size: int) -> int:
-        """How many batches to make as one. It is more than 1 only for small stored images."""
-        schema, decoded = self.source.schema, 0
-        for name in self.pipelines:
-            size = self.source.fixed_image_size(name) if schema[name] == Image() else None
-            if not size:
-                return 1
-            decoded += 3 * math.prod(size)
-        is_bounded = all(self._delivered[name] or schema[name] == Text() for name in schema)
-        if not decoded or not is_bounded or self.source.remote_sample_bytes:
-            return 1
-        delivered = sum(map(_size_of, self._delivered.values()))
-        # What is delivered may be floats, and takes far less time for each byte than decoding.
-        fitting = min(_BYTES_AT_ONCE // decoded, 4 * _BYTES_AT_ONCE // delivered)
-        return max(1, min(fitting, _MOST_SAMPLES_AT_ONCE) // batch_size)
-
     @cached_property
-    def _delivered(self) -> dict[str, Any]:
+    def delivered(self) -> dict[str, Any]:
         """The shape and dtype of each column of a batch, or None for a list."""
         makers: dict[str, Any] = {**self.source.schema, **self.pipelines}
         return {KEY: None} | {name: maker.dense for name, maker in makers.items()}
@@ -111,7 +92,7 @@ class Assembler:
         count = len(step.indices)
         columns = {
             name: allocate((count, *dense[0]), dense[1]) if dense else [None] * count
-            for name, dense in self._delivered.items()
+            for name, dense in self.delivered.items()
         }
         return Draft(step, columns)
 
@@ -183,7 +164,7 @@ class Assembler:
         return self.finish(draft)
 
 
-def _size_of(dense: tuple[tuple[int, ...], np.dtype[Any]] | None) -> int:
+def row_bytes(dense: tuple[tuple[int, ...], np.dtype[Any]] | None) -> int:
     """The bytes of one row of a dense column, or 0 for a list."""
     return math.prod(dense[0]) * dense[1].itemsize if dense else 0
 

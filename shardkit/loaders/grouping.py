@@ -5,6 +5,7 @@ a fifth of the time, and all of that with the GIL.
 """
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -14,13 +15,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shardkit.errors import DataError
-from shardkit.loaders.assembly import Draft
+from shardkit.fields import Image, Text
+from shardkit.loaders.assembly import Assembler, Draft, row_bytes
 from shardkit.order import Step
 
 T = TypeVar("T")
 
 Make = Callable[[Iterator[Step], Callable[[Draft], Any]], Generator[tuple[Step, Any], None, None]]
 """Makes a draft of each step, and gives what a function then makes of the draft."""
+
+_MOST_DECODED_BYTES, _MOST_DELIVERED_BYTES, _MOST_SAMPLES = 4 << 20, 16 << 20, 2048
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,26 @@ class _Group(Step):
             members[-1].position,
             members,
         )
+
+
+def group_size(assembler: Assembler, batch_size: int) -> int:
+    """How many batches to make as one: as many as fit a few megabytes, if all sizes are known.
+
+    Only local images of one size qualify, and only if no function of the user's runs on them.
+    """
+    source, decoded = assembler.source, 0
+    for name in assembler.pipelines:
+        size = source.fixed_image_size(name) if source.schema[name] == Image() else None
+        if not size:
+            return 1
+        decoded += 3 * math.prod(size)
+    columns = assembler.delivered
+    is_bounded = all(columns[name] or field == Text() for name, field in source.schema.items())
+    if not decoded or not is_bounded or source.remote_sample_bytes:
+        return 1
+    delivered = sum(map(row_bytes, columns.values()))
+    samples = min(_MOST_DECODED_BYTES // decoded, _MOST_DELIVERED_BYTES // delivered, _MOST_SAMPLES)
+    return max(1, samples // batch_size)
 
 
 def in_groups(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms
 from shardkit.loaders.buffers import BufferPool, SharedBufferPool
-from shardkit.loaders.grouping import in_groups
+from shardkit.loaders.grouping import group_size, in_groups
 from shardkit.loaders.prefetch import prefetched, read_ahead
 from shardkit.loaders.processes import Workers
 from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
@@ -111,7 +111,7 @@ class Loader(Schedule):
                 stack.callback(stop_fetching_ahead)
                 window = -(-order.window_size // self.batch_size)
                 steps = stack.enter_context(closing(read_ahead(self.source, steps, window)))
-            size = self._assembler.batches_at_once(self.batch_size)
+            size = group_size(self._assembler, self.batch_size)
             if size > 1:
                 yield from in_groups(self._prefetched, steps, finish, size)
             else:

@@ -9,6 +9,7 @@ import pytest
 import shardkit
 from shardkit import Array, Image, Scalar, UsageError
 from shardkit.loaders import Loader, balanced_weights, mixture_weights
+from shardkit.loaders.grouping import group_size
 from shardkit.transforms import RandomCrop, RandomResizedCrop
 from tests.support.sources import Listed, Numbers, encoded, keys, picture, pillow_pixels, rows
 
@@ -179,7 +180,7 @@ def test_thumbnails_made_many_batches_at_once_come_as_single_batches_do(tmp_path
     data = thumbnails(tmp_path, 103)
     options = {"transforms": {"image": [RandomResizedCrop(8)]}, "last_batch": last_batch}
     grouped, single = (Loader(each, 10, **options) for each in (data, data.map(dict)))
-    assert [each._assembler.batches_at_once(10) > 1 for each in (grouped, single)] == [True, False]
+    assert [group_size(each._assembler, 10) > 1 for each in (grouped, single)] == [True, False]
     for ours, theirs in zip(grouped, single, strict=True):
         assert list(ours) == list(theirs)
         assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
