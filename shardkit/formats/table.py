@@ -17,7 +17,11 @@ _INDEX_BYTES_AT_ONCE = 1 << 19
 
 
 class Located(NamedTuple):
-    """One value of every sample. Its note is a number that the format keeps beside it."""
+    """Where one value lies in some samples.
+
+    A note is a further number that a format needs to read the value: in a beton a scalar's bits or
+    a raw image's size, and in a tar whether a key is stored unescaped.
+    """
 
     offsets: Indices
     sizes: Indices | int

@@ -111,15 +111,27 @@ class FieldPipeline:
         return geometry
 
     def run(self, stored: Sequence[Any], keys: Keys, out: NDArray[Any] | None) -> list[Any]:
-        """Fill `out` if there is one; otherwise return the results."""
-        is_image = isinstance(self.field, Image)
-        if is_image and self.is_one_cut and accelerated():
+        """Fill `out` if there is one; otherwise return the results.
+
+        `stored` is a column of stored values, or LazyArrays if the steps start with geometry.
+        """
+        if isinstance(self.field, Image) and self.is_one_cut and accelerated():
             return self._render(list(stored), keys, out)
-        if self.normalize and not self.steps and isinstance(stored, np.ndarray) and stored.ndim > 1:
-            assert out is not None
+        is_only_normalized = self.normalize and not self.steps
+        if (
+            is_only_normalized
+            and out is not None
+            and isinstance(stored, np.ndarray)
+            and stored.ndim > 1
+        ):
             standardize(stored, self.mean, self.std, out)
             return []
-        # All lazy, so that one sample is finished while it is still in the CPU's cache.
+        targets = itertools.repeat(None) if out is None else out
+        return list(map(self._deliver, self._one_by_one(stored, keys), targets))
+
+    def _one_by_one(self, stored: Sequence[Any], keys: Keys) -> Iterable[Any]:
+        """Each value after the steps, made on demand so that it is still in the CPU's cache."""
+        is_image = isinstance(self.field, Image)
         values: Iterable[Any] = (
             codec.decode(value, self.fast) if is_image else self.field.decode(value)
             for value in stored
@@ -134,7 +146,7 @@ class FieldPipeline:
                 values = self._read_cuts(stored, keys, steps)
             else:
                 values = self._cut_all(list(map(np.asarray, values)), keys, steps)
-        return list(map(self._deliver, values, itertools.repeat(None) if out is None else out))
+        return values
 
     @cached_property
     def _finish(self) -> Finish:
@@ -157,7 +169,7 @@ class FieldPipeline:
 
     @property
     def starts_with_geometry(self) -> bool:
-        """Whether its first step is a crop, resize, flip or turn. Then `run` takes LazyArrays."""
+        """Whether its first step is a crop, resize, flip or turn."""
         return bool(self.steps) and isinstance(self.steps[0][0], Geometric)
 
     def share_of_rows_read(self) -> float:

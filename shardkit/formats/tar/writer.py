@@ -45,28 +45,33 @@ class TarWriter(ShardWriter):
         self._index: list[bytes] = []
 
     def write(self, columns: Columns) -> None:
-        """Works by column, on tables with a row for each sample and a place for each member."""
+        """Works by column: each array below has an entry for every member, in the file's order."""
         stems, stand_ins = self._stems(columns[KEY])
-        by_field = [self._members(name, columns[name]) for name in self._schema]
-        is_there = np.ones((len(stems), len(by_field) + 1), bool)
-        is_there[:, -1] = stand_ins
-        true_keys = encode_texts(columns[KEY]) if stand_ins.any() else [b""] * len(stems)
-        by_field.append(_Members(KEY_EXTENSION, b"", true_keys))
-        extensions, heads, bodies = (
-            _table(len(stems), parts)[is_there] for parts in zip(*by_field, strict=True)
-        )
-
-        counts = is_there.sum(1)
+        (extensions, heads, bodies), counts = self._all_members(columns, stand_ins)
         names = np.repeat(np.array(stems, object) + b".", counts) + extensions
         sizes = lengths(heads.tolist()) + lengths(bodies.tolist())
         spans = BLOCK + sizes + -sizes % BLOCK
         offsets = self._sink.size + np.cumsum(spans) - spans + BLOCK
         headers = make_headers(names.tolist(), sizes).view(f"V{BLOCK}").tolist()
-        self._sink.write(
-            _table(len(sizes), [headers, heads, bodies, _PADDING[sizes % BLOCK]]).ravel().tolist()
-        )
+        pieces = _table(len(sizes), [headers, heads, bodies, _PADDING[sizes % BLOCK]])
+        self._sink.write(pieces.ravel().tolist())
         self._index.append(index.format_lines([extensions, offsets, sizes, names], counts))
         self._count += len(stems)
+
+    def _all_members(
+        self, columns: Columns, stand_ins: NDArray[np.bool_]
+    ) -> tuple[list[NDArray[np.object_]], NDArray[np.int64]]:
+        """The three parts of every member, and how many members each sample has.
+
+        A sample has one for each field, and one more for its true key if its stem stands in.
+        """
+        by_field = [self._members(name, columns[name]) for name in self._schema]
+        is_there = np.ones((len(stand_ins), len(by_field)), bool)
+        if stand_ins.any():
+            by_field.append(_Members(KEY_EXTENSION, b"", encode_texts(columns[KEY])))
+            is_there = np.column_stack([is_there, stand_ins])
+        parts = [_table(len(stand_ins), each)[is_there] for each in zip(*by_field, strict=True)]
+        return parts, is_there.sum(1)
 
     def _stems(self, keys: list[str]) -> tuple[list[bytes], NDArray[np.bool_]]:
         """Each sample's name without an extension, and whether that only stands in for its key."""
