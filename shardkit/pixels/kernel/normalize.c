@@ -105,7 +105,7 @@ AVX2 INLINE __m256 load_eight(const void *in, NumberType type, size_t n) {
     }
 }
 
-AVX2 static void normalize_avx2(const void *in, NumberType in_type, size_t count,
+AVX2 INLINE void normalize_with(const void *in, NumberType in_type, size_t count,
                                 const Figures *figures, void *out, NumberType out_type) {
     size_t n = 0, phase = 0, length = figures->length;
     for (; n + 8 <= count; n += 8) {
@@ -120,6 +120,17 @@ AVX2 static void normalize_avx2(const void *in, NumberType in_type, size_t count
         phase = phase + 8 == length ? 0 : phase + 8;
     }
     normalize_from(n, phase, in, in_type, count, figures, out, out_type);
+}
+
+// The types of pixels are compiled as constants, which takes the branches out of their loops.
+AVX2 static void normalize_avx2(const void *in, NumberType in_type, size_t count,
+                                const Figures *figures, void *out, NumberType out_type) {
+    if (in_type == UINT8 && out_type == FLOAT16)
+        normalize_with(in, UINT8, count, figures, out, FLOAT16);
+    else if (in_type == UINT8)
+        normalize_with(in, UINT8, count, figures, out, FLOAT32);
+    else
+        normalize_with(in, in_type, count, figures, out, out_type);
 }
 #endif
 
