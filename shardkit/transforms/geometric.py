@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -41,7 +42,7 @@ class _Sized(Geometric):
         for side in self._pair:
             whole_number("size", side)
 
-    @property
+    @cached_property
     def _pair(self) -> tuple[int, int]:
         height, width = np.broadcast_to(self.size, 2).tolist()
         return height, width

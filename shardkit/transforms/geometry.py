@@ -55,8 +55,8 @@ class Geometry:
 
     def _swapped(self, pairs: ArrayLike) -> NDArray[Any]:
         """Convert between the axes of the source and those of the result so far."""
-        pairs = np.broadcast_to(pairs, self.size.shape)
-        return np.where(self.transposed[:, None], pairs[:, ::-1], pairs)
+        pairs = np.asarray(pairs)
+        return np.where(self.transposed[:, None], pairs[..., ::-1], pairs)
 
     @property
     def shape(self) -> Indices:
