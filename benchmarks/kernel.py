@@ -59,6 +59,9 @@ def main(folder):
     originals = [PIL.Image.open(path).convert("RGB") for path in sorted(folder.rglob("*.jpg"))]
     crop = [RandomResizedCrop(224)]
     report_fast([encoded(image, quality=90) for image in originals if min(image.size) >= 448])
+    large = [encoded(PIL.Image.fromarray(np.tile(o, (4, 4, 1))), quality=90) for o in originals]
+    gain = render(large, crop)[1] / render(large, crop, fast=True)[1]
+    print(f"fast=True, random resized crops of 4 x 4 photographs: {gain:.2f} times the rate")
     for quality in (90, 95):  # Chroma is halved at the first, and not at the second.
         plain, marked = (
             [
