@@ -3,7 +3,6 @@
 import io
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,25 +58,22 @@ class ShardFile:
             )
         return file
 
-    def stored_index(self) -> bytes | None:
+    def stored_index(self) -> File | None:
         """The index beside the shard, if it is the one that the manifest describes."""
+        path = index_path(self.path)
         try:
-            index = index_path(self.path).read_bytes()
+            index = MemoryFile(path, path.read_bytes()) if isinstance(path, Url) else OpenFile(path)
         except FileNotFoundError:
             return None
-        return index if checksum(index) == self.entry.index_checksum else None
+        return index if checksum_of(index.chunks()) == self.entry.index_checksum else None
 
     def _index_file(self, file: File, given: bytes | None) -> File:
         """The index to read a shard by: the given one, the stored one, or else a new one."""
         path = index_path(self.path)
         if given or not self.format.indexing:
             return MemoryFile(path, given or b"")
-        with suppress(FileNotFoundError):
-            stored = (
-                MemoryFile(path, path.read_bytes()) if isinstance(path, Url) else OpenFile(path)
-            )
-            if checksum_of(stored.chunks()) == self.entry.index_checksum:
-                return stored
+        if stored := self.stored_index():
+            return stored
         _log.warning(
             "%s is missing or changed, so the shard is scanned; `shardkit index` rebuilds it", path
         )
