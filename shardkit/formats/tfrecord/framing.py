@@ -22,7 +22,7 @@ _SPOT_CHECKS = 32
 
 
 def _mask(crc: Any) -> Any:
-    """Of a number, or of an array of uint32."""
+    """The masked form in which a TFRecord stores a CRC, for an int or an array of uint32."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -67,7 +67,7 @@ def is_intact(record: bytes) -> bool:
     return (
         length >= 0
         and _HEADER.unpack_from(record) == (length, _length_crc(length))
-        and int(_mask(crc32c(memoryview(record)[HEADER_BYTES:-FOOTER_BYTES])))
+        and _mask(crc32c(memoryview(record)[HEADER_BYTES:-FOOTER_BYTES]))
         == int.from_bytes(record[-FOOTER_BYTES:], "little")
     )
 

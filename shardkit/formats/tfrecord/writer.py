@@ -31,11 +31,6 @@ def example_record(values: Iterable[tuple[str, Kind, bytes]]) -> list[Piece]:
     return frame([wrap(1, len(entries)) + entries])
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def _example_header(size: int) -> bytes:
-    return wrap(1, size)
-
-
 class TFRecordWriter(ShardWriter):
     max_sample_bytes = 2**31 - 2**20  # Protobuf's limit, less room for the feature names.
 
@@ -46,14 +41,14 @@ class TFRecordWriter(ShardWriter):
         self._sizes: list[int] = []
 
     def write(self, columns: Columns) -> None:
-        """Works by column: each part is one piece of every record."""
+        """Append the samples by column: each part below is one piece of every record."""
         parts: list[Sequence[Piece]] = []
         for feature in self._features:
             values = list(self._encode(feature, columns[feature.field]))
             parts += entry_headers(feature.name, feature.kind, values), values
         parts += self._conventions.parts(columns)
         sizes = np.sum([lengths(part) for part in parts], axis=0)
-        parts.insert(0, list(map(_example_header, sizes.tolist())))
+        parts.insert(0, list(map(functools.partial(wrap, 1), sizes.tolist())))
         sizes += lengths(parts[0])
         records = zip(*parts, strict=True)
         if sizes.mean() < _JOIN_BELOW:
