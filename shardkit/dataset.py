@@ -140,18 +140,18 @@ class Dataset(ColumnSource):
                 read_entries(file, extents, count, channels, out, places[which])
 
     def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
-        field, arrays = self.schema[name], list[Any]([None] * len(indices))
+        field = self.schema[name]
         if not isinstance(field, Array):
             return None
+        arrays: list[Any] = [None] * len(indices)
         for number, rows, places in self._partition.split(indices):
             form, reader = self.shards[number].form, self._handles.reader(number)
             if not form or name in form.changed or not isinstance(reader, TableReader):
                 return None
             open_shard = functools.partial(self._handles.file, number)
             located = reader.locate_arrays(open_shard(), name, field, rows)
-            scatter(
-                arrays, places, [ArrayInFile(open_shard, *each, field.dtype) for each in located]
-            )
+            unread = [ArrayInFile(open_shard, at, shape, field.dtype) for at, shape in located]
+            scatter(arrays, places, unread)
         return arrays
 
     def will_read(self, indices: Indices) -> None:

@@ -127,7 +127,9 @@ def scatter(column: Any, slots: NDArray[np.int64], values: Any) -> None:
     """Put values into the given rows of a column of either kind."""
     if not isinstance(column, list):
         column[slots] = values
-    elif isinstance(values, list) and len(values) == len(slots) > 1 and (np.diff(slots) == 1).all():
+        return
+    are_consecutive = len(slots) > 1 and (np.diff(slots) == 1).all()
+    if are_consecutive and isinstance(values, list) and len(values) == len(slots):
         column[slots[0] : slots[-1] + 1] = values
     else:
         for slot, value in zip(slots.tolist(), values, strict=True):

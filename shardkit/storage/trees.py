@@ -1,6 +1,5 @@
 """Listing what lies below a folder, on a disk or in a store."""
 
-import itertools
 import os
 import re
 from collections.abc import Callable, Collection
@@ -50,14 +49,14 @@ def tree(folder: Location, leaves: Collection[str] = (), outputs: bool = False) 
             return True
         if prefix and not outputs and _is_output(entries):
             return True
-        hidden = list(filter(_HIDDEN.match, entries))
+        hidden = set(filter(_HIDDEN.match, entries))
         found.hidden.extend(prefix + name for name in hidden)
-        shown = {name: entries[name] for name in entries.keys() - hidden} if hidden else entries
-        files = [prefix + name for name, is_folder in shown.items() if not is_folder]
+        shown = [name for name in entries if name not in hidden]
+        files = [prefix + name for name in shown if not entries[name]]
         found.files.extend(files)
         is_used = bool(files)
-        for name in itertools.compress(shown, shown.values()):
-            is_used |= visit(f"{prefix}{name}/", above | {identity})
+        for subfolder in (name for name in shown if entries[name]):
+            is_used |= visit(f"{prefix}{subfolder}/", above | {identity})
         if prefix and not is_used:
             found.empty_folders.append(prefix[:-1])
         return is_used

@@ -39,6 +39,7 @@ def make_headers(names: Sequence[bytes], sizes: Indices) -> NDArray[Any]:
     headers = np.frombuffer(bytearray(_blank_header().tobytes()) * len(names), HEADER)
     headers["name"] = names
     headers["size"][:, :11] = _octal_digits(sizes, 11)
+    # Only the name and the size differ from the blank header, so only they need adding up.
     filled = headers.view(np.uint8).reshape(-1, BLOCK)[:, : max(map(len, names))]
     sums = _sums(_blank_header()) + filled.sum(1, np.int64) + headers["size"].sum(1, np.int64)
     headers["checksum"][:, :6] = _octal_digits(sums, 6)

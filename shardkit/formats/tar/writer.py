@@ -45,7 +45,7 @@ class TarWriter(ShardWriter):
         self._index: list[bytes] = []
 
     def write(self, columns: Columns) -> None:
-        """Works by column: each array below has an entry for every member, in the file's order."""
+        """Append the samples by column: each array below has an entry for every member."""
         stems, stand_ins = self._stems(columns[KEY])
         (extensions, heads, bodies), counts = self._all_members(columns, stand_ins)
         names = np.repeat(np.array(stems, object) + b".", counts) + extensions
