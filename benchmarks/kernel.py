@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
+from shardkit.base.randomness import derive, make_key
 from shardkit.pixels import _kernel, codec
 from shardkit.pixels.preparing import Preparation
-from shardkit.randomness import derive, make_key
 from shardkit.transforms import CenterCrop, RandomResizedCrop, Resize
 from shardkit.transforms.geometry import Geometry
 

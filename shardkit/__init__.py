@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shardkit.errors import (
+from shardkit.base.errors import (
     DataError,
     MissingExtraError,
     SampleError,
@@ -11,10 +11,10 @@ from shardkit.errors import (
     StorageError,
     UsageError,
 )
-from shardkit.version import __version__
+from shardkit.base.version import __version__
 
 if TYPE_CHECKING:
-    from shardkit.acceleration import accelerated
+    from shardkit.base.acceleration import accelerated
     from shardkit.dataset import Dataset
     from shardkit.fields import Array, Bytes, Image, Nullable, Scalar, Text
     from shardkit.joining import concat
@@ -63,7 +63,7 @@ _HOMES = {
     **{name: f"operations.{name}" for name in ("bench", "convert", "index", "info", "verify")},
     "Schema": "schema",
     "Source": "source",
-    "accelerated": "acceleration",
+    "accelerated": "base.acceleration",
     "concat": "joining",
 }
 

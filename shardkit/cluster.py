@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from shardkit.errors import DataError, StorageError, UsageError
-from shardkit.extras import needs
-from shardkit.version import __version__
+from shardkit.base.errors import DataError, StorageError, UsageError
+from shardkit.base.extras import needs
+from shardkit.base.version import __version__
 
 with needs("dask"):
     import distributed

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.fields import Array
 from shardkit.schema import Schema
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.acceleration import accelerated
-from shardkit.errors import DataError, ShardkitError, UsageError, cause_of
+from shardkit.base.acceleration import accelerated
+from shardkit.base.errors import DataError, ShardkitError, UsageError, cause_of
+from shardkit.base.randomness import Indices
+from shardkit.base.units import format_size, plural
 from shardkit.fields import Array
 from shardkit.formats.base import TableReader
 from shardkit.formats.extents import read_entries
@@ -16,14 +18,12 @@ from shardkit.handles import Handles
 from shardkit.joining import Partition, common_attrs, common_static
 from shardkit.lazy import ArrayInFile, LazyArray
 from shardkit.manifest import Manifest
-from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, scatter
 from shardkit.shards import Folder
 from shardkit.source import ColumnSource, InputState, digest
 from shardkit.stats import merge_all
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.urls import Url, at_once
-from shardkit.units import format_size, plural
 
 __all__ = ["Dataset"]
 

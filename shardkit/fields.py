@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import DTypeLike, NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.pixels import codec
 
 __all__ = ["Array", "Bytes", "Field", "Image", "Nullable", "Scalar", "Text"]

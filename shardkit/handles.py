@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from shardkit.base.randomness import Indices
 from shardkit.formats.base import ShardReader, TableReader
 from shardkit.formats.bulk import BulkPlan, read_in_bulk
 from shardkit.formats.table import ExtentTable
 from shardkit.joining import Partition
-from shardkit.randomness import Indices
 from shardkit.schema import Columns
 from shardkit.shards import ShardFile
 from shardkit.storage.block_cache import BlockCache

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
 from shardkit.lazy import LazyArray
 from shardkit.origins import recorded
-from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
 from shardkit.source import ColumnSource, InputState, Source, as_source, digest
 from shardkit.stats import Stats, merge_all

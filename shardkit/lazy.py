@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.randomness import Indices
+from shardkit.base.randomness import Indices
 from shardkit.storage.reading import File
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import DataError, UsageError, cause_of
+from shardkit.base.errors import DataError, UsageError, cause_of
+from shardkit.base.limits import require_within
+from shardkit.base.messages import without_secrets
 from shardkit.fields import Array, Image, Nullable
-from shardkit.limits import require_within
-from shardkit.messages import without_secrets
 from shardkit.schema import Schema
 from shardkit.stats import Stats, require_well_formed
 from shardkit.storage.checksums import packed_length

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from shardkit.base.errors import DataError, UsageError
 from shardkit.dataset import Dataset
-from shardkit.errors import DataError, UsageError
 from shardkit.fields import Field
 from shardkit.foreign import IndexPlaces, foreign_folder
 from shardkit.formats.discovery import shard_files

@@ -14,9 +14,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import UsageError
-from shardkit.randomness import Indices, Keys, derive, make_key, permute, uniform
-from shardkit.units import whole_number
+from shardkit.base.errors import UsageError
+from shardkit.base.randomness import Indices, Keys, derive, make_key, permute, uniform
+from shardkit.base.units import whole_number
 
 __all__ = ["Dealer", "Order", "Step"]
 

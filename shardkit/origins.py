@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import cloudpickle
 import numpy as np
 
-from shardkit.messages import without_secrets
+from shardkit.base.messages import without_secrets
 from shardkit.storage import paths
 from shardkit.storage.checksums import checksum
 

@@ -5,7 +5,7 @@ from typing import Self
 
 from tqdm import tqdm
 
-from shardkit.units import format_size
+from shardkit.base.units import format_size
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]

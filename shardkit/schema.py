@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError, cause_of
+from shardkit.base.errors import DataError, UsageError, cause_of
 from shardkit.fields import Array, Bytes, Field, Image, Scalar, Text, field_from_json
 from shardkit.storage.paths import PathLike, locate
 from shardkit.storage.text import read_text

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError, cause_of
+from shardkit.base.errors import DataError, UsageError, cause_of
 from shardkit.formats import FORMATS
 from shardkit.formats.base import FileType, Format, Layout, ShardReader
 from shardkit.manifest import STATIC_NAME, Manifest, Shard, index_path

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.errors import DataError, SampleError, StorageError, UsageError, cause_of
+from shardkit.base.errors import DataError, SampleError, StorageError, UsageError, cause_of
+from shardkit.base.messages import one_line
+from shardkit.base.randomness import Indices
 from shardkit.fields import Field
 from shardkit.lazy import LazyArray
-from shardkit.messages import one_line
 from shardkit.origins import Origin, origin_of, recorded
-from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, Sample, Schema
 from shardkit.stats import Stats, measure
 from shardkit.storage.checksums import checksum

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from shardkit.base.errors import UsageError
+from shardkit.base.randomness import Indices
 from shardkit.compression import compress, decompress_into
-from shardkit.errors import UsageError
 from shardkit.fields import Bytes, Field, Nullable, Scalar
-from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices, make_key, permute
 from shardkit.fields import Field
 from shardkit.lazy import LazyArray
-from shardkit.randomness import Indices, make_key, permute
 from shardkit.schema import KEY, Columns, Sample, Schema
 from shardkit.source import ColumnSource, InputState, Omitted, Source, digest, sample_error
 from shardkit.stats import Stats

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from shardkit.errors import DataError, UsageError, cause_of
-from shardkit.units import whole_number
+from shardkit.base.errors import DataError, UsageError, cause_of
+from shardkit.base.units import whole_number
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -6,16 +6,16 @@ from typing import Any
 
 import click
 
-from shardkit.acceleration import describe_acceleration
+from shardkit.base.acceleration import describe_acceleration
+from shardkit.base.errors import ShardkitError, UsageError
+from shardkit.base.messages import one_line, printable
+from shardkit.base.version import __version__
 from shardkit.cli.bench import bench
 from shardkit.cli.convert import convert
 from shardkit.cli.index import index
 from shardkit.cli.info import info
 from shardkit.cli.shared import verbosity_options
 from shardkit.cli.verify import verify
-from shardkit.errors import ShardkitError, UsageError
-from shardkit.messages import one_line, printable
-from shardkit.version import __version__
 
 
 class _Commands(click.Group):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import click
 
-from shardkit.messages import printable
+from shardkit.base.messages import printable
 
 COUNT = click.IntRange(min=1)
 SECONDS = click.FloatRange(min=0, min_open=True)

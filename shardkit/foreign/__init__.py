@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.fields import Field
 from shardkit.foreign.indexes import IndexPlaces
 from shardkit.foreign.inference import Reading, infer_reading

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardkit.errors import DataError, StorageError
+from shardkit.base.errors import DataError, StorageError
 from shardkit.formats.base import FileType
 from shardkit.manifest import index_path
 from shardkit.storage.derived import derived, derived_path

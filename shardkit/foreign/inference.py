@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.units import plural
 from shardkit.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
 from shardkit.foreign.survey import Seen, Survey, widest
 from shardkit.formats import FILE_TYPES
 from shardkit.formats.values import RicherImage, Strings
 from shardkit.schema import Schema
 from shardkit.storage.paths import Location
-from shardkit.units import plural
 
 _PICTURES = ("jpg", "jpeg", "png", "webp")
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardkit.errors import DataError, StorageError, cause_of
+from shardkit.base.errors import DataError, StorageError, cause_of
+from shardkit.base.limits import require_within
 from shardkit.fields import Array, Field, Image, field_from_json
 from shardkit.foreign.indexes import IndexPlaces
 from shardkit.formats import identify, needs_converting
 from shardkit.formats.records import Records
 from shardkit.formats.values import RicherImage, Strings
-from shardkit.limits import require_within
 from shardkit.progress import Progress
 from shardkit.schema import KEY
 from shardkit.storage import paths

@@ -1,6 +1,6 @@
 """The shard formats, by name and by content."""
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.formats.base import FileType, Format
 from shardkit.formats.beton import BETON
 from shardkit.formats.caffe import LMDB

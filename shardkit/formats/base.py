@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
+from shardkit.base.limits import require_within
+from shardkit.base.randomness import Indices
+from shardkit.base.units import format_size
 from shardkit.fields import Array, Image, Scalar
 from shardkit.formats.bulk import BulkPlan
 from shardkit.formats.extents import Extents
 from shardkit.formats.records import Indexing, Records
 from shardkit.formats.table import ExtentTable
-from shardkit.limits import require_within
 from shardkit.pixels import codec
-from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema
 from shardkit.storage.reading import File
 from shardkit.storage.writing import Piece, Sink
-from shardkit.units import format_size
 
 Shape = tuple[int, ...]
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardkit.base.randomness import Indices
 from shardkit.fields import Array, Bytes, Field, Image, Text
 from shardkit.formats.table import ExtentTable
-from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema
 from shardkit.storage.reading import OpenFile
 

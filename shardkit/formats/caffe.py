@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import DataError
-from shardkit.extras import needs
+from shardkit.base.errors import DataError
+from shardkit.base.extras import needs
 from shardkit.fields import Array, Field, Image, Scalar
 from shardkit.formats import protobuf
 from shardkit.formats.base import FileType, damaged

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from shardkit.errors import DataError, StorageError
+from shardkit.base.errors import DataError, StorageError
 from shardkit.formats import identify
 from shardkit.storage import paths, trees
 from shardkit.storage.paths import Location

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
-from shardkit.randomness import Indices
+from shardkit.base.errors import DataError
+from shardkit.base.randomness import Indices
 from shardkit.schema import byte_rows
 from shardkit.storage.reading import File
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 

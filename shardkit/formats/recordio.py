@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from shardkit.base.limits import require_within
 from shardkit.fields import Array, Field, Scalar
 from shardkit.formats.base import FileType, damaged
 from shardkit.formats.records import Indexing, Record, Records
 from shardkit.formats.values import describe_bytes
-from shardkit.limits import require_within
 from shardkit.storage.reading import Buffer, File
 
 _MAGIC = b"\x0a\x23\xd7\xce"

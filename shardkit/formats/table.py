@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.base.randomness import Indices
 from shardkit.formats.extents import Extents
-from shardkit.randomness import Indices
 from shardkit.storage.reading import File
 
 _LARGEST_GAP = 4096  # Reading across a gap this small costs less than another system call.

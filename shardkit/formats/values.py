@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.limits import require_within
 from shardkit.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
 from shardkit.formats.protobuf import wrap
-from shardkit.limits import require_within
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import TURNS
 from shardkit.pixels.values import describe_values, read_values

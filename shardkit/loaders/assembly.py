@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import StorageError, UsageError
+from shardkit.base.errors import StorageError, UsageError
 from shardkit.fields import Array, Field, Image, Nullable, Text
 from shardkit.loaders.buffers import BufferPool
 from shardkit.order import Step

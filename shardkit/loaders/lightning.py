@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shardkit import opening
-from shardkit.errors import UsageError
-from shardkit.extras import needs
+from shardkit.base.errors import UsageError
+from shardkit.base.extras import needs
 from shardkit.loaders.schedule import Schedule
 from shardkit.loaders.torch import TorchLoader
 from shardkit.schema import KEY, VALID

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.base.units import whole_number
 from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms
 from shardkit.loaders.buffers import BufferPool, SharedBufferPool
 from shardkit.loaders.grouping import group_size, in_groups
@@ -16,7 +17,6 @@ from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
 from shardkit.order import Order, Step
 from shardkit.source import Source, as_source
 from shardkit.storage.blocks import stop_fetching_ahead
-from shardkit.units import whole_number
 from shardkit.workers import usable_cores
 
 T = TypeVar("T")

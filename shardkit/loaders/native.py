@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from shardkit import opening
+from shardkit.base.errors import UsageError
 from shardkit.dataset import Dataset
-from shardkit.errors import UsageError
 from shardkit.storage import paths
 
 Shards = Dataset | paths.Inputs

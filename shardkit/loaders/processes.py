@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import DataError, SampleError, ShardkitError, cause_of
+from shardkit.base.errors import DataError, SampleError, ShardkitError, cause_of
 from shardkit.loaders.assembly import Assembler, Draft
 from shardkit.loaders.buffers import SharedBufferPool
 from shardkit.order import Step

@@ -8,11 +8,11 @@ from typing import Any, Self, TypedDict, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
+from shardkit.base.units import whole_number
 from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step, choose_ranks
 from shardkit.source import Source
 from shardkit.storage.checksums import checksum
-from shardkit.units import whole_number
 
 STATE_VERSION = 1
 

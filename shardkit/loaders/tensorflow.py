@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardkit.extras import needs
+from shardkit.base.extras import needs
 from shardkit.fields import Array, Field, Image, Scalar
 from shardkit.formats.tfrecord.features import SHAPE_SUFFIX, Kind, kind_of
 from shardkit.loaders import native

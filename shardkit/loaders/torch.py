@@ -7,13 +7,13 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import UsageError
-from shardkit.extras import needs
+from shardkit.base.errors import UsageError
+from shardkit.base.extras import needs
+from shardkit.base.randomness import derive, make_key
 from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms, stack_if_alike
 from shardkit.loaders.loader import Loader, LoaderOptions
 from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
 from shardkit.order import Order, Step
-from shardkit.randomness import derive, make_key
 from shardkit.schema import Sample
 from shardkit.source import Source, as_source
 

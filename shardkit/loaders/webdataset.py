@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shardkit.extras import needs
+from shardkit.base.extras import needs
 from shardkit.fields import Image
 from shardkit.formats.base import Layout, decode_text
 from shardkit.formats.tar.names import KEY_EXTENSION, unescape_key

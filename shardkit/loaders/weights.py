@@ -5,7 +5,7 @@ from collections.abc import Sequence, Sized
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
 from shardkit.fields import Scalar
 from shardkit.source import Source, as_source
 

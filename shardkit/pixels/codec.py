@@ -18,9 +18,9 @@ import PIL.ImageOps
 import simplejpeg
 from numpy.typing import NDArray
 
-from shardkit.acceleration import accelerated
-from shardkit.errors import DataError
-from shardkit.limits import limit, require_within
+from shardkit.base.acceleration import accelerated
+from shardkit.base.errors import DataError
+from shardkit.base.limits import limit, require_within
 from shardkit.pixels.damage import require_intact
 from shardkit.pixels.headers import APP1, JPEG_END, JPEG_START, segments
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import PIL.Image
 import simplejpeg
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.pixels.headers import JPEG_END, JPEG_START, START_OF_SCAN
 
 _MARKER = re.compile(rb"\xff([^\x00\x01\xd0-\xd7\xff])")  # One that ends a scan's data.

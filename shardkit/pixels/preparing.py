@@ -11,9 +11,9 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
+from shardkit.base.units import whole_number
 from shardkit.pixels import codec
-from shardkit.units import whole_number
 
 Encoding = Literal["auto", "jpeg", "lossless", "raw"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.acceleration import accelerated
+from shardkit.base.acceleration import accelerated
 
 _KERNEL_INPUTS = frozenset(map(np.dtype, ("u1", "i1", "u2", "i2", "f2", "f4")))
 _KERNEL_OUTPUTS = frozenset(map(np.dtype, ("f2", "f4")))

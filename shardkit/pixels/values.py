@@ -6,7 +6,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.pixels import codec
 
 _DTYPES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "int32", "F": "float32"}

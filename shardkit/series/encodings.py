@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
 from shardkit.series.times import DAY
 from shardkit.source import Source
 

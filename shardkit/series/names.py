@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
 
 
 def _table(text: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.progress import Progress
 from shardkit.series.names import short_name
 from shardkit.series.selection import DATA, data_field

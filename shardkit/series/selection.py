@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
 from shardkit.fields import Array, Scalar
 from shardkit.origins import recorded
-from shardkit.randomness import Indices
 from shardkit.series.times import Date, date_range, describe_span, within
 from shardkit.source import Source, as_source
 from shardkit.views import Filtered, Subset

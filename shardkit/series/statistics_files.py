@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import DataError, UsageError, cause_of
+from shardkit.base.errors import DataError, UsageError, cause_of
 from shardkit.series.names import channel_name, short_name
 from shardkit.storage.paths import PathLike, local, locate
 from shardkit.storage.text import read_text

@@ -5,11 +5,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.precision import loss_in
+from shardkit.base.randomness import Indices
 from shardkit.fields import Array
 from shardkit.origins import recorded
-from shardkit.precision import loss_in
-from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
 from shardkit.series.normalization import STORED, Normalization
 from shardkit.series.selection import DATA, data_field

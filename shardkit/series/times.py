@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import UsageError
-from shardkit.randomness import Indices
+from shardkit.base.errors import UsageError
+from shardkit.base.randomness import Indices
 
 Date = str | int | datetime.date | np.datetime64
 """An integer is a year."""

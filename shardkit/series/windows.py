@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
 from shardkit.fields import Array, Field
 from shardkit.lazy import LazyArray
 from shardkit.pixels.standardizing import standardize
-from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, Schema
 from shardkit.series import encodings
 from shardkit.series.differences import STEP

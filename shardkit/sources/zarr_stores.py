@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
-from shardkit.randomness import Indices
+from shardkit.base.randomness import Indices
 from shardkit.storage import paths
 from shardkit.storage.reading import RemoteFile
 from shardkit.storage.urls import Url

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from shardkit.base.units import parse_size
 from shardkit.storage.derived import private_folder
-from shardkit.units import parse_size
 
 _log = logging.getLogger(__name__)
 

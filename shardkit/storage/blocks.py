@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.checksums import BLOCK_BYTES, block_checksum
 from shardkit.storage.reading import File

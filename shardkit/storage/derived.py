@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from shardkit.errors import StorageError
+from shardkit.base.errors import StorageError
+from shardkit.base.version import __version__
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import Location, state_of
 from shardkit.storage.writing import write_atomically
-from shardkit.version import __version__
 
 
 def private_folder() -> Path:

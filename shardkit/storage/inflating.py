@@ -6,8 +6,8 @@ import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shardkit.errors import DataError
-from shardkit.limits import require_within
+from shardkit.base.errors import DataError
+from shardkit.base.limits import require_within
 from shardkit.storage.reading import File
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from shardkit.errors import StorageError, UsageError
+from shardkit.base.errors import StorageError, UsageError
 from shardkit.storage.paths import Location
 from shardkit.storage.writing import write_atomically
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 
 _SPLIT = re.compile(
     r"(?:\w+[-_])?(?:train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?|dev|eval)(?:[-_]?(?:\d+|set))?",

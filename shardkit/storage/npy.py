@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
-from shardkit.limits import require_within
+from shardkit.base.errors import DataError
+from shardkit.base.limits import require_within
 
 MAGIC = b"\x93NUMPY"
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
-from shardkit.acceleration import accelerated
-from shardkit.errors import UsageError
+from shardkit.base.acceleration import accelerated
+from shardkit.base.errors import UsageError
 from shardkit.storage.checksums import checksum
 from shardkit.storage.urls import State, Url, at_once
 

@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.acceleration import accelerated
-from shardkit.errors import DataError
-from shardkit.limits import require_within
+from shardkit.base.acceleration import accelerated
+from shardkit.base.errors import DataError
+from shardkit.base.limits import require_within
 from shardkit.storage.checksums import Checksums
 from shardkit.storage.paths import Location, PathLike, for_each, is_remote, locate
 from shardkit.storage.urls import Url

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from shardkit.errors import ShardkitError, StorageError, cause_of
-from shardkit.messages import one_line
+from shardkit.base.errors import ShardkitError, StorageError, cause_of
+from shardkit.base.messages import one_line
 
 T = TypeVar("T")
 

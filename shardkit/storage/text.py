@@ -2,7 +2,7 @@
 
 import codecs
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.storage.paths import Location
 
 _MARKS = {

@@ -9,9 +9,9 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from shardkit.errors import UsageError
-from shardkit.extras import needs
-from shardkit.messages import without_secrets
+from shardkit.base.errors import UsageError
+from shardkit.base.extras import needs
+from shardkit.base.messages import without_secrets
 from shardkit.storage.retries import with_retries
 
 T = TypeVar("T")

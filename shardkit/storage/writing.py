@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import StorageError
+from shardkit.base.errors import StorageError
 from shardkit.storage.checksums import BLOCK_BYTES, Checksums
 from shardkit.storage.paths import Location
 from shardkit.storage.urls import Url

@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from shardkit.errors import UsageError
-from shardkit.randomness import Keys, uniform
+from shardkit.base.errors import UsageError
+from shardkit.base.randomness import Keys, uniform
+from shardkit.base.units import whole_number
 from shardkit.transforms.geometry import Geometry
-from shardkit.units import whole_number
 
 Size = int | tuple[int, int]
 """One side, or height and width."""

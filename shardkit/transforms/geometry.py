@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
+from shardkit.base.randomness import Indices
 from shardkit.pixels.codec import Pixels
 from shardkit.pixels.resample import Box, resize_image, resize_planes
-from shardkit.randomness import Indices
 
 
 class Cut(NamedTuple):

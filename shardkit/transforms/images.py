@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from shardkit.acceleration import accelerated
+from shardkit.base.acceleration import accelerated
 from shardkit.pixels import codec
 from shardkit.pixels.rendering import Finish, render
 from shardkit.transforms.geometry import Geometry

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
 from shardkit.fields import Array, Field, Image
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)

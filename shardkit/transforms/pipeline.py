@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.acceleration import accelerated
-from shardkit.errors import DataError, UsageError
+from shardkit.base.acceleration import accelerated
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Keys, derive, make_key
 from shardkit.fields import Array, Field, Image
 from shardkit.lazy import LazyArray
 from shardkit.pixels import codec
 from shardkit.pixels.rendering import AS_PIXELS, Finish, render
 from shardkit.pixels.standardizing import standardize
-from shardkit.randomness import Keys, derive, make_key
 from shardkit.transforms.geometric import Geometric
 from shardkit.transforms.geometry import Cut, Geometry
 from shardkit.transforms.images import cut_each, empty_results

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from shardkit.extras import install_hint, installed
+from shardkit.base.extras import install_hint, installed
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import shardkit
+from shardkit.base.errors import DataError
 from shardkit.cli.convert.config import load_config
 from shardkit.cli.convert.guessing import likely_command
 from shardkit.cli.shared import (
@@ -18,7 +19,6 @@ from shardkit.cli.shared import (
     scheduler_option,
     workers_option,
 )
-from shardkit.errors import DataError
 
 _ALSO_TAKES = {"coco": "images", "geotiff": "shards"}
 _OUTPUT_OPTIONS = (

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
 
 
 def load_config(context: click.Context, parameter: click.Parameter, given: str | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.fields import Array, Bytes, Field, Image, Scalar, Text
 from shardkit.formats.beton.reader import parse_json
 from shardkit.formats.beton.slots import KEY_SLOT

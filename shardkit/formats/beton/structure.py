@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
+from shardkit.base.limits import require_within
 from shardkit.formats.base import damaged
 from shardkit.formats.extents import Extents
-from shardkit.limits import require_within
 from shardkit.storage.reading import File
 
 VERSION = 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.formats.base import Layout, ShardWriter, raw_bytes
 from shardkit.formats.beton import structure
 from shardkit.formats.beton.slots import KEY_SLOT, all_slots, shape_slots, value_slots

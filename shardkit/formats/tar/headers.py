@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.randomness import Indices
+from shardkit.base.randomness import Indices
 
 BLOCK = 512
 NAME_BYTES = 100

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardkit.acceleration import accelerated
-from shardkit.errors import DataError
+from shardkit.base.acceleration import accelerated
+from shardkit.base.errors import DataError
+from shardkit.base.randomness import Indices
 from shardkit.formats.extents import Extents, require_inside
 from shardkit.formats.table import whole_lines
 from shardkit.formats.tar.headers import BLOCK, END_MARKER, HEADER
 from shardkit.formats.tar.members import Members, list_members
 from shardkit.formats.tar.names import percent_encode
-from shardkit.randomness import Indices
 from shardkit.storage.reading import File
 
 _log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.formats.base import damaged
 from shardkit.formats.tar.headers import BLOCK, END_MARKER, HEADER, USTAR_MAGIC, intact
 from shardkit.storage.reading import Buffer, File

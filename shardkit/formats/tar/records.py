@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
+from shardkit.base.limits import require_within
 from shardkit.fields import Bytes, Field, Image, Scalar, Text
 from shardkit.formats.records import Record, Records, Remark
 from shardkit.formats.tar.headers import NAME_BYTES
@@ -14,7 +15,6 @@ from shardkit.formats.tar.index import group_members, parse_index
 from shardkit.formats.tar.members import list_members
 from shardkit.formats.tar.names import INTEGER_EXTENSIONS, TEXT_EXTENSIONS
 from shardkit.formats.values import HEAD_BYTES, describe_file, is_text
-from shardkit.limits import require_within
 from shardkit.pixels import codec
 from shardkit.schema import KEY
 from shardkit.storage import npy

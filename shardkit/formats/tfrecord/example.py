@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Sized
 from typing import NamedTuple
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.formats.protobuf import DELIMITED, fields, wrap
 from shardkit.formats.tfrecord.features import Kind
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from crc32c import crc32c
 
+from shardkit.base.limits import require_within
 from shardkit.formats.base import damaged
 from shardkit.formats.extents import Extents, require_inside
-from shardkit.limits import require_within
 from shardkit.storage.reading import Buffer, File
 from shardkit.storage.writing import Piece
 

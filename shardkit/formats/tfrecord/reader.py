@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
+from shardkit.base.randomness import Indices
 from shardkit.fields import Array, Scalar, Text
 from shardkit.formats.base import Layout, Shape, TableReader, decode_text
 from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding, usual_encoding
@@ -18,7 +19,6 @@ from shardkit.formats.protobuf import decode_varint, decode_varints, wrap
 from shardkit.formats.table import ExtentTable, Located, Part, whole_lines
 from shardkit.formats.tfrecord.features import Feature, Kind, features_of
 from shardkit.formats.tfrecord.framing import HEADER_BYTES, parse_index
-from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, scatter
 from shardkit.storage.reading import File
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.fields import Field
 from shardkit.formats.base import damaged
 from shardkit.formats.protobuf import decode_varints

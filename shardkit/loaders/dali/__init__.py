@@ -1,6 +1,6 @@
 """NVIDIA DALI: a loader with exact epochs, and DALI's own readers for your own graphs."""
 
-from shardkit.extras import needs
+from shardkit.base.extras import needs
 
 with needs("dali"):
     import nvidia.dali  # noqa: F401

@@ -6,7 +6,7 @@ from typing import Any
 
 from nvidia.dali import fn
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.formats.caffe import LMDB
 from shardkit.storage.reading import OpenFile
 

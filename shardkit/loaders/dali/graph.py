@@ -9,9 +9,9 @@ import torch
 from nvidia.dali import fn, types
 from torch.utils.dlpack import from_dlpack
 
+from shardkit.base.randomness import Keys
 from shardkit.fields import Image
 from shardkit.pixels import codec
-from shardkit.randomness import Keys
 from shardkit.transforms import RandomQuarterTurn
 from shardkit.transforms.pipeline import FieldPipeline
 

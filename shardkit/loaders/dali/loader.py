@@ -12,7 +12,7 @@ from typing import Any, Literal, Unpack
 import torch
 from nvidia.dali import Pipeline, fn
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.fields import Array, Scalar
 from shardkit.loaders.assembly import Assembler, Batch, Draft
 from shardkit.loaders.dali.graph import ArrayBranch, ImageBranch, runs_in_dali

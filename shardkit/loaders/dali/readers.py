@@ -10,8 +10,8 @@ from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator, DALIRaggedIterator, LastBatchPolicy
 from nvidia.dali.plugin.pytorch.torch_utils import to_torch_type
 
+from shardkit.base.errors import UsageError
 from shardkit.dataset import Dataset
-from shardkit.errors import UsageError
 from shardkit.formats import detect
 from shardkit.formats.base import Layout
 from shardkit.formats.discovery import shard_files

@@ -17,7 +17,7 @@ from typing import Any, Literal
 import numpy as np
 from nvidia.dali import fn, tfrecord, types
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.fields import Array, Scalar
 from shardkit.formats.base import Layout
 from shardkit.formats.protobuf import encode_varint

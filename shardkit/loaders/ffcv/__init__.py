@@ -1,6 +1,6 @@
 """FFCV: many betons as one dataset, through the real `ffcv.Loader`."""
 
-from shardkit.extras import needs
+from shardkit.base.extras import needs
 
 with needs("ffcv"):
     import ffcv  # noqa: F401

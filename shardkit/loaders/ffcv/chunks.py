@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.formats.base import Layout
 from shardkit.formats.beton import structure
 from shardkit.formats.beton.structure import Structure

@@ -15,7 +15,9 @@ import numpy as np
 import torch
 from ffcv.loader.epoch_iterator import EpochIterator
 
-from shardkit.errors import SampleError, UsageError, cause_of
+from shardkit.base.errors import SampleError, UsageError, cause_of
+from shardkit.base.randomness import Indices, make_key, permute
+from shardkit.base.units import whole_number
 from shardkit.formats.base import Layout
 from shardkit.formats.beton.reader import parse_json
 from shardkit.formats.beton.slots import KEY_SLOT, shape_slots, value_slots
@@ -27,9 +29,7 @@ from shardkit.loaders.ffcv.outputs import Output, as_half, default_output, own_c
 from shardkit.loaders.schedule import OrderOptions
 from shardkit.loaders.torch import RanksFromTorch
 from shardkit.order import Order, Step
-from shardkit.randomness import Indices, make_key, permute
 from shardkit.schema import KEY, VALID
-from shardkit.units import whole_number
 from shardkit.workers import usable_cores
 
 

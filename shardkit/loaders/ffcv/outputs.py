@@ -10,12 +10,12 @@ import torch
 from ffcv.fields.decoders import NDArrayDecoder, SimpleRGBImageDecoder
 from ffcv.pipeline.allocation_query import AllocationQuery
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
+from shardkit.base.randomness import Indices
 from shardkit.fields import Array, Field
 from shardkit.formats.beton.reader import parse_json
 from shardkit.formats.beton.structure import Slot, SlotType
 from shardkit.loaders.ffcv.chunks import JoinedChunks
-from shardkit.randomness import Indices
 
 
 @dataclass(frozen=True)

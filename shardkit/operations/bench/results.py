@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from shardkit.acceleration import describe_acceleration
-from shardkit.messages import without_secrets
+from shardkit.base.acceleration import describe_acceleration
+from shardkit.base.messages import without_secrets
 from shardkit.operations.bench.chart import Bar
 from shardkit.operations.bench.measuring import Timing
 from shardkit.operations.bench.workload import Workload

@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from shardkit.base.errors import UsageError
 from shardkit.compression import Compression
-from shardkit.errors import UsageError
 from shardkit.manifest import SPLIT_NAME, Manifest
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast

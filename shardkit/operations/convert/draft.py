@@ -10,11 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.limits import require_within
+from shardkit.base.version import __version__
 from shardkit.compression import compressed_fields
 from shardkit.dataset import Dataset
-from shardkit.errors import DataError, UsageError
 from shardkit.fields import Array
-from shardkit.limits import require_within
 from shardkit.manifest import STATIC_NAME, Manifest, to_plain_json
 from shardkit.operations.convert.job import GUESS, Job, ShardResult
 from shardkit.operations.convert.options import Options
@@ -30,7 +31,6 @@ from shardkit.stats import Stats, merge_all
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import Location
 from shardkit.storage.writing import write_atomically
-from shardkit.version import __version__
 from shardkit.workers import Report
 
 _log = logging.getLogger(__name__)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shardkit.base.units import format_size, plural
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.summary import describe_fields
 from shardkit.schema import Schema
 from shardkit.storage.paths import Location
-from shardkit.units import format_size, plural
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from shardkit.errors import StorageError
+from shardkit.base.errors import StorageError
+from shardkit.base.randomness import Indices
 from shardkit.formats.base import Format, Layout, ShardWriter
 from shardkit.manifest import Shard
 from shardkit.operations.convert.options import OnError
-from shardkit.randomness import Indices
 from shardkit.schema import Columns
 from shardkit.series.differences import Differences
 from shardkit.source import Omitted, Source, digest, probe, sample_error

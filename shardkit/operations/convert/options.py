@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
+from shardkit.base.units import parse_size, whole_number
 from shardkit.formats import get_format
 from shardkit.formats.base import Format
 from shardkit.progress import Progress
-from shardkit.units import parse_size, whole_number
 from shardkit.workers import Report, Result, Task, run_tasks
 
 OnError = Literal["fail", "skip"]

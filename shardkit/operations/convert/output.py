@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from shardkit.errors import DataError, StorageError, UsageError
+from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.formats import FORMATS
 from shardkit.manifest import INDEX_SUFFIX, STATIC_NAME, Manifest, is_dataset, splits_beside
 from shardkit.storage import paths

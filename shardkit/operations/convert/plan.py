@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from shardkit.errors import StorageError
+from shardkit.base.errors import StorageError
+from shardkit.base.randomness import Indices
 from shardkit.fields import Text
 from shardkit.operations.convert.job import Job, ShardPlan
-from shardkit.randomness import Indices
 from shardkit.schema import Columns
 from shardkit.source import Source
 from shardkit.storage.writing import Sink

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from shardkit.errors import StorageError, UsageError
+from shardkit.base.errors import StorageError, UsageError
 from shardkit.manifest import STATIC_NAME, Manifest, Shard, index_path, to_plain_json
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.job import GUESS, ShardPlan

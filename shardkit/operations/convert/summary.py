@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from shardkit.base.messages import one_line
+from shardkit.base.units import format_size, plural
 from shardkit.fields import Array
 from shardkit.manifest import Manifest
-from shardkit.messages import one_line
 from shardkit.schema import Schema
 from shardkit.storage.paths import Location
-from shardkit.units import format_size, plural
 
 _SKIPS_SHOWN = 5
 _LINE_WIDTH = 200

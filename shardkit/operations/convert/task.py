@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-from shardkit.errors import StorageError
+from shardkit.base.errors import StorageError
 from shardkit.manifest import Shard, index_path
 from shardkit.operations.convert.job import Job, ShardPlan, ShardResult
 from shardkit.operations.convert.output import BEGUN_NAME, RECEIPT_SUFFIX

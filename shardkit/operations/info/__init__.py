@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardkit import opening
+from shardkit.base.errors import UsageError
+from shardkit.base.messages import one_line
+from shardkit.base.units import format_size, plural
 from shardkit.dataset import Dataset
-from shardkit.errors import UsageError
 from shardkit.fields import Array
 from shardkit.manifest import to_plain_json
-from shardkit.messages import one_line
 from shardkit.operations.info.contents import class_balance, footprint, time_range
 from shardkit.origins import describe
 from shardkit.storage import paths
 from shardkit.storage.writing import make_folder, write_atomically
-from shardkit.units import format_size, plural
 
 __all__ = ["Description", "Info", "info"]
 

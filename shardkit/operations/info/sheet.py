@@ -8,9 +8,9 @@ import numpy as np
 import PIL.Image
 import PIL.ImageDraw
 
+from shardkit.base.errors import UsageError
+from shardkit.base.messages import one_line
 from shardkit.dataset import Dataset
-from shardkit.errors import UsageError
-from shardkit.messages import one_line
 from shardkit.operations.info.contents import class_name
 from shardkit.operations.info.panels import BACKGROUND, FONT, INK, SIDE, Panel, colour_of, panels
 

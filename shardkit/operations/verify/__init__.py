@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shardkit.base.errors import DataError, UsageError
 from shardkit.dataset import Dataset
-from shardkit.errors import DataError, UsageError
 from shardkit.foreign import IndexPlaces, foreign_folder
 from shardkit.formats.discovery import SHARD_NAME
 from shardkit.manifest import split_folders

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from shardkit.base.errors import DataError, StorageError
+from shardkit.base.randomness import Indices
 from shardkit.dataset import Dataset
-from shardkit.errors import DataError, StorageError
 from shardkit.fields import Array, Image, Nullable, Scalar
 from shardkit.operations.verify.findings import Finding, capped
-from shardkit.randomness import Indices
 from shardkit.schema import KEY
 from shardkit.workers import Report
 

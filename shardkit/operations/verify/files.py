@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.foreign.indexes import IndexPlaces, means_the_same
 from shardkit.formats import identify
 from shardkit.formats.base import ShardReader, encode_text

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from shardkit.errors import cause_of
-from shardkit.messages import one_line
-from shardkit.units import format_size, plural
+from shardkit.base.errors import cause_of
+from shardkit.base.messages import one_line
+from shardkit.base.units import format_size, plural
 
 if TYPE_CHECKING:
     from shardkit.operations.verify.files import Checked

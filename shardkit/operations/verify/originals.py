@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from shardkit import opening, sources
+from shardkit.base.errors import DataError, ShardkitError, StorageError, UsageError, cause_of
+from shardkit.base.randomness import Indices
 from shardkit.dataset import Dataset
-from shardkit.errors import DataError, ShardkitError, StorageError, UsageError, cause_of
 from shardkit.fields import Field, Image, Nullable
 from shardkit.joining import concat
 from shardkit.manifest import to_plain_json
 from shardkit.operations.verify.decoding import Run, shard_tasks
 from shardkit.operations.verify.findings import Finding, capped
 from shardkit.origins import CALL, OPAQUE, PAIRS
-from shardkit.randomness import Indices
 from shardkit.schema import KEY, Schema
 from shardkit.series import Normalization, split_by_date, stored_as
 from shardkit.source import Source, as_source

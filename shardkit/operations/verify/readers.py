@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from shardkit.base.errors import MissingExtraError, UsageError
+from shardkit.base.extras import install_hint, installed
 from shardkit.dataset import Dataset
-from shardkit.errors import MissingExtraError, UsageError
-from shardkit.extras import install_hint, installed
 from shardkit.foreign.indexes import IndexPlaces
 from shardkit.operations.verify.findings import Finding
 from shardkit.progress import Progress

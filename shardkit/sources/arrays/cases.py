@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardkit.errors import DataError, StorageError, UsageError
-from shardkit.randomness import Indices
+from shardkit.base.errors import DataError, StorageError, UsageError
+from shardkit.base.randomness import Indices
 from shardkit.schema import KEY, Columns, Schema
 from shardkit.source import ColumnSource, InputState, Source, digest
 from shardkit.sources.arrays.numpy_files import as_value, field_for, read_array, read_headers

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, StorageError, UsageError
+from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.fields import Array, Field, Scalar, Text
 from shardkit.storage import npy
 from shardkit.storage.reading import open_file

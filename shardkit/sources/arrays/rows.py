@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
+from shardkit.base.randomness import Indices
 from shardkit.joining import Partition
-from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, Schema, scatter
 from shardkit.source import ColumnSource, InputState, Source, digest
 from shardkit.sources.arrays.numpy_files import as_value, field_for

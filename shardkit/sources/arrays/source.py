@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.units import plural
 from shardkit.origins import recorded
 from shardkit.source import Source
 from shardkit.sources.arrays.cases import Cases
@@ -13,7 +14,6 @@ from shardkit.sources.arrays.tables import HDF5_SUFFIXES, find_tables
 from shardkit.sources.zarr_stores import MARKS, is_zarr
 from shardkit.storage import paths, trees
 from shardkit.storage.naming import is_split_name
-from shardkit.units import plural
 from shardkit.views import Filtered
 
 _NUMPY_SUFFIXES = (".npy", ".npz")

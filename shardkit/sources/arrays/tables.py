@@ -10,9 +10,9 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError, cause_of
-from shardkit.extras import needs
-from shardkit.randomness import Indices
+from shardkit.base.errors import DataError, UsageError, cause_of
+from shardkit.base.extras import needs
+from shardkit.base.randomness import Indices
 from shardkit.sources.arrays.numpy_files import read_array, read_headers
 from shardkit.sources.arrays.pairs import are_numbered, pair_files
 from shardkit.sources.zarr_stores import chunk_states, store_at

@@ -16,8 +16,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, cause_of
-from shardkit.randomness import Indices
+from shardkit.base.errors import DataError, cause_of
+from shardkit.base.randomness import Indices
 from shardkit.series.names import ACCUMULATED, short_name
 from shardkit.series.times import DAY, within
 from shardkit.sources.era5.files import InputFile

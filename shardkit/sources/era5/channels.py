@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
-from shardkit.randomness import Indices
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
 from shardkit.series.names import channel_name, short_name
 from shardkit.series.times import format_time
 from shardkit.sources.era5.pieces import NO_TIME, Piece, Unusable

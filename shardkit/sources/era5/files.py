@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Literal
 
-from shardkit.errors import DataError
-from shardkit.limits import require_within
+from shardkit.base.errors import DataError
+from shardkit.base.limits import require_within
 from shardkit.sources.zarr_stores import GROUP_MARKS, is_zarr
 from shardkit.storage import paths, trees
 from shardkit.storage.process_cache import ProcessCache

@@ -9,9 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
+from shardkit.base.units import plural
 from shardkit.fields import Array, Field, Scalar
-from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, Schema, scatter
 from shardkit.series.differences import MEMBERS, STEP
 from shardkit.series.selection import DATA, MEMBER, TIME
@@ -30,7 +31,6 @@ from shardkit.sources.era5.grid import Placement
 from shardkit.sources.era5.pieces import NO_TIME, Piece
 from shardkit.sources.era5.planes import PlaneReader
 from shardkit.storage.checksums import checksum
-from shardkit.units import plural
 
 Accumulate = Literal["sum", "sample"]
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
-from shardkit.extras import needs
-from shardkit.randomness import Indices
+from shardkit.base.errors import DataError
+from shardkit.base.extras import needs
+from shardkit.base.randomness import Indices
 from shardkit.series.names import short_name
 from shardkit.series.times import DAY, HOUR, date_span
 from shardkit.sources.era5.files import InputFile

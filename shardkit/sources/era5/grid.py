@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
-from shardkit.randomness import Indices
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
 from shardkit.sources.era5.pieces import Piece
 
 TOLERANCE = 2e-3

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.randomness import Indices
+from shardkit.base.randomness import Indices
 
 AXES = ("time", "member", "level", "latitude", "longitude")
 NO_TIME = np.iinfo(np.int64).min

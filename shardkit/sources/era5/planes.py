@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.randomness import Indices
+from shardkit.base.randomness import Indices
 from shardkit.sources.era5.grid import Placement
 from shardkit.sources.era5.pieces import Piece
 from shardkit.storage.process_cache import ProcessCache

@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.units import plural
 from shardkit.origins import recorded
 from shardkit.series.normalization import Normalization
 from shardkit.series.storing import FrameType, stored_as
@@ -20,7 +21,6 @@ from shardkit.sources.era5.planes import read_placed
 from shardkit.sources.era5.statics import find_static
 from shardkit.storage import paths
 from shardkit.storage.process_cache import ProcessCache
-from shardkit.units import plural
 from shardkit.views import Filtered
 
 _OPEN_FILES = 32

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.series.names import INVARIANT
 from shardkit.sources.era5.channels import Channel, ReadPlane, same_values
 from shardkit.sources.era5.pieces import NO_TIME, Piece

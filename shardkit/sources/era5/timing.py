@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardkit.errors import UsageError
-from shardkit.randomness import Indices
+from shardkit.base.errors import UsageError
+from shardkit.base.randomness import Indices
+from shardkit.base.units import plural
 from shardkit.series.times import DAY, HOUR, format_duration, format_time
 from shardkit.sources.era5.channels import Channel
-from shardkit.units import plural
 
 _GAPS_SHOWN = 3
 

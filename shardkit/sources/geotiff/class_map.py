@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.sources.geotiff.layers import Patch
 from shardkit.sources.geotiff.notation import expand_names
 from shardkit.sources.geotiff.rasters import BandName

@@ -6,8 +6,8 @@ import zlib
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from shardkit.errors import DataError
-from shardkit.messages import without_secrets
+from shardkit.base.errors import DataError
+from shardkit.base.messages import without_secrets
 from shardkit.pixels.codec import TIFF_STARTS
 from shardkit.storage import paths, trees
 from shardkit.storage.reading import open_file

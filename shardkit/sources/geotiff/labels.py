@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.precision import loss_in
 from shardkit.fields import Scalar
-from shardkit.precision import loss_in
 from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.layers import Patch

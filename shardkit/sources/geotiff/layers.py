@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
 from shardkit.sources.geotiff.grid import Box, Grid
 from shardkit.sources.geotiff.rasters import Band, Raster, Reader
 

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from shardkit.base.randomness import Indices, derive, make_key, permute
 from shardkit.joining import Partition
-from shardkit.randomness import Indices, derive, make_key, permute
 from shardkit.source import Source
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiling import Tiling

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
 from shardkit.sources.geotiff.rasters import BandName
 
 Range = tuple[float, float]

@@ -11,7 +11,7 @@ import rasterio
 from numpy.typing import NDArray
 from rasterio import Affine
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.schema import VALID
 from shardkit.sources.geotiff.grid import Box, Grid
 from shardkit.sources.geotiff.rasters import in_dtype, open_quietly

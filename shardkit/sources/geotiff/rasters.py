@@ -16,7 +16,7 @@ from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.sources.geotiff import remote
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.sources.geotiff.grid import Box, Grid, crs_text

@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar
 import rasterio
 from rasterio.abc import FileContainer
 
-from shardkit.errors import DataError, StorageError
+from shardkit.base.errors import DataError, StorageError
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.storage import paths
 from shardkit.storage.inflating import InflatedFile

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.units import plural
 from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.layers import Layer
 from shardkit.sources.geotiff.rasters import Band, BandName, Raster, in_dtype
 from shardkit.sources.geotiff.stacks import Stack
 from shardkit.sources.pairing import pair_by_name
-from shardkit.units import plural
 
 
 @dataclass(frozen=True)

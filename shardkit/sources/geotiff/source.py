@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.units import plural
 from shardkit.origins import recorded
 from shardkit.source import Source
 from shardkit.sources.geotiff.class_map import ClassMap
@@ -21,7 +22,6 @@ from shardkit.sources.geotiff.tiles import MissingIn, Tiles, Validity
 from shardkit.sources.geotiff.tiling import Edge, Tiling
 from shardkit.sources.geotiff.values import BandValues
 from shardkit.storage import paths
-from shardkit.units import plural
 from shardkit.views import Filtered
 
 

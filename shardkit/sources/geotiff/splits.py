@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
-from shardkit.randomness import Indices, make_key
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices, make_key
+from shardkit.base.units import plural, whole_number
 from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiles import Tiles
-from shardkit.units import plural, whole_number
 
 Splits = Mapping[str, float] | Mapping[str, str | Sequence[str]]
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.units import plural
 from shardkit.sources.geotiff.rasters import Band, BandName, Raster
-from shardkit.units import plural
 
 _USUAL_BAND = r"B\d{1,2}A?"
 _RESOLUTION = re.compile(r"(^|/)R\d+m(?=/)|[_-]\d+m(?![^\W_])")

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.base.randomness import Indices
 from shardkit.fields import Array, Field, Text
-from shardkit.randomness import Indices
 from shardkit.schema import KEY, Columns, Schema
 from shardkit.source import ColumnSource, InputState, Omitted, Source, digest
 from shardkit.sources.geotiff.grid import Box

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from shardkit.errors import UsageError
-from shardkit.randomness import Indices
+from shardkit.base.errors import UsageError
+from shardkit.base.randomness import Indices
+from shardkit.base.units import whole_number
 from shardkit.sources.geotiff.grid import Box, Grid
-from shardkit.units import whole_number
 
 Edge = Literal["drop", "pad", "shift"]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardkit.errors import DataError, UsageError
-from shardkit.randomness import Indices, make_key, permute
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices, make_key, permute
+from shardkit.base.units import plural
 from shardkit.storage.naming import is_split_name
-from shardkit.units import plural
 
 NO_LABEL = np.iinfo(np.int64).min
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
+from shardkit.base.units import plural
 from shardkit.fields import BOX_DIMS, Array, Image
 from shardkit.origins import recorded
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import TURNS, Encoding, Picture, Pictures, Preparation
-from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
 from shardkit.source import Source
 from shardkit.sources.images.coco_file import Annotated, CocoFile
@@ -22,7 +23,6 @@ from shardkit.sources.images.matching import ImageNames
 from shardkit.storage import paths, trees
 from shardkit.storage.naming import keys_for
 from shardkit.storage.paths import Location
-from shardkit.units import plural
 
 _LARGEST_ID = 100_000
 _BOX, _CATEGORY, _CROWD = slice(4), 4, 5

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
+from shardkit.base.units import plural
 from shardkit.storage.paths import Location
 from shardkit.storage.text import read_text
-from shardkit.units import plural
 
 
 @dataclass(frozen=True)

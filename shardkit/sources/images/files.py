@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
 from shardkit.pixels.preparing import Picture, Pictures, Preparation
-from shardkit.randomness import Indices
 from shardkit.schema import FILE_NAME, KEY, Columns, scatter
 from shardkit.source import ColumnSource, InputState, digest
 from shardkit.stats import Stats, measure

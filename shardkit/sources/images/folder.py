@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
+from shardkit.base.units import whole_number
 from shardkit.fields import Array, Field, Image, Nullable, Scalar
 from shardkit.origins import recorded
 from shardkit.pixels.preparing import Encoding, Pictures, Preparation
-from shardkit.randomness import Indices
 from shardkit.schema import Columns, Schema, scatter
 from shardkit.source import Source
 from shardkit.sources.images.classes import (
@@ -26,7 +27,6 @@ from shardkit.sources.images.listing import find_images
 from shardkit.sources.images.masks import mask_field, pair_masks, read_mask, take_masks
 from shardkit.storage import paths
 from shardkit.storage.naming import keys_for
-from shardkit.units import whole_number
 
 
 class ImageFolder(ImageFiles):

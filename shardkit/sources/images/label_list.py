@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
+from shardkit.base.units import plural
 from shardkit.sources.images.classes import Labelling
 from shardkit.sources.images.label_rows import Row, read_rows
 from shardkit.sources.images.matching import ImageNames, looks_like_a_file
 from shardkit.storage.paths import Location
-from shardkit.units import plural
 
 _LABEL_HEADER = re.compile(r"(label|class|category|target)(s|es)?([ _-]?(name|id|idx|index))?")
 _WHOLE_NUMBER = re.compile(r"([-+]?\d{1,18})(?:[.,]0{1,2})?", re.ASCII)

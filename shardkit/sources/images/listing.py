@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from shardkit.errors import DataError
+from shardkit.base.errors import DataError
+from shardkit.base.units import plural
 from shardkit.pixels import codec
 from shardkit.storage import paths, trees
 from shardkit.storage.naming import is_split_name
 from shardkit.storage.reading import open_file
 from shardkit.storage.trees import Tree
-from shardkit.units import plural
 
 IMAGE_SUFFIXES = tuple(f".{extension}" for extension in codec.EXTENSIONS)
 _SYSTEM_FILES = re.compile(r"(?:^|/)(?:thumbs\.db|desktop\.ini|@eaDir/.*)$", re.IGNORECASE)

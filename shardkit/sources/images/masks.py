@@ -8,7 +8,8 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.units import plural
 from shardkit.fields import Array
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import Picture
@@ -20,7 +21,6 @@ from shardkit.sources.pairing import pair_by_name
 from shardkit.storage import paths
 from shardkit.storage.naming import without_suffix
 from shardkit.storage.reading import open_file, read_file
-from shardkit.units import plural
 
 _IMAGE_FOLDER = re.compile(r"(?:(?<=/)|^)(?:images?|imgs?|jpegimages)/", re.IGNORECASE)
 _MASK_FOLDER = re.compile(

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardkit.acceleration import describe_acceleration
+from shardkit.base.acceleration import describe_acceleration
 from shardkit.operations.bench.chart import Bar
 from shardkit.operations.bench.measuring import Entry, Timing, measure
 from shardkit.operations.bench.results import failures, table

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from shardkit.extras import installed
+from shardkit.base.extras import installed
 from shardkit.formats import FORMATS
 from shardkit.operations.bench.contenders import CONTENDERS, has_gpu
 from shardkit.operations.bench.measuring import Entry

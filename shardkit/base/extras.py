@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardkit.errors import MissingExtraError
+from shardkit.base.errors import MissingExtraError
 
 _MODULES = {
     "dali": ("nvidia.dali", "torch"),

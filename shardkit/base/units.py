@@ -3,7 +3,7 @@
 import numbers
 import re
 
-from shardkit.errors import UsageError
+from shardkit.base.errors import UsageError
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 

@@ -3,7 +3,7 @@
 import functools
 import os
 
-from shardkit.errors import DataError, UsageError
+from shardkit.base.errors import DataError, UsageError
 
 _VARIABLE = "SHARDKIT_LIMITS"
 _DEFAULTS = {

@@ -1,6 +1,6 @@
 """The errors shardkit raises on purpose. Each message gives the place, the cause and a way out."""
 
-from shardkit.messages import printable
+from shardkit.base.messages import printable
 
 __all__ = [
     "DataError",

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, messages, units, limits and random numbers."""
