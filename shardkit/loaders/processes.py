@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from shardkit.base.errors import DataError, SampleError, ShardkitError, cause_of
+from shardkit.execution.workers import pickled
 from shardkit.loaders.assembly import Assembler, Draft
 from shardkit.loaders.buffers import SharedBufferPool
 from shardkit.order import Step
-from shardkit.workers import pickled
 
 _MAPPINGS_KEPT = 256
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
+from shardkit.execution.progress import Progress
+from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats import detect
 from shardkit.formats.discovery import INDEX_NAME, SHARD_NAME, holds_index, shard_files
 from shardkit.manifest import index_path
-from shardkit.progress import Progress
 from shardkit.storage import paths
 from shardkit.storage.paths import Location
 from shardkit.storage.reading import open_file
 from shardkit.storage.writing import make_folder, write_atomically
-from shardkit.workers import Report, run_tasks
 
 __all__ = ["IndexReport", "IndexedFile", "index"]
 

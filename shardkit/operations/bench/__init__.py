@@ -9,6 +9,7 @@ from shardkit import opening
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
 from shardkit.dataset import Dataset
+from shardkit.execution.workers import usable_cores
 from shardkit.formats import FORMATS
 from shardkit.operations.bench.chart import draw_chart
 from shardkit.operations.bench.contenders import CONTENDERS, has_gpu
@@ -19,7 +20,6 @@ from shardkit.operations.bench.workload import BATCH_SIZE, Workload
 from shardkit.operations.convert import convert
 from shardkit.storage import paths
 from shardkit.storage.writing import make_folder, write_atomically
-from shardkit.workers import usable_cores
 
 __all__ = ["Benchmark", "Suite", "Timing", "bench"]
 

@@ -14,13 +14,13 @@ import numpy as np
 import PIL.Image
 
 from shardkit.dataset import Dataset
+from shardkit.execution.workers import usable_cores
 from shardkit.fields import Array, Image
 from shardkit.loaders import Loader
 from shardkit.loaders.assembly import stack_if_alike
 from shardkit.operations.bench.workload import CROP, Workload
 from shardkit.schema import KEY
 from shardkit.transforms import RandomResizedCrop
-from shardkit.workers import usable_cores
 
 Epoch = Callable[[], Iterable[Sequence[Any]]]
 """Runs one epoch. For each sample of each batch it gives the key, the index, or DALI's label."""

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from shardkit.base.extras import install_hint, installed
-from shardkit.progress import Progress
+from shardkit.execution.progress import Progress
 
 _START_UP_SECONDS, _LOOK_SECONDS = 900, 0.2
 

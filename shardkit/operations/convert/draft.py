@@ -15,6 +15,7 @@ from shardkit.base.limits import require_within
 from shardkit.base.version import __version__
 from shardkit.compression import compressed_fields
 from shardkit.dataset import Dataset
+from shardkit.execution.workers import Report
 from shardkit.fields import Array
 from shardkit.manifest import STATIC_NAME, Manifest, to_plain_json
 from shardkit.operations.convert.job import GUESS, Job, ShardResult
@@ -31,7 +32,6 @@ from shardkit.stats import Stats, merge_all
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import Location
 from shardkit.storage.writing import write_atomically
-from shardkit.workers import Report
 
 _log = logging.getLogger(__name__)
 

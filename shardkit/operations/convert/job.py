@@ -10,6 +10,7 @@ import numpy as np
 
 from shardkit.base.errors import StorageError
 from shardkit.base.randomness import Indices
+from shardkit.execution.workers import Report
 from shardkit.formats.base import Format, Layout, ShardWriter
 from shardkit.manifest import Shard
 from shardkit.operations.convert.options import OnError
@@ -20,7 +21,6 @@ from shardkit.stats import Stats, merge_all
 from shardkit.storage.checksums import checksum
 from shardkit.storage.writing import Sink
 from shardkit.stored import StoredForm
-from shardkit.workers import Report
 
 GUESS = "guess:"
 """Starts the state of a shard whose source cannot tell whether its inputs have changed."""

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from shardkit.base.errors import UsageError
 from shardkit.base.units import parse_size, whole_number
+from shardkit.execution.progress import Progress
+from shardkit.execution.workers import Report, Result, Task, run_tasks
 from shardkit.formats import get_format
 from shardkit.formats.base import Format
-from shardkit.progress import Progress
-from shardkit.workers import Report, Result, Task, run_tasks
 
 OnError = Literal["fail", "skip"]
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shardkit.base.errors import StorageError, UsageError
+from shardkit.execution.workers import Report
 from shardkit.manifest import STATIC_NAME, Manifest, Shard, index_path, to_plain_json
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.job import GUESS, ShardPlan
@@ -19,7 +20,6 @@ from shardkit.series.normalization import TRAINING
 from shardkit.storage.derived import derived_path
 from shardkit.storage.paths import MANIFEST_NAME, Location, states_of
 from shardkit.storage.writing import write_atomically
-from shardkit.workers import Report
 
 _PURPOSE = "input states"
 

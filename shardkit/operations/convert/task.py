@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from shardkit.base.errors import StorageError
+from shardkit.execution.workers import Report
 from shardkit.manifest import Shard, index_path
 from shardkit.operations.convert.job import Job, ShardPlan, ShardResult
 from shardkit.operations.convert.output import BEGUN_NAME, RECEIPT_SUFFIX
 from shardkit.storage.paths import Location, states_of
 from shardkit.storage.writing import atomic_file, write_atomically
-from shardkit.workers import Report
 
 _log = logging.getLogger(__name__)
 

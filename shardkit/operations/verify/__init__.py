@@ -7,6 +7,8 @@ from typing import Any
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.dataset import Dataset
+from shardkit.execution.progress import Progress
+from shardkit.execution.workers import Report, run_tasks
 from shardkit.foreign import IndexPlaces, foreign_folder
 from shardkit.formats.discovery import SHARD_NAME
 from shardkit.manifest import split_folders
@@ -16,13 +18,11 @@ from shardkit.operations.verify.files import Checked, Subject, check_file, repea
 from shardkit.operations.verify.findings import Finding, Verification
 from shardkit.operations.verify.originals import compare_with_source
 from shardkit.operations.verify.readers import compare_with_reader, require_reader
-from shardkit.progress import Progress
 from shardkit.shards import Folder
 from shardkit.source import Source
 from shardkit.storage import paths
 from shardkit.storage.paths import MANIFEST_NAME, Location
 from shardkit.storage.urls import Url
-from shardkit.workers import Report, run_tasks
 
 __all__ = ["Finding", "Verification", "verify"]
 

@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
+from shardkit.execution.workers import Report
 from shardkit.foreign.indexes import IndexPlaces, means_the_same
 from shardkit.formats import identify
 from shardkit.formats.base import ShardReader, encode_text
@@ -23,7 +24,6 @@ from shardkit.storage.checksums import BLOCK_BYTES, Checksums, unpack_block_chec
 from shardkit.storage.inflating import InflatedFile
 from shardkit.storage.paths import Location
 from shardkit.storage.reading import File, fetched, open_file
-from shardkit.workers import Report
 
 Subject = ShardFile | Location
 """One of our shards, or another tool's file."""

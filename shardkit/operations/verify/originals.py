@@ -11,6 +11,7 @@ from shardkit import opening, sources
 from shardkit.base.errors import DataError, ShardkitError, StorageError, UsageError, cause_of
 from shardkit.base.randomness import Indices
 from shardkit.dataset import Dataset
+from shardkit.execution.workers import Report
 from shardkit.fields import Field, Image, Nullable
 from shardkit.joining import concat
 from shardkit.manifest import to_plain_json
@@ -20,7 +21,6 @@ from shardkit.origins import CALL, OPAQUE, PAIRS
 from shardkit.schema import KEY, Schema
 from shardkit.series import Normalization, split_by_date, stored_as
 from shardkit.source import Source, as_source
-from shardkit.workers import Report
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "open": functools.partial(opening.open, streaming=True, on_error="skip"),

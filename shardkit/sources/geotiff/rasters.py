@@ -17,12 +17,12 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.execution.workers import Report, run_tasks
 from shardkit.sources.geotiff import remote
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.sources.geotiff.grid import Box, Grid, crs_text
 from shardkit.storage import paths
 from shardkit.storage.process_cache import ProcessCache
-from shardkit.workers import Report, run_tasks
 
 BandName = int | str
 """A number from 1, or a description."""

@@ -10,11 +10,11 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from shardkit import sources
+from shardkit.execution.progress import Progress
+from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats import FORMATS
 from shardkit.operations.convert import convert
-from shardkit.progress import Progress
 from shardkit.storage.paths import PathLike
-from shardkit.workers import Report, run_tasks
 
 LAND_COVER = (1, 2, 4, 5, 7, 8, 9, 10, 11)
 IMAGE_BANDS, LABEL_BAND, BRIGHTEST, PATCH = 7, 10, 65455, 250

@@ -48,7 +48,7 @@ def run_tasks(
     `scheduler`, the tasks run there, and those of a lost worker run again.
     """
     if scheduler is not None and tasks:
-        from shardkit.cluster import run_on_cluster
+        from shardkit.execution.cluster import run_on_cluster
 
         return run_on_cluster(scheduler, pickled(work), tasks, report)
     count = min(usable_cores() if workers is None else whole_number("workers", workers), len(tasks))
