@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import shardkit
+from shardkit.core.source import ColumnSource
 from shardkit.loaders import Loader
-from shardkit.source import ColumnSource
 from shardkit.transforms import RandomCrop
 from tests.support.sources import Listed, bytes_read
 

@@ -15,17 +15,17 @@ from shardkit.base.version import __version__
 
 if TYPE_CHECKING:
     from shardkit.base.acceleration import accelerated
+    from shardkit.core.fields import Array, Bytes, Image, Nullable, Scalar, Text
+    from shardkit.core.joins import concat
+    from shardkit.core.schema import Schema
+    from shardkit.core.source import Source
     from shardkit.dataset import Dataset
-    from shardkit.fields import Array, Bytes, Image, Nullable, Scalar, Text
-    from shardkit.joining import concat
     from shardkit.opening import open, open_splits
     from shardkit.operations.bench import bench
     from shardkit.operations.convert import convert
     from shardkit.operations.index import index
     from shardkit.operations.info import info
     from shardkit.operations.verify import verify
-    from shardkit.schema import Schema
-    from shardkit.source import Source
 
 __all__ = [
     "Array",
@@ -57,14 +57,14 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without NumPy.
 _HOMES = {
-    **dict.fromkeys(("Array", "Bytes", "Image", "Nullable", "Scalar", "Text"), "fields"),
+    **dict.fromkeys(("Array", "Bytes", "Image", "Nullable", "Scalar", "Text"), "core.fields"),
     **dict.fromkeys(("open", "open_splits"), "opening"),
     "Dataset": "dataset",
     **{name: f"operations.{name}" for name in ("bench", "convert", "index", "info", "verify")},
-    "Schema": "schema",
-    "Source": "source",
+    "Schema": "core.schema",
+    "Source": "core.source",
     "accelerated": "base.acceleration",
-    "concat": "joining",
+    "concat": "core.joins",
 }
 
 if not TYPE_CHECKING:

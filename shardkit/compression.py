@@ -5,8 +5,8 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.fields import Array
-from shardkit.schema import Schema
+from shardkit.core.fields import Array
+from shardkit.core.schema import Schema
 
 Compression = Literal["blosc", "zstd"]
 

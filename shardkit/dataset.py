@@ -11,17 +11,17 @@ from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError, ShardkitError, UsageError, cause_of
 from shardkit.base.randomness import Indices
 from shardkit.base.units import format_size, plural
-from shardkit.fields import Array
+from shardkit.core.fields import Array
+from shardkit.core.joins import Partition, common_attrs, common_static
+from shardkit.core.lazy import ArrayInFile, LazyArray
+from shardkit.core.schema import KEY, Columns, scatter
+from shardkit.core.source import ColumnSource, InputState, digest
+from shardkit.core.stats import merge_all
 from shardkit.formats.base import TableReader
 from shardkit.formats.extents import read_entries
 from shardkit.handles import Handles
-from shardkit.joining import Partition, common_attrs, common_static
-from shardkit.lazy import ArrayInFile, LazyArray
 from shardkit.manifest import Manifest
-from shardkit.schema import KEY, Columns, scatter
 from shardkit.shards import Folder
-from shardkit.source import ColumnSource, InputState, digest
-from shardkit.stats import merge_all
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.urls import Url, at_once
 

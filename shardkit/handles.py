@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from shardkit.base.randomness import Indices
+from shardkit.core.joins import Partition
+from shardkit.core.schema import Columns
 from shardkit.formats.base import ShardReader, TableReader
 from shardkit.formats.bulk import BulkPlan, read_in_bulk
 from shardkit.formats.table import ExtentTable
-from shardkit.joining import Partition
-from shardkit.schema import Columns
 from shardkit.shards import ShardFile
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.blocks import CachedFile, CheckedFile

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.core.fields import Field
+from shardkit.core.origins import recorded
 from shardkit.dataset import Dataset
-from shardkit.fields import Field
 from shardkit.foreign import IndexPlaces, foreign_folder
 from shardkit.formats.discovery import shard_files
 from shardkit.manifest import INDEX_SUFFIX, STATIC_NAME, is_dataset, split_folders
-from shardkit.origins import recorded
 from shardkit.shards import Folder
 from shardkit.storage import paths
 from shardkit.storage.block_cache import BlockCache

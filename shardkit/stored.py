@@ -8,8 +8,8 @@ import numpy as np
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
 from shardkit.compression import compress, decompress_into
-from shardkit.fields import Bytes, Field, Nullable, Scalar
-from shardkit.schema import Columns, Schema, scatter
+from shardkit.core.fields import Bytes, Field, Nullable, Scalar
+from shardkit.core.schema import Columns, Schema, scatter
 
 
 def _flag(name: str) -> str:

@@ -4,7 +4,9 @@ import functools
 from collections.abc import Collection, Mapping, Sequence
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.fields import Field
+from shardkit.core.fields import Field
+from shardkit.core.schema import Schema
+from shardkit.core.source import digest
 from shardkit.foreign.indexes import IndexPlaces
 from shardkit.foreign.inference import Reading, infer_reading
 from shardkit.foreign.shard import ForeignShard
@@ -12,9 +14,7 @@ from shardkit.foreign.survey import Survey, survey_files
 from shardkit.formats import FILE_TYPES
 from shardkit.formats.base import Layout
 from shardkit.manifest import Manifest, Shard
-from shardkit.schema import Schema
 from shardkit.shards import Folder
-from shardkit.source import digest
 from shardkit.storage import paths
 from shardkit.storage.paths import Location
 

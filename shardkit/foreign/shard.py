@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from shardkit.base.errors import DataError, StorageError
 from shardkit.base.randomness import Indices
+from shardkit.core.schema import KEY, Columns
+from shardkit.core.source import digest
 from shardkit.foreign.indexes import IndexPlaces
 from shardkit.foreign.inference import Reading
 from shardkit.foreign.survey import Survey
@@ -11,9 +13,7 @@ from shardkit.formats.base import ShardReader
 from shardkit.formats.extents import Extents
 from shardkit.formats.records import Records
 from shardkit.formats.values import stored_value
-from shardkit.schema import KEY, Columns
 from shardkit.shards import ShardFile
-from shardkit.source import digest
 from shardkit.storage.reading import File
 
 

@@ -11,13 +11,13 @@ from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
 from shardkit.base.randomness import Indices
 from shardkit.base.units import format_size
-from shardkit.fields import Array, Image, Scalar
+from shardkit.core.fields import Array, Image, Scalar
+from shardkit.core.schema import Columns, Schema
 from shardkit.formats.bulk import BulkPlan
 from shardkit.formats.extents import Extents
 from shardkit.formats.records import Indexing, Records
 from shardkit.formats.table import ExtentTable
 from shardkit.pixels import codec
-from shardkit.schema import Columns, Schema
 from shardkit.storage.reading import File
 from shardkit.storage.writing import Piece, Sink
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardkit.base.randomness import Indices
-from shardkit.fields import Array, Bytes, Field, Image, Text
+from shardkit.core.fields import Array, Bytes, Field, Image, Text
+from shardkit.core.schema import Columns, Schema
 from shardkit.formats.table import ExtentTable
-from shardkit.schema import Columns, Schema
 from shardkit.storage.reading import OpenFile
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.extras import needs
-from shardkit.fields import Array, Field, Image, Scalar
+from shardkit.core.fields import Array, Field, Image, Scalar
+from shardkit.core.schema import KEY
 from shardkit.formats import protobuf
 from shardkit.formats.base import FileType, damaged
 from shardkit.formats.records import Record, Records
 from shardkit.formats.values import describe_bytes
-from shardkit.schema import KEY
 from shardkit.storage import paths
 from shardkit.storage.reading import File
 

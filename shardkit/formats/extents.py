@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.schema import byte_rows
+from shardkit.core.schema import byte_rows
 from shardkit.storage.reading import File
 
 

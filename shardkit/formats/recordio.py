@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from shardkit.base.limits import require_within
-from shardkit.fields import Array, Field, Scalar
+from shardkit.core.fields import Array, Field, Scalar
 from shardkit.formats.base import FileType, damaged
 from shardkit.formats.records import Indexing, Record, Records
 from shardkit.formats.values import describe_bytes

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar, NamedTuple
 
-from shardkit.fields import Field
+from shardkit.core.fields import Field
 from shardkit.formats.values import upright_size
 from shardkit.storage.reading import File
 

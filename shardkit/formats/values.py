@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.limits import require_within
-from shardkit.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
+from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
 from shardkit.formats.protobuf import wrap
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import TURNS

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from shardkit.base.errors import StorageError, UsageError
-from shardkit.fields import Array, Field, Image, Nullable, Text
+from shardkit.core.fields import Array, Field, Image, Nullable, Text
+from shardkit.core.schema import KEY, VALID, Allocate, Columns
+from shardkit.core.source import Source, sample_error
 from shardkit.loaders.buffers import BufferPool
 from shardkit.order import Step
-from shardkit.schema import KEY, VALID, Allocate, Columns
-from shardkit.source import Source, sample_error
 from shardkit.transforms.pipeline import FieldPipeline, NullablePipeline, Transform
 
 Batch = dict[str, Any]

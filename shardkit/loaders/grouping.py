@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shardkit.base.errors import DataError
-from shardkit.fields import Image, Text
+from shardkit.core.fields import Image, Text
 from shardkit.loaders.assembly import Assembler, Draft, row_bytes
 from shardkit.order import Step
 

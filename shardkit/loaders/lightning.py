@@ -8,10 +8,10 @@ from typing import Any
 from shardkit import opening
 from shardkit.base.errors import UsageError
 from shardkit.base.extras import needs
+from shardkit.core.schema import KEY, VALID
+from shardkit.core.source import Source
 from shardkit.loaders.schedule import Schedule
 from shardkit.loaders.torch import TorchLoader
-from shardkit.schema import KEY, VALID
-from shardkit.source import Source
 from shardkit.storage.paths import Inputs
 
 with needs("lightning"):

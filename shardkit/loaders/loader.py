@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.units import whole_number
+from shardkit.core.source import Source, as_source
 from shardkit.execution.workers import usable_cores
 from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms
 from shardkit.loaders.buffers import BufferPool, SharedBufferPool
@@ -16,7 +17,6 @@ from shardkit.loaders.prefetch import prefetched, read_ahead
 from shardkit.loaders.processes import Workers
 from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
 from shardkit.order import Order, Step
-from shardkit.source import Source, as_source
 from shardkit.storage.blocks import stop_fetching_ahead
 
 T = TypeVar("T")

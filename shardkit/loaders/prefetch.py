@@ -9,9 +9,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from shardkit.core.source import Source
 from shardkit.loaders.assembly import Draft
 from shardkit.order import Step
-from shardkit.source import Source
 
 T = TypeVar("T")
 Fill = Callable[[Draft, int, int], None]

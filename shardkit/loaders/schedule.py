@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
+from shardkit.core.source import Source
 from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step, choose_ranks
-from shardkit.source import Source
 from shardkit.storage.checksums import checksum
 
 STATE_VERSION = 1

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardkit.base.extras import needs
-from shardkit.fields import Array, Field, Image, Scalar
+from shardkit.core.fields import Array, Field, Image, Scalar
+from shardkit.core.schema import KEY
 from shardkit.formats.tfrecord.features import SHAPE_SUFFIX, Kind, kind_of
 from shardkit.loaders import native
 from shardkit.order import choose_ranks
-from shardkit.schema import KEY
 
 with needs("tensorflow"):
     import tensorflow as tf

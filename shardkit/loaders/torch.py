@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from shardkit.base.errors import UsageError
 from shardkit.base.extras import needs
 from shardkit.base.randomness import derive, make_key
+from shardkit.core.schema import Sample
+from shardkit.core.source import Source, as_source
 from shardkit.loaders.assembly import Assembler, Batch, Draft, Transforms, stack_if_alike
 from shardkit.loaders.loader import Loader, LoaderOptions
 from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
 from shardkit.order import Order, Step
-from shardkit.schema import Sample
-from shardkit.source import Source, as_source
 
 with needs("torch"):
     import torch

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardkit.base.extras import needs
-from shardkit.fields import Image
+from shardkit.core.fields import Image
+from shardkit.core.schema import KEY, Sample
 from shardkit.formats.base import Layout, decode_text
 from shardkit.formats.tar.names import KEY_EXTENSION, unescape_key
 from shardkit.formats.tar.reader import stored_values
 from shardkit.loaders import native
 from shardkit.order import choose_ranks
-from shardkit.schema import KEY, Sample
 
 with needs("webdataset"):
     import webdataset

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import UsageError
-from shardkit.fields import Scalar
-from shardkit.source import Source, as_source
+from shardkit.core.fields import Scalar
+from shardkit.core.source import Source, as_source
 
 _LABELS_AT_ONCE = 1 << 16
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.fields import Array
-from shardkit.schema import Columns
+from shardkit.core.fields import Array
+from shardkit.core.schema import Columns
+from shardkit.core.source import Source
+from shardkit.core.stats import DIFFERENCE_MOMENTS, Stats, channel_stats
 from shardkit.series.selection import DATA, MEMBER, TIME
-from shardkit.source import Source
-from shardkit.stats import DIFFERENCE_MOMENTS, Stats, channel_stats
 
 STEP = "step_seconds"
 """In `attrs`: the usual time between samples."""

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardkit.base.errors import UsageError
+from shardkit.core.source import Source
 from shardkit.series.times import DAY
-from shardkit.source import Source
 
 TIME_FEATURES = ("day_sin", "day_cos", "year_sin", "year_cos")
 

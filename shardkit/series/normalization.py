@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.core.source import Omitted, Source, as_source, sample_error
+from shardkit.core.stats import Stats, channel_stats, merge_all
 from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.series.names import short_name
 from shardkit.series.selection import DATA, data_field
 from shardkit.series.statistics_files import read_figures, read_statistics
-from shardkit.source import Omitted, Source, as_source, sample_error
-from shardkit.stats import Stats, channel_stats, merge_all
 from shardkit.storage.paths import PathLike
 
 STORED = "stored_normalization"

@@ -7,11 +7,11 @@ import numpy as np
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
-from shardkit.fields import Array, Scalar
-from shardkit.origins import recorded
+from shardkit.core.fields import Array, Scalar
+from shardkit.core.origins import recorded
+from shardkit.core.source import Source, as_source
+from shardkit.core.views import Filtered, Subset
 from shardkit.series.times import Date, date_range, describe_span, within
-from shardkit.source import Source, as_source
-from shardkit.views import Filtered, Subset
 
 DATA, TIME, MEMBER = "data", "time", "member"
 

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.precision import loss_in
 from shardkit.base.randomness import Indices
-from shardkit.fields import Array
-from shardkit.origins import recorded
-from shardkit.schema import Columns, Schema, scatter
+from shardkit.core.fields import Array
+from shardkit.core.origins import recorded
+from shardkit.core.schema import Columns, Schema, scatter
+from shardkit.core.source import Source, as_source, digest
+from shardkit.core.views import FieldView
 from shardkit.series.normalization import STORED, Normalization
 from shardkit.series.selection import DATA, data_field
-from shardkit.source import Source, as_source, digest
-from shardkit.views import FieldView
 
 FrameType = Literal["float32", "float16"]
 

@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
-from shardkit.fields import Array, Field
-from shardkit.lazy import LazyArray
+from shardkit.core.fields import Array, Field
+from shardkit.core.lazy import LazyArray
+from shardkit.core.schema import KEY, Columns, Schema
+from shardkit.core.source import InputState, Source, digest
+from shardkit.core.views import Subset, View
 from shardkit.pixels.standardizing import standardize
-from shardkit.schema import KEY, Columns, Schema
 from shardkit.series import encodings
 from shardkit.series.differences import STEP
 from shardkit.series.names import resolve_channels
 from shardkit.series.normalization import STORED, TRAINING, Normalization, chosen_normalization
 from shardkit.series.selection import DATA, MEMBER, TIME, data_field, timeline
 from shardkit.series.times import Durations, format_duration, format_time, parse_duration
-from shardkit.source import InputState, Source, digest
-from shardkit.views import Subset, View
 
 
 class _Side:

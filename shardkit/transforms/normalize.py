@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardkit.base.errors import UsageError
-from shardkit.fields import Array, Field, Image
+from shardkit.core.fields import Array, Field, Image
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

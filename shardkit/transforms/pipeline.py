@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Keys, derive, make_key
-from shardkit.fields import Array, Field, Image
-from shardkit.lazy import LazyArray
+from shardkit.core.fields import Array, Field, Image
+from shardkit.core.lazy import LazyArray
 from shardkit.pixels import codec
 from shardkit.pixels.rendering import AS_PIXELS, Finish, render
 from shardkit.pixels.standardizing import standardize

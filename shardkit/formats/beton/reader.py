@@ -9,14 +9,14 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.fields import Array, Scalar
+from shardkit.core.fields import Array, Scalar
+from shardkit.core.schema import KEY, Columns, scatter
 from shardkit.formats.base import Layout, Shape, TableReader
 from shardkit.formats.beton.slots import KEY_SLOT, all_slots, shape_slots, value_slots
 from shardkit.formats.beton.structure import RAW_MODE, Outline, SlotType
 from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding
 from shardkit.formats.extents import Extents, read_dense
 from shardkit.formats.table import ExtentTable, Located, Part
-from shardkit.schema import KEY, Columns, scatter
 from shardkit.storage.reading import File
 
 

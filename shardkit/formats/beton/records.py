@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.fields import Array, Bytes, Field, Image, Scalar, Text
+from shardkit.core.fields import Array, Bytes, Field, Image, Scalar, Text
+from shardkit.core.schema import KEY
 from shardkit.formats.beton.reader import parse_json
 from shardkit.formats.beton.slots import KEY_SLOT
 from shardkit.formats.beton.structure import JPEG_MODE, RAW_MODE, Slot, SlotType, Structure
 from shardkit.formats.records import Record, Records, Remark
-from shardkit.schema import KEY
 from shardkit.storage.reading import File
 
 _FIELDS = {

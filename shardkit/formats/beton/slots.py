@@ -2,10 +2,10 @@
 
 import re
 
-from shardkit.fields import Array, Field, Image, Scalar, Text
+from shardkit.core.fields import Array, Field, Image, Scalar, Text
+from shardkit.core.schema import KEY, Schema
 from shardkit.formats.base import Layout, distinct
 from shardkit.formats.beton.structure import NAME_BYTES, Slot, SlotType
-from shardkit.schema import KEY, Schema
 
 
 def is_native(field: Field) -> bool:

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
+from shardkit.core.schema import KEY, Columns
 from shardkit.formats.base import Layout, ShardWriter, raw_bytes
 from shardkit.formats.beton import structure
 from shardkit.formats.beton.slots import KEY_SLOT, all_slots, shape_slots, value_slots
 from shardkit.formats.beton.structure import Slot, SlotType
 from shardkit.pixels import codec
-from shardkit.schema import KEY, Columns
 from shardkit.storage.writing import Piece, Sink
 
 _ALIGNMENT = 16

@@ -3,10 +3,10 @@
 import re
 from urllib.parse import unquote_to_bytes
 
-from shardkit.fields import Array, Image, Scalar, Text
+from shardkit.core.fields import Array, Image, Scalar, Text
+from shardkit.core.schema import Schema
 from shardkit.formats.base import decode_text, distinct, encode_text, is_class_label
 from shardkit.pixels import codec
-from shardkit.schema import Schema
 from shardkit.storage.checksums import checksum
 
 KEY_EXTENSION = b"key.txt"

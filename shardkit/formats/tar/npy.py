@@ -9,7 +9,7 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
-from shardkit.fields import Array
+from shardkit.core.fields import Array
 from shardkit.storage.npy import read_header
 
 PREFIX_BYTES = 10

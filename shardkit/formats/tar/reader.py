@@ -6,7 +6,8 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.fields import Array, Scalar, Text
+from shardkit.core.fields import Array, Scalar, Text
+from shardkit.core.schema import KEY, Columns, scatter
 from shardkit.formats.base import Layout, Shape, TableReader, decode_text
 from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding, usual_encoding
 from shardkit.formats.extents import Extents, read_dense, require_inside
@@ -15,7 +16,6 @@ from shardkit.formats.tar import npy
 from shardkit.formats.tar.headers import BLOCK
 from shardkit.formats.tar.index import locate_members
 from shardkit.formats.tar.names import KEY_EXTENSION, is_integer_text, unescape_key
-from shardkit.schema import KEY, Columns, scatter
 from shardkit.storage.reading import File
 
 

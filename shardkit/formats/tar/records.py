@@ -8,7 +8,8 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
-from shardkit.fields import Bytes, Field, Image, Scalar, Text
+from shardkit.core.fields import Bytes, Field, Image, Scalar, Text
+from shardkit.core.schema import KEY
 from shardkit.formats.records import Record, Records, Remark
 from shardkit.formats.tar.headers import NAME_BYTES
 from shardkit.formats.tar.index import group_members, parse_index
@@ -16,7 +17,6 @@ from shardkit.formats.tar.members import list_members
 from shardkit.formats.tar.names import INTEGER_EXTENSIONS, TEXT_EXTENSIONS
 from shardkit.formats.values import HEAD_BYTES, describe_file, is_text
 from shardkit.pixels import codec
-from shardkit.schema import KEY
 from shardkit.storage import npy
 from shardkit.storage.reading import File
 

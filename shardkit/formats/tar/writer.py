@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.fields import Array, Image, Scalar, Text
+from shardkit.core.fields import Array, Image, Scalar, Text
+from shardkit.core.schema import KEY, Columns
 from shardkit.formats.base import Layout, ShardWriter, encode_texts, raw_bytes
 from shardkit.formats.tar import index, npy
 from shardkit.formats.tar.headers import (
@@ -19,7 +20,6 @@ from shardkit.formats.tar.headers import (
 )
 from shardkit.formats.tar.names import KEY_EXTENSION, escape_keys, is_integer_text, stand_in
 from shardkit.pixels import codec
-from shardkit.schema import KEY, Columns
 from shardkit.storage.writing import Piece, Sink, lengths
 
 _PADDING = np.array([bytes(-size % BLOCK) for size in range(BLOCK)], object)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.fields import BOX_DIMS, Array, Image
+from shardkit.core.fields import BOX_DIMS, Array, Image
+from shardkit.core.schema import FILE_NAME, KEY, Columns
 from shardkit.formats.base import Layout, encode_text, encode_texts, is_class_label
 from shardkit.formats.protobuf import encode_varint
 from shardkit.formats.tfrecord.example import entry, entry_headers
 from shardkit.formats.tfrecord.features import Kind
 from shardkit.pixels import codec
-from shardkit.schema import FILE_NAME, KEY, Columns
 
 _FILE_NAME = "image/filename"
 _SIDES = ("xmin", "ymin", "xmax", "ymax")

@@ -3,9 +3,9 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from shardkit.fields import Array, Field, Image, Scalar
+from shardkit.core.fields import Array, Field, Image, Scalar
+from shardkit.core.schema import KEY, Schema
 from shardkit.formats.base import Layout, distinct, is_class_label
-from shardkit.schema import KEY, Schema
 
 SHAPE_SUFFIX = "/shape"
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.fields import Array, Scalar, Text
+from shardkit.core.fields import Array, Scalar, Text
+from shardkit.core.schema import KEY, Columns, scatter
 from shardkit.formats.base import Layout, Shape, TableReader, decode_text
 from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding, usual_encoding
 from shardkit.formats.extents import Extents, read_dense
@@ -19,7 +20,6 @@ from shardkit.formats.protobuf import decode_varint, decode_varints, wrap
 from shardkit.formats.table import ExtentTable, Located, Part, whole_lines
 from shardkit.formats.tfrecord.features import Feature, Kind, features_of
 from shardkit.formats.tfrecord.framing import HEADER_BYTES, parse_index
-from shardkit.schema import KEY, Columns, scatter
 from shardkit.storage.reading import File
 
 _WINDOW = 4096  # Holds a small record whole, and the small features of a large one.

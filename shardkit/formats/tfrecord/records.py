@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from shardkit.base.errors import DataError
-from shardkit.fields import Field
+from shardkit.core.fields import Field
+from shardkit.core.schema import KEY
 from shardkit.formats.base import damaged
 from shardkit.formats.protobuf import decode_varints
 from shardkit.formats.records import Record, Records, Remark
@@ -15,7 +16,6 @@ from shardkit.formats.tfrecord import framing
 from shardkit.formats.tfrecord.example import Found, find_features
 from shardkit.formats.tfrecord.features import Kind
 from shardkit.formats.values import Strings, describe_bytes, describe_numbers, is_text
-from shardkit.schema import KEY
 from shardkit.storage.reading import File
 
 

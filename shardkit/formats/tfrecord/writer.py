@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.fields import Array, Scalar, Text
+from shardkit.core.fields import Array, Scalar, Text
+from shardkit.core.schema import KEY, Columns
 from shardkit.formats.base import Layout, ShardWriter, encode_texts, raw_bytes
 from shardkit.formats.protobuf import encode_varint, wrap
 from shardkit.formats.tfrecord.conventions import Conventions
@@ -19,7 +20,6 @@ from shardkit.formats.tfrecord.framing import (
     frame,
     frame_all,
 )
-from shardkit.schema import KEY, Columns
 from shardkit.storage.writing import Piece, Sink, lengths
 
 _JOIN_BELOW = 1 << 14  # Copying this much costs less than a CRC call for each piece.

@@ -10,7 +10,7 @@ from nvidia.dali import fn, types
 from torch.utils.dlpack import from_dlpack
 
 from shardkit.base.randomness import Keys
-from shardkit.fields import Image
+from shardkit.core.fields import Image
 from shardkit.pixels import codec
 from shardkit.transforms import RandomQuarterTurn
 from shardkit.transforms.pipeline import FieldPipeline

@@ -13,14 +13,14 @@ import torch
 from nvidia.dali import Pipeline, fn
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.fields import Array, Scalar
+from shardkit.core.fields import Array, Scalar
+from shardkit.core.schema import VALID
+from shardkit.core.source import Source
 from shardkit.loaders.assembly import Assembler, Batch, Draft
 from shardkit.loaders.dali.graph import ArrayBranch, ImageBranch, runs_in_dali
 from shardkit.loaders.loader import Loader, LoaderOptions
 from shardkit.loaders.torch import RanksFromTorch, moved, to_tensors
 from shardkit.order import Order, Step
-from shardkit.schema import VALID
-from shardkit.source import Source
 
 _log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ import numpy as np
 from nvidia.dali import fn, tfrecord, types
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.fields import Array, Scalar
+from shardkit.core.fields import Array, Scalar
 from shardkit.formats.base import Layout
 from shardkit.formats.protobuf import encode_varint
 from shardkit.formats.tfrecord import framing

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.core.source import digest
 from shardkit.formats.base import Layout
 from shardkit.formats.beton import structure
 from shardkit.formats.beton.structure import Structure
 from shardkit.formats.extents import Extents
 from shardkit.loaders import native
-from shardkit.source import digest
 from shardkit.storage.checksums import checksum
 from shardkit.storage.reading import File, OpenFile
 

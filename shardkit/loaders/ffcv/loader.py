@@ -18,11 +18,12 @@ from ffcv.loader.epoch_iterator import EpochIterator
 from shardkit.base.errors import SampleError, UsageError, cause_of
 from shardkit.base.randomness import Indices, make_key, permute
 from shardkit.base.units import whole_number
+from shardkit.core.joins import Partition
+from shardkit.core.schema import KEY, VALID
 from shardkit.execution.workers import usable_cores
 from shardkit.formats.base import Layout
 from shardkit.formats.beton.reader import parse_json
 from shardkit.formats.beton.slots import KEY_SLOT, shape_slots, value_slots
-from shardkit.joining import Partition
 from shardkit.loaders import native
 from shardkit.loaders.assembly import Batch
 from shardkit.loaders.ffcv.chunks import JoinedChunks, find_chunks
@@ -30,7 +31,6 @@ from shardkit.loaders.ffcv.outputs import Output, as_half, default_output, own_c
 from shardkit.loaders.schedule import OrderOptions
 from shardkit.loaders.torch import RanksFromTorch
 from shardkit.order import Order, Step
-from shardkit.schema import KEY, VALID
 
 
 class ChunkedLoader(RanksFromTorch):

@@ -12,7 +12,7 @@ from ffcv.pipeline.allocation_query import AllocationQuery
 
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
-from shardkit.fields import Array, Field
+from shardkit.core.fields import Array, Field
 from shardkit.formats.beton.reader import parse_json
 from shardkit.formats.beton.structure import Slot, SlotType
 from shardkit.loaders.ffcv.chunks import JoinedChunks

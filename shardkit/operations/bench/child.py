@@ -13,10 +13,10 @@ import numpy as np
 import psutil
 
 from shardkit import opening
+from shardkit.core.schema import KEY
 from shardkit.dataset import Dataset
 from shardkit.operations.bench.contenders import CONTENDERS, Epoch
 from shardkit.operations.bench.workload import Workload
-from shardkit.schema import KEY
 from shardkit.storage.reading import OpenFile
 
 _ORDER_SAMPLES, _MOST_KEYS = 20_000, 3_000_000

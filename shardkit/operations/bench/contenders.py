@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
+from shardkit.core.fields import Array, Image
+from shardkit.core.schema import KEY
 from shardkit.dataset import Dataset
 from shardkit.execution.workers import usable_cores
-from shardkit.fields import Array, Image
 from shardkit.loaders import Loader
 from shardkit.loaders.assembly import stack_if_alike
 from shardkit.operations.bench.workload import CROP, Workload
-from shardkit.schema import KEY
 from shardkit.transforms import RandomResizedCrop
 
 Epoch = Callable[[], Iterable[Sequence[Any]]]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from shardkit.core.fields import Image
 from shardkit.dataset import Dataset
-from shardkit.fields import Image
 
 CROP = 224
 BATCH_SIZE = 128

@@ -7,6 +7,8 @@ from typing import Any
 
 from shardkit.base.errors import UsageError
 from shardkit.compression import Compression
+from shardkit.core.origins import origin_of
+from shardkit.core.source import Source, as_source
 from shardkit.manifest import SPLIT_NAME, Manifest
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast
@@ -14,10 +16,8 @@ from shardkit.operations.convert.options import OnError, Options
 from shardkit.operations.convert.output import claimed, commit, require_apart
 from shardkit.operations.convert.repeating import confirm_finished, remember_inputs
 from shardkit.operations.convert.summary import Conversion, Outcome
-from shardkit.origins import origin_of
 from shardkit.series.differences import has_steps
 from shardkit.series.normalization import TRAINING, Normalization
-from shardkit.source import Source, as_source
 from shardkit.storage import paths
 
 __all__ = ["Conversion", "Forecast", "convert"]

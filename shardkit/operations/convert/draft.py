@@ -14,9 +14,12 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.limits import require_within
 from shardkit.base.version import __version__
 from shardkit.compression import compressed_fields
+from shardkit.core.fields import Array
+from shardkit.core.origins import origin_of
+from shardkit.core.source import Source, digest
+from shardkit.core.stats import Stats, merge_all
 from shardkit.dataset import Dataset
 from shardkit.execution.workers import Report
-from shardkit.fields import Array
 from shardkit.manifest import STATIC_NAME, Manifest, to_plain_json
 from shardkit.operations.convert.job import GUESS, Job, ShardResult
 from shardkit.operations.convert.options import Options
@@ -24,11 +27,8 @@ from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.plan import estimate_sample_size, plan_tasks
 from shardkit.operations.convert.summary import Outcome
 from shardkit.operations.convert.task import ShardTask
-from shardkit.origins import origin_of
 from shardkit.series.differences import across_seam, has_steps
 from shardkit.shards import Folder
-from shardkit.source import Source, digest
-from shardkit.stats import Stats, merge_all
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import Location
 from shardkit.storage.writing import write_atomically

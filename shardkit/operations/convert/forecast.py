@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from shardkit.base.units import format_size, plural
+from shardkit.core.schema import Schema
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.summary import describe_fields
-from shardkit.schema import Schema
 from shardkit.storage.paths import Location
 
 

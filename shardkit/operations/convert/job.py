@@ -10,14 +10,14 @@ import numpy as np
 
 from shardkit.base.errors import StorageError
 from shardkit.base.randomness import Indices
+from shardkit.core.schema import Columns
+from shardkit.core.source import Omitted, Source, digest, probe, sample_error
+from shardkit.core.stats import Stats, merge_all
 from shardkit.execution.workers import Report
 from shardkit.formats.base import Format, Layout, ShardWriter
 from shardkit.manifest import Shard
 from shardkit.operations.convert.options import OnError
-from shardkit.schema import Columns
 from shardkit.series.differences import Differences
-from shardkit.source import Omitted, Source, digest, probe, sample_error
-from shardkit.stats import Stats, merge_all
 from shardkit.storage.checksums import checksum
 from shardkit.storage.writing import Sink
 from shardkit.stored import StoredForm

@@ -11,10 +11,10 @@ import numpy as np
 
 from shardkit.base.errors import StorageError
 from shardkit.base.randomness import Indices
-from shardkit.fields import Text
+from shardkit.core.fields import Text
+from shardkit.core.schema import Columns
+from shardkit.core.source import Source
 from shardkit.operations.convert.job import Job, ShardPlan
-from shardkit.schema import Columns
-from shardkit.source import Source
 from shardkit.storage.writing import Sink
 
 _PROBE_SAMPLES, _PROBE_BYTES = 64, 32 << 20

@@ -8,9 +8,9 @@ from typing import Any
 
 from shardkit.base.messages import one_line
 from shardkit.base.units import format_size, plural
-from shardkit.fields import Array
+from shardkit.core.fields import Array
+from shardkit.core.schema import Schema
 from shardkit.manifest import Manifest
-from shardkit.schema import Schema
 from shardkit.storage.paths import Location
 
 _SKIPS_SHOWN = 5

@@ -9,11 +9,11 @@ from shardkit import opening
 from shardkit.base.errors import UsageError
 from shardkit.base.messages import one_line
 from shardkit.base.units import format_size, plural
+from shardkit.core.fields import Array
+from shardkit.core.origins import describe
 from shardkit.dataset import Dataset
-from shardkit.fields import Array
 from shardkit.manifest import to_plain_json
 from shardkit.operations.info.contents import class_balance, footprint, time_range
-from shardkit.origins import describe
 from shardkit.storage import paths
 from shardkit.storage.writing import make_folder, write_atomically
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from shardkit.core.fields import Array, Nullable, Scalar
+from shardkit.core.schema import Columns
 from shardkit.dataset import Dataset
-from shardkit.fields import Array, Nullable, Scalar
-from shardkit.schema import Columns
 from shardkit.series.selection import TIME
 from shardkit.series.times import format_time
 

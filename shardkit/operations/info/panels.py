@@ -10,10 +10,10 @@ import PIL.ImageDraw
 import PIL.ImageFont
 from numpy.typing import NDArray
 
+from shardkit.core.fields import BOX_DIMS, Array, Image, Nullable
+from shardkit.core.schema import KEY, Sample
 from shardkit.dataset import Dataset
-from shardkit.fields import BOX_DIMS, Array, Image, Nullable
 from shardkit.operations.info.contents import class_name, label_field
-from shardkit.schema import KEY, Sample
 
 SIDE = 256
 FONT = PIL.ImageFont.load_default(13)

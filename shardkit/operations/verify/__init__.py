@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.core.source import Source
 from shardkit.dataset import Dataset
 from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
@@ -19,7 +20,6 @@ from shardkit.operations.verify.findings import Finding, Verification
 from shardkit.operations.verify.originals import compare_with_source
 from shardkit.operations.verify.readers import compare_with_reader, require_reader
 from shardkit.shards import Folder
-from shardkit.source import Source
 from shardkit.storage import paths
 from shardkit.storage.paths import MANIFEST_NAME, Location
 from shardkit.storage.urls import Url

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from shardkit.core.schema import KEY
 from shardkit.formats import identify
 from shardkit.formats.beton.structure import SlotType, Structure
 from shardkit.formats.records import Record, Records
 from shardkit.pixels import codec
-from shardkit.schema import KEY
 from shardkit.storage.inflating import InflatedFile
 from shardkit.storage.paths import locate
 from shardkit.storage.reading import File, LocalCopy, OpenFile, open_file

@@ -9,11 +9,11 @@ import numpy as np
 
 from shardkit.base.errors import DataError, StorageError
 from shardkit.base.randomness import Indices
+from shardkit.core.fields import Array, Image, Nullable, Scalar
+from shardkit.core.schema import KEY
 from shardkit.dataset import Dataset
 from shardkit.execution.workers import Report
-from shardkit.fields import Array, Image, Nullable, Scalar
 from shardkit.operations.verify.findings import Finding, capped
-from shardkit.schema import KEY
 
 Run = Callable[[str, Callable[[Any, Report], Any], Sequence[Any]], list[Any]]
 Ranges = dict[str, dict[str, Any]]

@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
+from shardkit.core.schema import KEY
 from shardkit.execution.workers import Report
 from shardkit.foreign.indexes import IndexPlaces, means_the_same
 from shardkit.formats import identify
@@ -18,7 +19,6 @@ from shardkit.formats.base import ShardReader, encode_text
 from shardkit.formats.records import Records
 from shardkit.manifest import index_path
 from shardkit.operations.verify.findings import MOST_IN_A_SHARD, Finding, capped
-from shardkit.schema import KEY
 from shardkit.shards import RESTORE, ShardFile
 from shardkit.storage.checksums import BLOCK_BYTES, Checksums, unpack_block_checksums
 from shardkit.storage.inflating import InflatedFile

@@ -10,17 +10,17 @@ import numpy as np
 from shardkit import opening, sources
 from shardkit.base.errors import DataError, ShardkitError, StorageError, UsageError, cause_of
 from shardkit.base.randomness import Indices
+from shardkit.core.fields import Field, Image, Nullable
+from shardkit.core.joins import concat
+from shardkit.core.origins import CALL, OPAQUE, PAIRS
+from shardkit.core.schema import KEY, Schema
+from shardkit.core.source import Source, as_source
 from shardkit.dataset import Dataset
 from shardkit.execution.workers import Report
-from shardkit.fields import Field, Image, Nullable
-from shardkit.joining import concat
 from shardkit.manifest import to_plain_json
 from shardkit.operations.verify.decoding import Run, shard_tasks
 from shardkit.operations.verify.findings import Finding, capped
-from shardkit.origins import CALL, OPAQUE, PAIRS
-from shardkit.schema import KEY, Schema
 from shardkit.series import Normalization, split_by_date, stored_as
-from shardkit.source import Source, as_source
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "open": functools.partial(opening.open, streaming=True, on_error="skip"),

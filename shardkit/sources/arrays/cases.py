@@ -8,8 +8,8 @@ import numpy as np
 
 from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.base.randomness import Indices
-from shardkit.schema import KEY, Columns, Schema
-from shardkit.source import ColumnSource, InputState, Source, digest
+from shardkit.core.schema import KEY, Columns, Schema
+from shardkit.core.source import ColumnSource, InputState, Source, digest
 from shardkit.sources.arrays.numpy_files import as_value, field_for, read_array, read_headers
 from shardkit.sources.arrays.pairs import ONLY_FIELD, Pairs
 from shardkit.storage import paths

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, StorageError, UsageError
-from shardkit.fields import Array, Field, Scalar, Text
+from shardkit.core.fields import Array, Field, Scalar, Text
 from shardkit.storage import npy
 from shardkit.storage.reading import open_file
 

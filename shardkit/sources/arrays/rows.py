@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.joining import Partition
-from shardkit.schema import KEY, Columns, Schema, scatter
-from shardkit.source import ColumnSource, InputState, Source, digest
+from shardkit.core.joins import Partition
+from shardkit.core.schema import KEY, Columns, Schema, scatter
+from shardkit.core.source import ColumnSource, InputState, Source, digest
 from shardkit.sources.arrays.numpy_files import as_value, field_for
 from shardkit.sources.arrays.tables import Column, Table
 from shardkit.storage.naming import is_split_name

@@ -5,8 +5,9 @@ from typing import Literal
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
-from shardkit.origins import recorded
-from shardkit.source import Source
+from shardkit.core.origins import recorded
+from shardkit.core.source import Source
+from shardkit.core.views import Filtered
 from shardkit.sources.arrays.cases import Cases
 from shardkit.sources.arrays.pairs import PairBy, are_numbered, pair_files
 from shardkit.sources.arrays.rows import Rows
@@ -14,7 +15,6 @@ from shardkit.sources.arrays.tables import HDF5_SUFFIXES, find_tables
 from shardkit.sources.zarr_stores import MARKS, is_zarr
 from shardkit.storage import paths, trees
 from shardkit.storage.naming import is_split_name
-from shardkit.views import Filtered
 
 _NUMPY_SUFFIXES = (".npy", ".npz")
 

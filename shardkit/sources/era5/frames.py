@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
-from shardkit.fields import Array, Field, Scalar
-from shardkit.schema import KEY, Columns, Schema, scatter
+from shardkit.core.fields import Array, Field, Scalar
+from shardkit.core.schema import KEY, Columns, Schema, scatter
+from shardkit.core.source import ColumnSource, InputState, Omitted, digest
 from shardkit.series.differences import MEMBERS, STEP
 from shardkit.series.selection import DATA, MEMBER, TIME
 from shardkit.series.times import (
@@ -24,7 +25,6 @@ from shardkit.series.times import (
     format_duration,
     format_time,
 )
-from shardkit.source import ColumnSource, InputState, Omitted, digest
 from shardkit.sources.era5 import timing
 from shardkit.sources.era5.channels import Channel, Table, Track, check_repeats
 from shardkit.sources.era5.grid import Placement

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
-from shardkit.origins import recorded
+from shardkit.core.origins import recorded
+from shardkit.core.views import Filtered
 from shardkit.series.normalization import Normalization
 from shardkit.series.storing import FrameType, stored_as
 from shardkit.series.times import Date, Duration, date_range, parse_duration
@@ -21,7 +22,6 @@ from shardkit.sources.era5.planes import read_placed
 from shardkit.sources.era5.statics import find_static
 from shardkit.storage import paths
 from shardkit.storage.process_cache import ProcessCache
-from shardkit.views import Filtered
 
 _OPEN_FILES = 32
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.precision import loss_in
-from shardkit.fields import Scalar
+from shardkit.core.fields import Scalar
 from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.layers import Patch

@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from shardkit.base.randomness import Indices, derive, make_key, permute
-from shardkit.joining import Partition
-from shardkit.source import Source
+from shardkit.core.joins import Partition
+from shardkit.core.source import Source
+from shardkit.core.views import IndexView
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiling import Tiling
-from shardkit.views import IndexView
 
 OPEN_FILES = 96
 

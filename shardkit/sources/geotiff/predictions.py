@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rasterio import Affine
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.schema import VALID
+from shardkit.core.schema import VALID
 from shardkit.sources.geotiff.grid import Box, Grid
 from shardkit.sources.geotiff.rasters import in_dtype, open_quietly
 from shardkit.storage.paths import PathLike, local, locate

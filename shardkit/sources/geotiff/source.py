@@ -8,8 +8,9 @@ from numpy.typing import DTypeLike
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
-from shardkit.origins import recorded
-from shardkit.source import Source
+from shardkit.core.origins import recorded
+from shardkit.core.source import Source
+from shardkit.core.views import Filtered
 from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, find_rasters
 from shardkit.sources.geotiff.labels import Labels
@@ -22,7 +23,6 @@ from shardkit.sources.geotiff.tiles import MissingIn, Tiles, Validity
 from shardkit.sources.geotiff.tiling import Edge, Tiling
 from shardkit.sources.geotiff.values import BandValues
 from shardkit.storage import paths
-from shardkit.views import Filtered
 
 
 class GeoTiffs(Filtered):

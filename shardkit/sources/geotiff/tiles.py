@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.randomness import Indices
-from shardkit.fields import Array, Field, Text
-from shardkit.schema import KEY, Columns, Schema
-from shardkit.source import ColumnSource, InputState, Omitted, Source, digest
+from shardkit.core.fields import Array, Field, Text
+from shardkit.core.schema import KEY, Columns, Schema
+from shardkit.core.source import ColumnSource, InputState, Omitted, Source, digest
+from shardkit.core.stats import Stats, channel_stats, merge_all
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.labels import Labels
 from shardkit.sources.geotiff.locality import OPEN_FILES, PoolOrder, Regions
@@ -19,7 +20,6 @@ from shardkit.sources.geotiff.rasters import Reader, gdal_settings
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiling import Tiling
 from shardkit.sources.geotiff.values import BandValues
-from shardkit.stats import Stats, channel_stats, merge_all
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import states_of
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.precision import loss_in
-from shardkit.fields import Scalar
+from shardkit.core.fields import Scalar
 from shardkit.sources.geotiff.layers import Layer, Patch
 from shardkit.sources.geotiff.notation import Range
 from shardkit.sources.geotiff.rasters import Band, BandName, in_dtype

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
-from shardkit.fields import BOX_DIMS, Array, Image
-from shardkit.origins import recorded
+from shardkit.core.fields import BOX_DIMS, Array, Image
+from shardkit.core.origins import recorded
+from shardkit.core.schema import Columns, Schema, scatter
+from shardkit.core.source import Source
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import TURNS, Encoding, Picture, Pictures, Preparation
-from shardkit.schema import Columns, Schema, scatter
-from shardkit.source import Source
 from shardkit.sources.images.coco_file import Annotated, CocoFile
 from shardkit.sources.images.files import AnnotatedOn, ImageFiles, is_on_file_pixels
 from shardkit.sources.images.listing import Listing, find_images

@@ -9,10 +9,10 @@ import numpy as np
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
+from shardkit.core.schema import FILE_NAME, KEY, Columns, scatter
+from shardkit.core.source import ColumnSource, InputState, digest
+from shardkit.core.stats import Stats, measure
 from shardkit.pixels.preparing import Picture, Pictures, Preparation
-from shardkit.schema import FILE_NAME, KEY, Columns, scatter
-from shardkit.source import ColumnSource, InputState, digest
-from shardkit.stats import Stats, measure
 from shardkit.storage.paths import stamp_of
 from shardkit.storage.reading import read_files
 

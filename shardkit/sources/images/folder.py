@@ -9,11 +9,11 @@ from numpy.typing import DTypeLike
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import whole_number
-from shardkit.fields import Array, Field, Image, Nullable, Scalar
-from shardkit.origins import recorded
+from shardkit.core.fields import Array, Field, Image, Nullable, Scalar
+from shardkit.core.origins import recorded
+from shardkit.core.schema import Columns, Schema, scatter
+from shardkit.core.source import Source
 from shardkit.pixels.preparing import Encoding, Pictures, Preparation
-from shardkit.schema import Columns, Schema, scatter
-from shardkit.source import Source
 from shardkit.sources.images.classes import (
     NO_LABEL,
     Labelling,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
-from shardkit.fields import Array
+from shardkit.core.fields import Array
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import Picture
 from shardkit.pixels.resample import resize_planes

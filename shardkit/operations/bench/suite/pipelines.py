@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from shardkit import opening, sources
+from shardkit.core.schema import KEY
+from shardkit.core.source import Source
 from shardkit.loaders import Loader
 from shardkit.operations.bench.contenders import Epoch
 from shardkit.operations.bench.suite.inputs import (
@@ -19,8 +21,6 @@ from shardkit.operations.bench.suite.inputs import (
 )
 from shardkit.operations.bench.suite.streamers import litdata_epochs, streaming_epochs
 from shardkit.operations.bench.workload import BATCH_SIZE, CROP
-from shardkit.schema import KEY
-from shardkit.source import Source
 from shardkit.transforms import train_transforms
 
 _PAIRS, _PATCHES = 4, 32

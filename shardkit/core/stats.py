@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.fields import Array, Field, Image
+from shardkit.core.fields import Array, Field, Image
+from shardkit.core.schema import Columns, Schema
 from shardkit.pixels import codec
-from shardkit.schema import Columns, Schema
 
 Stats = dict[str, dict[str, Any]]
 """Statistics by field name."""

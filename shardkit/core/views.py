@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices, make_key, permute
-from shardkit.fields import Field
-from shardkit.lazy import LazyArray
-from shardkit.schema import KEY, Columns, Sample, Schema
-from shardkit.source import ColumnSource, InputState, Omitted, Source, digest, sample_error
-from shardkit.stats import Stats
+from shardkit.core.fields import Field
+from shardkit.core.lazy import LazyArray
+from shardkit.core.schema import KEY, Columns, Sample, Schema
+from shardkit.core.source import ColumnSource, InputState, Omitted, Source, digest, sample_error
+from shardkit.core.stats import Stats
 from shardkit.storage.checksums import checksum
 
 

@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit.base.errors import DataError, SampleError, StorageError, UsageError, cause_of
 from shardkit.base.messages import one_line
 from shardkit.base.randomness import Indices
-from shardkit.fields import Field
-from shardkit.lazy import LazyArray
-from shardkit.origins import Origin, origin_of, recorded
-from shardkit.schema import KEY, Columns, Sample, Schema
-from shardkit.stats import Stats, measure
+from shardkit.core.fields import Field
+from shardkit.core.lazy import LazyArray
+from shardkit.core.origins import Origin, origin_of, recorded
+from shardkit.core.schema import KEY, Columns, Sample, Schema
+from shardkit.core.stats import Stats, measure
 from shardkit.storage.checksums import checksum
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Source(ABC):
     @recorded
     def select(self, *names: str | Iterable[str]) -> "Source":
         """A view with only these fields. From shards, the others are not read."""
-        from shardkit.views import Selection
+        from shardkit.core.views import Selection
 
         flat = [name for given in names for name in ([given] if isinstance(given, str) else given)]
         return Selection(as_source(self), flat)
@@ -86,7 +86,7 @@ class Source(ABC):
     @recorded
     def rename(self, names: Mapping[str, str]) -> "Source":
         """A view with some fields called otherwise, as in `{"jpg": "image"}`."""
-        from shardkit.views import Selection
+        from shardkit.core.views import Selection
 
         source = as_source(self)
         source.schema.require(names)
@@ -95,7 +95,7 @@ class Source(ABC):
     @recorded
     def subset(self, indices: ArrayLike | slice) -> "Source":
         """A view of the samples at a slice, a boolean mask, or indices in the order given."""
-        from shardkit.views import Subset
+        from shardkit.core.views import Subset
 
         return Subset(as_source(self), indices)
 
@@ -104,12 +104,12 @@ class Source(ABC):
         self, function: Callable[[Sample], Sample], schema: Mapping[str, Field] | None = None
     ) -> "Source":
         """A view of `function(sample)`. Without `schema`, it is inferred from the first result."""
-        from shardkit.views import Mapped
+        from shardkit.core.views import Mapped
 
         return Mapped(as_source(self), function, schema)
 
     def __add__(self, other: "Source") -> "Source":
-        from shardkit.joining import concat
+        from shardkit.core.joins import concat
 
         return concat([self, other])
 
@@ -186,7 +186,7 @@ class Source(ABC):
 
         It may hold more samples than this source, if reading those raises `Omitted`.
         """
-        from shardkit.views import Shuffled
+        from shardkit.core.views import Shuffled
 
         return self if seed is None else Shuffled(self, seed)
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
-from shardkit.lazy import LazyArray
-from shardkit.origins import recorded
-from shardkit.schema import Columns, Schema, scatter
-from shardkit.source import ColumnSource, InputState, Source, as_source, digest
-from shardkit.stats import Stats, merge_all
+from shardkit.core.lazy import LazyArray
+from shardkit.core.origins import recorded
+from shardkit.core.schema import Columns, Schema, scatter
+from shardkit.core.source import ColumnSource, InputState, Source, as_source, digest
+from shardkit.core.stats import Stats, merge_all
 
 __all__ = ["concat"]
 

@@ -9,7 +9,7 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError, cause_of
-from shardkit.fields import Array, Bytes, Field, Image, Scalar, Text, field_from_json
+from shardkit.core.fields import Array, Bytes, Field, Image, Scalar, Text, field_from_json
 from shardkit.storage.paths import PathLike, locate
 from shardkit.storage.text import read_text
 

@@ -1,0 +1,1 @@
+"""What a sample and a source are, and the views and joins that work on any source."""
