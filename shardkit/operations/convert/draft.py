@@ -13,13 +13,13 @@ import numpy as np
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.limits import require_within
 from shardkit.base.version import __version__
-from shardkit.compression import compressed_fields
 from shardkit.core.fields import Array
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, digest
 from shardkit.core.stats import Stats, merge_all
 from shardkit.dataset import Dataset
 from shardkit.execution.workers import Report
+from shardkit.formats.compression import compressed_fields
 from shardkit.manifest import STATIC_NAME, Manifest, to_plain_json
 from shardkit.operations.convert.job import GUESS, Job, ShardResult
 from shardkit.operations.convert.options import Options

@@ -15,12 +15,12 @@ from shardkit.core.source import Omitted, Source, digest, probe, sample_error
 from shardkit.core.stats import Stats, merge_all
 from shardkit.execution.workers import Report
 from shardkit.formats.base import Format, Layout, ShardWriter
+from shardkit.formats.stored import StoredForm
 from shardkit.manifest import Shard
 from shardkit.operations.convert.options import OnError
 from shardkit.series.differences import Differences
 from shardkit.storage.checksums import checksum
 from shardkit.storage.writing import Sink
-from shardkit.stored import StoredForm
 
 GUESS = "guess:"
 """Starts the state of a shard whose source cannot tell whether its inputs have changed."""

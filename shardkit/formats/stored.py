@@ -7,9 +7,9 @@ import numpy as np
 
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
-from shardkit.compression import compress, decompress_into
 from shardkit.core.fields import Bytes, Field, Nullable, Scalar
 from shardkit.core.schema import Columns, Schema, scatter
+from shardkit.formats.compression import compress, decompress_into
 
 
 def _flag(name: str) -> str:
