@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from shardkit.core.joins import concat
     from shardkit.core.schema import Schema
     from shardkit.core.source import Source
-    from shardkit.dataset import Dataset
-    from shardkit.opening import open, open_splits
+    from shardkit.datasets.dataset import Dataset
+    from shardkit.datasets.opening import open, open_splits
     from shardkit.operations.bench import bench
     from shardkit.operations.convert import convert
     from shardkit.operations.index import index
@@ -58,8 +58,8 @@ __all__ = [
 # Imported on first use, so that the command line starts without NumPy.
 _HOMES = {
     **dict.fromkeys(("Array", "Bytes", "Image", "Nullable", "Scalar", "Text"), "core.fields"),
-    **dict.fromkeys(("open", "open_splits"), "opening"),
-    "Dataset": "dataset",
+    **dict.fromkeys(("open", "open_splits"), "datasets.opening"),
+    "Dataset": "datasets.dataset",
     **{name: f"operations.{name}" for name in ("bench", "convert", "index", "info", "verify")},
     "Schema": "core.schema",
     "Source": "core.source",

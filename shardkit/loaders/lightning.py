@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shardkit import opening
 from shardkit.base.errors import UsageError
 from shardkit.base.extras import needs
 from shardkit.core.schema import KEY, VALID
 from shardkit.core.source import Source
+from shardkit.datasets import opening
 from shardkit.loaders.schedule import Schedule
 from shardkit.loaders.torch import TorchLoader
 from shardkit.storage.paths import Inputs

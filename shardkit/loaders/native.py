@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from shardkit import opening
 from shardkit.base.errors import UsageError
-from shardkit.dataset import Dataset
+from shardkit.datasets import opening
+from shardkit.datasets.dataset import Dataset
 from shardkit.storage import paths
 
 Shards = Dataset | paths.Inputs

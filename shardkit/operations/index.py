@@ -7,11 +7,11 @@ from typing import Any
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
+from shardkit.datasets.manifest import index_path
 from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats import detect
 from shardkit.formats.discovery import INDEX_NAME, SHARD_NAME, holds_index, shard_files
-from shardkit.manifest import index_path
 from shardkit.storage import paths
 from shardkit.storage.paths import Location
 from shardkit.storage.reading import open_file

@@ -12,7 +12,8 @@ from nvidia.dali.plugin.pytorch.torch_utils import to_torch_type
 
 from shardkit.base.errors import UsageError
 from shardkit.core.schema import Schema
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
+from shardkit.datasets.manifest import index_path
 from shardkit.formats import detect
 from shardkit.formats.base import Layout
 from shardkit.formats.discovery import shard_files
@@ -21,7 +22,6 @@ from shardkit.loaders.dali.caffe import caffe_nodes
 from shardkit.loaders.dali.indexes import index_for, recordio_index
 from shardkit.loaders.dali.tars import extensions_in, tar_nodes
 from shardkit.loaders.dali.tfrecords import Spec, feature_nodes, schema_nodes
-from shardkit.manifest import index_path
 from shardkit.sources.images import ImageFolder
 from shardkit.storage import paths
 from shardkit.storage.reading import OpenFile

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from shardkit import opening
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
-from shardkit.dataset import Dataset
+from shardkit.datasets import opening
+from shardkit.datasets.dataset import Dataset
 from shardkit.execution.workers import usable_cores
 from shardkit.formats import FORMATS
 from shardkit.operations.bench.chart import draw_chart

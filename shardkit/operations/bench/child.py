@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import psutil
 
-from shardkit import opening
 from shardkit.core.schema import KEY
-from shardkit.dataset import Dataset
+from shardkit.datasets import opening
+from shardkit.datasets.dataset import Dataset
 from shardkit.operations.bench.contenders import CONTENDERS, Epoch
 from shardkit.operations.bench.workload import Workload
 from shardkit.storage.reading import OpenFile

@@ -15,7 +15,7 @@ import PIL.Image
 
 from shardkit.core.fields import Array, Image
 from shardkit.core.schema import KEY
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
 from shardkit.execution.workers import usable_cores
 from shardkit.loaders import Loader
 from shardkit.loaders.assembly import stack_if_alike

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from shardkit.core.fields import Image
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
 
 CROP = 224
 BATCH_SIZE = 128

@@ -8,8 +8,8 @@ from typing import Any
 from shardkit.base.errors import UsageError
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, as_source
+from shardkit.datasets.manifest import SPLIT_NAME, Manifest
 from shardkit.formats.compression import Compression
-from shardkit.manifest import SPLIT_NAME, Manifest
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast
 from shardkit.operations.convert.options import OnError, Options

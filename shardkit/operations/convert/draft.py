@@ -17,10 +17,11 @@ from shardkit.core.fields import Array
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, digest
 from shardkit.core.stats import Stats, merge_all
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
+from shardkit.datasets.manifest import STATIC_NAME, Manifest, to_plain_json
+from shardkit.datasets.shards import Folder
 from shardkit.execution.workers import Report
 from shardkit.formats.compression import compressed_fields
-from shardkit.manifest import STATIC_NAME, Manifest, to_plain_json
 from shardkit.operations.convert.job import GUESS, Job, ShardResult
 from shardkit.operations.convert.options import Options
 from shardkit.operations.convert.output import Output
@@ -28,7 +29,6 @@ from shardkit.operations.convert.plan import estimate_sample_size, plan_tasks
 from shardkit.operations.convert.summary import Outcome
 from shardkit.operations.convert.task import ShardTask
 from shardkit.series.differences import across_seam, has_steps
-from shardkit.shards import Folder
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import Location
 from shardkit.storage.writing import write_atomically

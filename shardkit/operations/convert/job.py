@@ -13,10 +13,10 @@ from shardkit.base.randomness import Indices
 from shardkit.core.schema import Columns
 from shardkit.core.source import Omitted, Source, digest, probe, sample_error
 from shardkit.core.stats import Stats, merge_all
+from shardkit.datasets.manifest import Shard
 from shardkit.execution.workers import Report
 from shardkit.formats.base import Format, Layout, ShardWriter
 from shardkit.formats.stored import StoredForm
-from shardkit.manifest import Shard
 from shardkit.operations.convert.options import OnError
 from shardkit.series.differences import Differences
 from shardkit.storage.checksums import checksum

@@ -12,8 +12,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from shardkit.base.errors import DataError, StorageError, UsageError
+from shardkit.datasets.manifest import (
+    INDEX_SUFFIX,
+    STATIC_NAME,
+    Manifest,
+    is_dataset,
+    splits_beside,
+)
 from shardkit.formats import FORMATS
-from shardkit.manifest import INDEX_SUFFIX, STATIC_NAME, Manifest, is_dataset, splits_beside
 from shardkit.storage import paths
 from shardkit.storage.locking import Confirm, locked
 from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location

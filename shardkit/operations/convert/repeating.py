@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shardkit.base.errors import StorageError, UsageError
+from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, index_path, to_plain_json
 from shardkit.execution.workers import Report
-from shardkit.manifest import STATIC_NAME, Manifest, Shard, index_path, to_plain_json
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.job import GUESS, ShardPlan
 from shardkit.operations.convert.output import Output

@@ -10,7 +10,7 @@ from shardkit.base.messages import one_line
 from shardkit.base.units import format_size, plural
 from shardkit.core.fields import Array
 from shardkit.core.schema import Schema
-from shardkit.manifest import Manifest
+from shardkit.datasets.manifest import Manifest
 from shardkit.storage.paths import Location
 
 _SKIPS_SHOWN = 5

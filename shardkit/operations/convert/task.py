@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from shardkit.base.errors import StorageError
+from shardkit.datasets.manifest import Shard, index_path
 from shardkit.execution.workers import Report
-from shardkit.manifest import Shard, index_path
 from shardkit.operations.convert.job import Job, ShardPlan, ShardResult
 from shardkit.operations.convert.output import BEGUN_NAME, RECEIPT_SUFFIX
 from shardkit.storage.paths import Location, states_of

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from shardkit import opening
 from shardkit.base.errors import UsageError
 from shardkit.base.messages import one_line
 from shardkit.base.units import format_size, plural
 from shardkit.core.fields import Array
 from shardkit.core.origins import describe
-from shardkit.dataset import Dataset
-from shardkit.manifest import to_plain_json
+from shardkit.datasets import opening
+from shardkit.datasets.dataset import Dataset
+from shardkit.datasets.manifest import to_plain_json
 from shardkit.operations.info.contents import class_balance, footprint, time_range
 from shardkit.storage import paths
 from shardkit.storage.writing import make_folder, write_atomically

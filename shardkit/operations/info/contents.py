@@ -8,7 +8,7 @@ import numpy as np
 
 from shardkit.core.fields import Array, Nullable, Scalar
 from shardkit.core.schema import Columns
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
 from shardkit.series.selection import TIME
 from shardkit.series.times import format_time
 

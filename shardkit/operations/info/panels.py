@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shardkit.core.fields import BOX_DIMS, Array, Image, Nullable
 from shardkit.core.schema import KEY, Sample
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
 from shardkit.operations.info.contents import class_name, label_field
 
 SIDE = 256

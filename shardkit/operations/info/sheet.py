@@ -10,7 +10,7 @@ import PIL.ImageDraw
 
 from shardkit.base.errors import UsageError
 from shardkit.base.messages import one_line
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
 from shardkit.operations.info.contents import class_name
 from shardkit.operations.info.panels import BACKGROUND, FONT, INK, SIDE, Panel, colour_of, panels
 

@@ -7,19 +7,19 @@ from typing import Any
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.core.source import Source
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
+from shardkit.datasets.foreign import IndexPlaces, foreign_folder
+from shardkit.datasets.manifest import split_folders
+from shardkit.datasets.opening import Ours, locate_datasets
+from shardkit.datasets.shards import Folder
 from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
-from shardkit.foreign import IndexPlaces, foreign_folder
 from shardkit.formats.discovery import SHARD_NAME
-from shardkit.manifest import split_folders
-from shardkit.opening import Ours, locate_datasets
 from shardkit.operations.verify.decoding import decode_all
 from shardkit.operations.verify.files import Checked, Subject, check_file, repeated_keys
 from shardkit.operations.verify.findings import Finding, Verification
 from shardkit.operations.verify.originals import compare_with_source
 from shardkit.operations.verify.readers import compare_with_reader, require_reader
-from shardkit.shards import Folder
 from shardkit.storage import paths
 from shardkit.storage.paths import MANIFEST_NAME, Location
 from shardkit.storage.urls import Url

@@ -11,7 +11,7 @@ from shardkit.base.errors import DataError, StorageError
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Image, Nullable, Scalar
 from shardkit.core.schema import KEY
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
 from shardkit.execution.workers import Report
 from shardkit.operations.verify.findings import Finding, capped
 

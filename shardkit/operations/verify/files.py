@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.core.schema import KEY
+from shardkit.datasets.foreign.indexes import IndexPlaces, means_the_same
+from shardkit.datasets.manifest import index_path
+from shardkit.datasets.shards import RESTORE, ShardFile
 from shardkit.execution.workers import Report
-from shardkit.foreign.indexes import IndexPlaces, means_the_same
 from shardkit.formats import identify
 from shardkit.formats.base import ShardReader, encode_text
 from shardkit.formats.records import Records
-from shardkit.manifest import index_path
 from shardkit.operations.verify.findings import MOST_IN_A_SHARD, Finding, capped
-from shardkit.shards import RESTORE, ShardFile
 from shardkit.storage.checksums import BLOCK_BYTES, Checksums, unpack_block_checksums
 from shardkit.storage.inflating import InflatedFile
 from shardkit.storage.paths import Location

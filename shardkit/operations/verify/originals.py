@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit import opening, sources
+from shardkit import sources
 from shardkit.base.errors import DataError, ShardkitError, StorageError, UsageError, cause_of
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Field, Image, Nullable
@@ -15,9 +15,10 @@ from shardkit.core.joins import concat
 from shardkit.core.origins import CALL, OPAQUE, PAIRS
 from shardkit.core.schema import KEY, Schema
 from shardkit.core.source import Source, as_source
-from shardkit.dataset import Dataset
+from shardkit.datasets import opening
+from shardkit.datasets.dataset import Dataset
+from shardkit.datasets.manifest import to_plain_json
 from shardkit.execution.workers import Report
-from shardkit.manifest import to_plain_json
 from shardkit.operations.verify.decoding import Run, shard_tasks
 from shardkit.operations.verify.findings import Finding, capped
 from shardkit.series import Normalization, split_by_date, stored_as

@@ -12,9 +12,9 @@ from typing import Any
 
 from shardkit.base.errors import MissingExtraError, UsageError
 from shardkit.base.extras import install_hint, installed
-from shardkit.dataset import Dataset
+from shardkit.datasets.dataset import Dataset
+from shardkit.datasets.foreign.indexes import IndexPlaces
 from shardkit.execution.progress import Progress
-from shardkit.foreign.indexes import IndexPlaces
 from shardkit.operations.verify.findings import Finding
 from shardkit.storage import paths
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from shardkit import opening, sources
+from shardkit import sources
 from shardkit.core.schema import KEY
 from shardkit.core.source import Source
+from shardkit.datasets import opening
 from shardkit.loaders import Loader
 from shardkit.operations.bench.contenders import Epoch
 from shardkit.operations.bench.suite.inputs import (

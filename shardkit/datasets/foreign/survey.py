@@ -11,9 +11,9 @@ from shardkit.base.errors import DataError, StorageError, cause_of
 from shardkit.base.limits import require_within
 from shardkit.core.fields import Array, Field, Image, field_from_json
 from shardkit.core.schema import KEY
+from shardkit.datasets.foreign.indexes import IndexPlaces
 from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
-from shardkit.foreign.indexes import IndexPlaces
 from shardkit.formats import identify, needs_converting
 from shardkit.formats.records import Records
 from shardkit.formats.values import RicherImage, Strings

@@ -6,14 +6,14 @@ from shardkit.base.errors import DataError, StorageError
 from shardkit.base.randomness import Indices
 from shardkit.core.schema import KEY, Columns
 from shardkit.core.source import digest
-from shardkit.foreign.indexes import IndexPlaces
-from shardkit.foreign.inference import Reading
-from shardkit.foreign.survey import Survey
+from shardkit.datasets.foreign.indexes import IndexPlaces
+from shardkit.datasets.foreign.inference import Reading
+from shardkit.datasets.foreign.survey import Survey
+from shardkit.datasets.shards import ShardFile
 from shardkit.formats.base import ShardReader
 from shardkit.formats.extents import Extents
 from shardkit.formats.records import Records
 from shardkit.formats.values import stored_value
-from shardkit.shards import ShardFile
 from shardkit.storage.reading import File
 
 

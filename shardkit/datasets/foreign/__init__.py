@@ -7,14 +7,14 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.core.fields import Field
 from shardkit.core.schema import Schema
 from shardkit.core.source import digest
-from shardkit.foreign.indexes import IndexPlaces
-from shardkit.foreign.inference import Reading, infer_reading
-from shardkit.foreign.shard import ForeignShard
-from shardkit.foreign.survey import Survey, survey_files
+from shardkit.datasets.foreign.indexes import IndexPlaces
+from shardkit.datasets.foreign.inference import Reading, infer_reading
+from shardkit.datasets.foreign.shard import ForeignShard
+from shardkit.datasets.foreign.survey import Survey, survey_files
+from shardkit.datasets.manifest import Manifest, Shard
+from shardkit.datasets.shards import Folder
 from shardkit.formats import FILE_TYPES
 from shardkit.formats.base import Layout
-from shardkit.manifest import Manifest, Shard
-from shardkit.shards import Folder
 from shardkit.storage import paths
 from shardkit.storage.paths import Location
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardkit.base.errors import DataError, StorageError
+from shardkit.datasets.manifest import index_path
 from shardkit.formats.base import FileType
-from shardkit.manifest import index_path
 from shardkit.storage.derived import derived, derived_path
 from shardkit.storage.inflating import InflatedFile
 from shardkit.storage.paths import Location, for_each, locate

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError, cause_of
+from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, index_path
 from shardkit.formats import FORMATS
 from shardkit.formats.base import FileType, Format, Layout, ShardReader
 from shardkit.formats.stored import StoredForm
-from shardkit.manifest import STATIC_NAME, Manifest, Shard, index_path
 from shardkit.storage.checksums import checksum, checksum_of
 from shardkit.storage.paths import MANIFEST_NAME, Location
 from shardkit.storage.reading import File, MemoryFile, OpenFile, open_file

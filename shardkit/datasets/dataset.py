@@ -17,11 +17,11 @@ from shardkit.core.lazy import ArrayInFile, LazyArray
 from shardkit.core.schema import KEY, Columns, scatter
 from shardkit.core.source import ColumnSource, InputState, digest
 from shardkit.core.stats import merge_all
+from shardkit.datasets.handles import Handles
+from shardkit.datasets.manifest import Manifest
+from shardkit.datasets.shards import Folder
 from shardkit.formats.base import TableReader
 from shardkit.formats.extents import read_entries
-from shardkit.handles import Handles
-from shardkit.manifest import Manifest
-from shardkit.shards import Folder
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.urls import Url, at_once
 

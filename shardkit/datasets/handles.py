@@ -12,10 +12,10 @@ import numpy as np
 from shardkit.base.randomness import Indices
 from shardkit.core.joins import Partition
 from shardkit.core.schema import Columns
+from shardkit.datasets.shards import ShardFile
 from shardkit.formats.base import ShardReader, TableReader
 from shardkit.formats.bulk import BulkPlan, read_in_bulk
 from shardkit.formats.table import ExtentTable
-from shardkit.shards import ShardFile
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.blocks import CachedFile, CheckedFile
 from shardkit.storage.checksums import checksum, unpack_block_checksums

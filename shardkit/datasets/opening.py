@@ -10,11 +10,11 @@ from typing import Any, Literal
 from shardkit.base.errors import DataError, UsageError
 from shardkit.core.fields import Field
 from shardkit.core.origins import recorded
-from shardkit.dataset import Dataset
-from shardkit.foreign import IndexPlaces, foreign_folder
+from shardkit.datasets.dataset import Dataset
+from shardkit.datasets.foreign import IndexPlaces, foreign_folder
+from shardkit.datasets.manifest import INDEX_SUFFIX, STATIC_NAME, is_dataset, split_folders
+from shardkit.datasets.shards import Folder
 from shardkit.formats.discovery import shard_files
-from shardkit.manifest import INDEX_SUFFIX, STATIC_NAME, is_dataset, split_folders
-from shardkit.shards import Folder
 from shardkit.storage import paths
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.naming import is_split_name

@@ -10,7 +10,7 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
 from shardkit.core.schema import Schema
-from shardkit.foreign.survey import Seen, Survey, widest
+from shardkit.datasets.foreign.survey import Seen, Survey, widest
 from shardkit.formats import FILE_TYPES
 from shardkit.formats.values import RicherImage, Strings
 from shardkit.storage.paths import Location

@@ -1,0 +1,1 @@
+"""Shards read back as a source: shardkit's own folders, and other tools' files."""
