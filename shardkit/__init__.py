@@ -1,6 +1,7 @@
 """Convert data to WebDataset, TFRecord and FFCV shards, and load it back fast."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from shardkit.base.errors import (
@@ -11,6 +12,7 @@ from shardkit.base.errors import (
     StorageError,
     UsageError,
 )
+from shardkit.base.former_names import FormerNames
 from shardkit.base.version import __version__
 
 if TYPE_CHECKING:
@@ -66,6 +68,8 @@ _HOMES = {
     "accelerated": "base.acceleration",
     "concat": "core.joins",
 }
+
+sys.meta_path.append(FormerNames())
 
 if not TYPE_CHECKING:
 

@@ -1,8 +1,11 @@
 """Datasets written by format version 1 must open for ever. Never write them again."""
 
+import importlib
 import json
+import pickle
 
 import numpy as np
+import pytest
 
 import shardkit
 from shardkit.loaders import Loader
@@ -45,3 +48,24 @@ def test_its_samples_are_still_written_as_the_same_bytes(format, tmp_path):
     shardkit.convert(data, tmp_path, format, compression=compression, workers=1)
     for old in (FOLDER / format).glob("shard-*"):
         assert (tmp_path / old.name).read_bytes() == old.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("errors", "DataError"),
+        ("fields", "Array"),
+        ("schema", "Schema"),
+        ("source", "Source"),
+        ("joining", "concat"),
+        ("dataset", "Dataset"),
+        ("opening", "open"),
+    ],
+)
+def test_public_names_are_still_in_the_modules_that_they_were_in(module, name):
+    assert getattr(importlib.import_module(f"shardkit.{module}"), name) is getattr(shardkit, name)
+
+
+def test_a_schema_pickled_into_a_checkpoint_loads():
+    pickled = b"cshardkit.schema\nSchema\n(}Vimage\ncshardkit.fields\nImage\n)RstR."
+    assert pickle.loads(pickled) == {"image": shardkit.Image()}
