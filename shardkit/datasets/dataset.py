@@ -12,8 +12,9 @@ from shardkit.base.errors import DataError, ShardkitError, UsageError, cause_of
 from shardkit.base.randomness import Indices
 from shardkit.base.units import format_size, plural
 from shardkit.core.fields import Array
-from shardkit.core.joins import Partition, common_attrs, common_static
+from shardkit.core.joins import common_attrs, common_static
 from shardkit.core.lazy import ArrayInFile, LazyArray
+from shardkit.core.partition import Partition
 from shardkit.core.schema import KEY, Columns, scatter
 from shardkit.core.source import ColumnSource, InputState, digest
 from shardkit.core.stats import merge_all

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardkit.base.randomness import Indices
-from shardkit.core.joins import Partition
+from shardkit.core.partition import Partition
 from shardkit.core.schema import Columns
 from shardkit.datasets.shards import ShardFile
 from shardkit.formats.base import ShardReader, TableReader

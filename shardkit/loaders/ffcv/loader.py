@@ -18,7 +18,7 @@ from ffcv.loader.epoch_iterator import EpochIterator
 from shardkit.base.errors import SampleError, UsageError, cause_of
 from shardkit.base.randomness import Indices, make_key, permute
 from shardkit.base.units import whole_number
-from shardkit.core.joins import Partition
+from shardkit.core.partition import Partition
 from shardkit.core.schema import KEY, VALID
 from shardkit.execution.workers import usable_cores
 from shardkit.formats.base import Layout

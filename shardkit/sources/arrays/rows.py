@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.core.joins import Partition
+from shardkit.core.partition import Partition
 from shardkit.core.schema import KEY, Columns, Schema, scatter
 from shardkit.core.source import ColumnSource, InputState, Source, digest
 from shardkit.sources.arrays.numpy_files import as_value, field_for

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from shardkit.base.randomness import Indices, derive, make_key, permute
-from shardkit.core.joins import Partition
+from shardkit.core.partition import Partition
 from shardkit.core.source import Source
 from shardkit.core.views import IndexView
 from shardkit.sources.geotiff.scenes import Scene
