@@ -1,0 +1,153 @@
+"""What a source says about all its samples, and what of that holds for a view or a join."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.base.errors import DataError
+from shardkit.core.attrs import TRAINING, Attrs, common_attrs
+from shardkit.core.fields import Array
+from shardkit.core.schema import Schema
+from shardkit.core.source import Source
+from shardkit.core.stats import Stats, merge_all
+
+Static = dict[str, NDArray[Any]]
+"""Arrays that all samples share, by name."""
+
+_Value = TypeVar("_Value")
+
+_PACKING_ERROR = (
+    2**-14
+)  # How far two 16-bit packings of one array may differ, of its largest value.
+
+
+@dataclass(frozen=True)
+class Description:
+    """The attributes of a `Source` that describe its samples, as one value."""
+
+    schema: Schema
+    attrs: Attrs = dataclasses.field(default_factory=dict)
+    stats: Stats = dataclasses.field(default_factory=dict)
+    static: Static = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()
+    shuffle_on_write: bool = False
+    measures_itself: bool = False
+
+    @classmethod
+    def of(cls, source: Source) -> "Description":
+        """A source's description, as its attributes give it at this moment."""
+        return cls(
+            schema=Schema(source.schema),
+            attrs=dict(source.attrs),
+            stats={name: dict(figures) for name, figures in source.stats.items()},
+            static=dict(source.static),
+            notes=tuple(source.notes),
+            faults=tuple(source.faults),
+            shuffle_on_write=source.shuffle_on_write,
+            measures_itself=source.measures_itself,
+        )
+
+    def apply_to(self, source: Source) -> None:
+        """Set a source's attributes. They are plain ones, so a user can change them afterwards."""
+        source.schema = self.schema
+        source.attrs = dict(self.attrs)
+        source.stats = dict(self.stats)
+        source.static = dict(self.static)
+        source.notes = list(self.notes)
+        source.faults = list(self.faults)
+        source.shuffle_on_write = self.shuffle_on_write
+        source.measures_itself = self.measures_itself
+
+    def at_other_indices(self) -> "Description":
+        """The description of some of the samples, which the statistics do not describe."""
+        return dataclasses.replace(self, stats={})
+
+    def with_fields(self, schema: Schema, passed: Mapping[str, str]) -> "Description":
+        """The description of other fields. `passed` gives the old name of each unchanged one."""
+        return dataclasses.replace(self, schema=schema, stats=renamed(self.stats, passed))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Description"], names: Sequence[str]) -> "Description":
+        """The description of parts one after another. Raises, by name, if two cannot be mixed."""
+        first = parts[0]
+        for name, part in zip(names, parts, strict=True):
+            if part.schema != first.schema:
+                raise DataError(
+                    f"{names[0]} and {name} cannot be joined: one has {first.schema} and the other "
+                    f"{part.schema}; select() the fields they share, or convert them alike"
+                )
+        whole = cls(
+            schema=first.schema,
+            attrs=common_attrs([part.attrs for part in parts], names),
+            stats=merge_all([part.stats for part in parts]),
+            static=joined_static([part.static for part in parts], names),
+            notes=tuple(note for part in parts for note in part.notes),
+            faults=tuple(fault for part in parts for fault in part.faults),
+            shuffle_on_write=any(part.shuffle_on_write for part in parts),
+            measures_itself=any(part.measures_itself for part in parts),
+        )
+        if TRAINING not in whole.attrs and all(part._is_training_split() for part in parts):
+            return whole._with_pooled_training(parts)
+        return whole
+
+    def _channel_figures(self, moment: str) -> dict[str, float]:
+        """The "mean" or the "std" of each channel of the frames, if the statistics have it."""
+        frames = self.schema.get("data")
+        figures = self.stats.get("data", {}).get(moment)
+        if not (isinstance(frames, Array) and frames.channels and figures):
+            return {}
+        return dict(zip(frames.channels, figures, strict=True))
+
+    def _is_training_split(self) -> bool:
+        """Whether the training split's means are this source's own."""
+        own = self._channel_figures("mean")
+        training = self.attrs.get(TRAINING, {}).get("mean", {})
+        if not own or not own.keys() <= training.keys():
+            return False
+        return np.array_equal([*own.values()], [training[name] for name in own], equal_nan=True)
+
+    def _with_pooled_training(self, parts: Sequence["Description"]) -> "Description":
+        """Training splits that are joined make one training split, with the merged statistics."""
+        pooled: dict[str, dict[str, float]] = {"mean": {}, "std": {}}
+        for moment, figures in pooled.items():
+            for part in parts:
+                figures.update(part.attrs[TRAINING][moment])  # For the static fields.
+            figures.update(self._channel_figures(moment))
+        note = (
+            "Pooled the statistics of the joined training splits; to normalise other splits "
+            "alike, pass this source to their windows() as normalize="
+        )
+        return dataclasses.replace(
+            self, attrs=self.attrs | {TRAINING: pooled}, notes=(*self.notes, note)
+        )
+
+
+def renamed(by_field: Mapping[str, _Value], old_names: Mapping[str, str]) -> dict[str, _Value]:
+    """Values by field, under new names. Those of fields with no new name are left out."""
+    return {new: by_field[old] for new, old in old_names.items() if old in by_field}
+
+
+def joined_static(parts: Sequence[Mapping[str, NDArray[Any]]], names: Sequence[str]) -> Static:
+    """The static arrays that any of the named parts has. Raises if two have one that differs."""
+    joined: Static = {}
+    owners: dict[str, str] = {}
+    for owner, static in zip(names, parts, strict=True):
+        for name, array in static.items():
+            if name not in joined:
+                joined[name], owners[name] = array, owner
+            elif not _are_alike(joined[name], array):
+                raise DataError(
+                    f"{owners[name]} and {owner} cannot be joined: their static {name!r} differ; "
+                    "convert them alike, or together"
+                )
+    return joined
+
+
+def _are_alike(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    slack = np.nanmax(np.abs(a), initial=0) * _PACKING_ERROR
+    return np.shape(a) == np.shape(b) and np.allclose(b, a, rtol=0, atol=slack, equal_nan=True)
