@@ -16,6 +16,11 @@ class Partition:
     def __len__(self) -> int:
         return int(self.starts[-1])
 
+    @property
+    def counts(self) -> list[int]:
+        """The length of each run."""
+        return list(np.diff(self.starts).tolist())
+
     def locate(self, index: int) -> tuple[int, int]:
         """The run that holds an index, and the row within it."""
         part = int(np.searchsorted(self.starts, index, "right")) - 1
