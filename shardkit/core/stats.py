@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.core.fields import Array, Field, Image
-from shardkit.core.schema import Columns, Schema
+from shardkit.core.schema import Columns
 from shardkit.pixels import codec
 
 Stats = dict[str, dict[str, Any]]
@@ -22,7 +22,7 @@ _MOST_CLASSES = 4096  # More are instance numbers or measurements, and get no hi
 _VALUES_AT_ONCE = 1 << 16  # Keeps the float64 copy in the CPU's cache.
 
 
-def measure(schema: Schema, columns: Columns) -> Stats:
+def measure(schema: Mapping[str, Field], columns: Columns) -> Stats:
     """Sizes of images, and per-channel figures of real arrays that name their channels."""
     stats: Stats = {}
     for name, field in schema.items():
