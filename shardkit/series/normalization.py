@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.core.attrs import STORED, TRAINING
 from shardkit.core.source import Omitted, Source, as_source, sample_error
 from shardkit.core.stats import Stats, channel_stats, merge_all
 from shardkit.execution.progress import Progress
@@ -19,11 +20,6 @@ from shardkit.series.names import short_name
 from shardkit.series.selection import DATA, data_field
 from shardkit.series.statistics_files import read_figures, read_statistics
 from shardkit.storage.paths import PathLike
-
-STORED = "stored_normalization"
-"""In `attrs`: what was applied to the frames before they were stored."""
-TRAINING = "training_normalization"
-"""In the `attrs` of every split: that of the "train" split."""
 
 _MOST_TASKS = 64
 
@@ -39,7 +35,8 @@ class Normalization:
     def of(cls, source: Source, workers: int | None = None) -> "Normalization":
         """Of a training source. A whole dataset has them ready; anything else is read once."""
         source = as_source(source)
-        return cls.from_stats(source, source.stats or _measured(source, workers))
+        stats = source.stats if DATA in source.stats else _measured(source, workers)
+        return cls.from_stats(source, stats)
 
     @classmethod
     def from_stats(cls, source: Source, stats: Mapping[str, Mapping[str, Any]]) -> "Normalization":
@@ -111,8 +108,10 @@ def chosen_normalization(
     if found := Normalization.in_attrs(source, STORED) or Normalization.in_attrs(source, TRAINING):
         return found
     raise UsageError(
-        "normalize=True needs a dataset converted with a 'train' split; "
-        "pass the training source or a Normalization instead"
+        "normalize=True needs the statistics of a training split, and this source has none: it "
+        "was not converted with a 'train' split, or map() may have changed its values, or it joins "
+        "datasets whose training splits differ; pass normalize=train, where train is the training "
+        "data joined and mapped in the same way, or pass a Normalization"
     )
 
 

@@ -1,19 +1,23 @@
 """Storing frames in half precision, normalised or not."""
 
+import dataclasses
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.precision import loss_in
-from shardkit.base.randomness import Indices
+from shardkit.core.attrs import STORED
+from shardkit.core.description import Description
 from shardkit.core.fields import Array
 from shardkit.core.origins import recorded
-from shardkit.core.schema import Columns, Schema, scatter
+from shardkit.core.schema import KEY, Columns, Sample, Schema
 from shardkit.core.source import Source, as_source, digest
-from shardkit.core.views import FieldView
-from shardkit.series.normalization import STORED, Normalization
+from shardkit.core.view import FieldView
+from shardkit.series.normalization import Normalization
 from shardkit.series.selection import DATA, data_field
 
 FrameType = Literal["float32", "float16"]
@@ -39,36 +43,50 @@ def stored_as(
 
 
 class _Recast(FieldView):
+    """Time steps whose frames are normalised, or of another dtype, or both."""
+
+    needed = (DATA,)
+
     def __init__(
         self, parent: Source, dtype: FrameType, normalization: Normalization | None
     ) -> None:
-        super().__init__(parent)
-        field = data_field(parent)
-        self._channels = field.channels or ()
-        self.schema = Schema(
-            {**parent.schema, DATA: Array(dtype, field.shape, field.dims, field.channels)}
-        )
+        self._dtype, self._normalization = dtype, normalization
+        self._channels = data_field(parent).channels or ()
         self._figures = normalization.figures(self._channels) if normalization else None
-        if normalization:
-            self.attrs = {**self.attrs, STORED: normalization.to_json()}
+        super().__init__(parent)
 
-    def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
-        wide = self.parent.read_columns(indices, columns)
-        for name, column in columns.items():
-            if name != DATA:
-                scatter(column, slots, wide[name])
-        for row, slot in enumerate(slots.tolist() if DATA in columns else ()):
-            for channel, plane in enumerate(wide[DATA][row]):
-                self._store(channel, plane, columns[DATA][slot, channel, ...])
+    @cached_property
+    @override
+    def passed(self) -> dict[str, str]:
+        return {name: name for name in (KEY, *self.parent.schema) if name != DATA}
+
+    @override
+    def _derive_description(self) -> Description:
+        wide = data_field(self.parent)
+        narrow = Array(self._dtype, wide.shape, wide.dims, wide.channels)
+        schema = Schema({**self.parent.schema, DATA: narrow})
+        described = super()._derive_description().with_fields(schema, self.passed)
+        if not self._normalization:
+            return described
+        attrs = described.attrs | {STORED: self._normalization.to_json()}
+        return dataclasses.replace(described, attrs=attrs)
+
+    @override
+    def compute(self, index: int, stored: Sample, columns: Columns, slot: int) -> None:
+        for channel, plane in enumerate(stored[DATA]):
+            self._store(channel, plane, columns[DATA][slot, channel, ...])
 
     def _store(self, channel: int, plane: NDArray[Any], out: NDArray[Any]) -> None:
         if self._figures:
-            plane = (plane - self._figures[0][channel]) / self._figures[1][channel]
+            mean, std = self._figures
+            plane = (plane - mean[channel]) / std[channel]
         with np.errstate(over="ignore", under="ignore"):
             out[...] = plane
-        if loss := loss_in(out.dtype, plane, normalised=bool(self._figures)):
+        loss = loss_in(out.dtype, plane, normalised=bool(self._figures))
+        if loss:
             remedy = "" if self._figures else "store it normalised (--normalize), or "
             raise DataError(f"{self._channels[channel]} {loss}; {remedy}keep float32")
 
+    @override
     def fingerprint(self) -> str:
         return digest(self.parent.fingerprint(), self.schema.to_json())

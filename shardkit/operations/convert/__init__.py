@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit.base.errors import UsageError
+from shardkit.core.attrs import TRAINING
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, as_source
 from shardkit.datasets.manifest import SPLIT_NAME, Manifest
@@ -17,7 +18,7 @@ from shardkit.operations.convert.output import claimed, commit, require_apart
 from shardkit.operations.convert.repeating import confirm_finished, remember_inputs
 from shardkit.operations.convert.summary import Conversion, Outcome
 from shardkit.series.differences import has_steps
-from shardkit.series.normalization import TRAINING, Normalization
+from shardkit.series.normalization import Normalization
 from shardkit.storage import paths
 
 __all__ = ["Conversion", "Forecast", "convert"]

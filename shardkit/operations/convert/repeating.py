@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shardkit.base.errors import StorageError, UsageError
+from shardkit.core.attrs import TRAINING
 from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, index_path, to_plain_json
 from shardkit.execution.workers import Report
 from shardkit.operations.convert.draft import Draft
@@ -16,7 +17,6 @@ from shardkit.operations.convert.job import GUESS, ShardPlan
 from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.summary import Outcome
 from shardkit.operations.convert.task import ShardTask
-from shardkit.series.normalization import TRAINING
 from shardkit.storage.derived import derived_path
 from shardkit.storage.paths import MANIFEST_NAME, Location, states_of
 from shardkit.storage.writing import write_atomically

@@ -66,11 +66,6 @@ class Arrays(Filtered):
             ]
         super().__init__(inner, may_omit=False)
 
-    @property
-    @recorded
-    def splits(self) -> dict[str, Source]:  # type: ignore[override]
-        return dict(self.parent.splits)
-
 
 def _are_tables(given: Sequence[paths.Location], files: Mapping[str, str]) -> bool:
     """x.npy with y.npy are columns, and x_train.npy a split's. Numbered names are samples."""

@@ -16,7 +16,7 @@ import numpy as np
 from shardkit.base.randomness import Indices, derive, make_key, permute
 from shardkit.core.partition import Partition
 from shardkit.core.source import Source
-from shardkit.core.views import IndexView
+from shardkit.core.view import IndexView
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiling import Tiling
 
