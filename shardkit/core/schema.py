@@ -136,6 +136,13 @@ def scatter(column: Any, slots: NDArray[np.int64], values: Any) -> None:
             column[slot] = value
 
 
+def file_names_of(columns: Columns) -> list[str]:
+    """The name of each sample's input file, or if that is not known, the last part of its key."""
+    if FILE_NAME in columns:
+        return list(columns[FILE_NAME])
+    return [key.rpartition("/")[2] for key in columns[KEY]]
+
+
 def byte_rows(column: NDArray[Any]) -> NDArray[np.uint8]:
     """A dense column's memory, as one row of bytes per sample."""
     return column.reshape(len(column), column[:1].size).view(np.uint8)

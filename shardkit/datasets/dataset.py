@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError, ShardkitError, UsageError, cause_of
 from shardkit.base.randomness import Indices
 from shardkit.base.units import format_size, plural
+from shardkit.core.description import Description, Static, joined_static
 from shardkit.core.fields import Array
-from shardkit.core.joins import common_attrs, common_static
 from shardkit.core.lazy import ArrayInFile, LazyArray
 from shardkit.core.partition import Partition
 from shardkit.core.schema import KEY, Columns, scatter
@@ -42,16 +43,14 @@ class Dataset(ColumnSource):
         self.folders = folders
         self.manifests = [folder.manifest for folder in folders]
         self.shards = [shard for folder in folders for shard in folder.shards]
-        self.schema = self.manifests[0].schema
-        self.attrs = common_attrs(
-            [(str(f.path), f.manifest.schema, f.manifest.attrs) for f in folders]
-        )
-        # A manifest's statistics bound those of some of its shards, but do not describe them.
-        self._bounds = merge_all([manifest.stats for manifest in self.manifests])
         self.is_foreign = any(shard.form is None for shard in self.shards)
         """Whether another tool wrote any of the shards."""
-        is_described = all(folder.is_whole for folder in folders) and not self.is_foreign
-        self.stats = self._bounds if is_described else {}
+        self._names = [str(folder.path) for folder in folders]
+        joined = Description.joined([_description_of(folder) for folder in folders], self._names)
+        self.schema, self.attrs, self.notes = joined.schema, joined.attrs, list(joined.notes)
+        self.stats = {} if self.is_foreign else joined.stats
+        # A manifest's statistics bound those of some of its shards, but do not describe them.
+        self._bounds = merge_all([manifest.stats for manifest in self.manifests])
         self.is_remote = any(isinstance(shard.path, Url) for shard in self.shards)
         self._partition = Partition(self.shard_counts)
         are_alike = all(_layout_of(m) == _layout_of(self.manifests[0]) for m in self.manifests)
@@ -70,8 +69,9 @@ class Dataset(ColumnSource):
         )
 
     @functools.cached_property
-    def static(self) -> dict[str, NDArray[Any]]:  # type: ignore[override]
-        return common_static([folder.read_static() for folder in self.folders])
+    @override
+    def static(self) -> Static:  # type: ignore[override]
+        return joined_static([folder.read_static() for folder in self.folders], self._names)
 
     @property
     def size(self) -> int:
@@ -186,6 +186,13 @@ class Dataset(ColumnSource):
         return [
             digest(self.shards[n].content_id, rows.tolist(), at.tolist()) for n, rows, at in parts
         ]
+
+
+def _description_of(folder: Folder) -> Description:
+    """A folder's description, without the static arrays, which are read on first use."""
+    manifest = folder.manifest
+    whole = Description(manifest.schema, manifest.attrs, manifest.stats)
+    return whole if folder.is_whole else whole.at_other_indices()
 
 
 def _layout_of(manifest: Manifest) -> tuple[object, ...]:

@@ -137,7 +137,7 @@ def open(
         )
         theirs.append(folders[-1].manifest)
     data = Dataset(folders, check, BlockCache.configured(cache_dir, cache_size))
-    data.notes = [note for manifest in theirs for note in manifest.notes]
+    data.notes = [*data.notes, *(note for manifest in theirs for note in manifest.notes)]
     data.faults = [fault for manifest in theirs for fault in manifest.skipped]
     return data
 
