@@ -1,12 +1,14 @@
 """The `attrs` that shardkit's own sources set: what each is about, and so when it stays true."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from shardkit.base.errors import DataError
+from shardkit.core.fields import Array, Field, Image, Nullable, Scalar
+from shardkit.core.schema import Schema
 
 Attrs = dict[str, Any]
 """JSON values that hold for a whole source."""
@@ -15,46 +17,66 @@ STORED = "stored_normalization"
 """The mean and std that were applied to the frames before they were stored."""
 TRAINING = "training_normalization"
 """In every split, the mean and std of the "train" split."""
-
-LABEL_FIELDS = ("label", "labels", "mask")
-VALUE_FIELDS = ("data", "image", "inputs", "targets")
+MAPPED_SINCE_STORED = "mapped_since_stored_normalization"
+"""True if the frames were stored normalised, and it is not known whether they still are."""
 
 _DEGREES = 1e-4  # Coordinates in single and in double precision count as equal.
+
+
+def label_fields(schema: Schema) -> set[str]:
+    """The fields that hold class numbers: by their usual names, or else all that could."""
+    usual = schema.keys() & {"label", "labels"}
+    return usual or {name for name, field in schema.items() if _may_hold_labels(field)}
+
+
+def _may_hold_labels(field: Field) -> bool:
+    if isinstance(field, Nullable):
+        return _may_hold_labels(field.field)
+    if isinstance(field, Array):
+        return field.dtype.kind in "iu" and not field.channels
+    return isinstance(field, Scalar) and field.dtype.kind in "iu"
+
+
+def gridded_fields(schema: Schema) -> set[str]:
+    """The fields that hold pixels or frames: by their usual names, or else all that could."""
+    usual = schema.keys() & {"data", "image", "inputs", "targets"}
+    return usual or {name for name, field in schema.items() if isinstance(field, Array | Image)}
 
 
 @dataclass(frozen=True)
 class Meaning:
     """What one entry of `attrs` says about the samples."""
 
-    fields: tuple[str, ...]
-    """The fields that it describes, by the names that shardkit's sources give them."""
+    fields: Callable[[Schema], set[str]]
+    """Finds the fields that it describes."""
     must_agree: bool = False
     """Whether samples would mean different things on two sides of a join if it differed."""
 
 
 MEANINGS = {
-    "classes": Meaning(LABEL_FIELDS, must_agree=True),
-    "first_label": Meaning(LABEL_FIELDS, must_agree=True),
-    "category_ids": Meaning(LABEL_FIELDS),
-    "class_map": Meaning(LABEL_FIELDS, must_agree=True),
-    "ignore": Meaning(LABEL_FIELDS, must_agree=True),
-    "latitude": Meaning(VALUE_FIELDS, must_agree=True),
-    "longitude": Meaning(VALUE_FIELDS, must_agree=True),
-    "units": Meaning(VALUE_FIELDS),
-    "accumulated_hours": Meaning(VALUE_FIELDS, must_agree=True),
-    "band_scaling": Meaning(VALUE_FIELDS, must_agree=True),
-    "scales": Meaning(VALUE_FIELDS),
-    "offsets": Meaning(VALUE_FIELDS),
-    "nodata": Meaning(VALUE_FIELDS),
-    "fill": Meaning(VALUE_FIELDS),
-    STORED: Meaning(VALUE_FIELDS, must_agree=True),
-    TRAINING: Meaning(VALUE_FIELDS),
+    "classes": Meaning(label_fields, must_agree=True),
+    "first_label": Meaning(label_fields, must_agree=True),
+    "category_ids": Meaning(label_fields),
+    "class_map": Meaning(label_fields, must_agree=True),
+    "ignore": Meaning(label_fields, must_agree=True),
+    "latitude": Meaning(gridded_fields, must_agree=True),
+    "longitude": Meaning(gridded_fields, must_agree=True),
+    "units": Meaning(gridded_fields),
+    "accumulated_hours": Meaning(gridded_fields, must_agree=True),
+    "band_scaling": Meaning(gridded_fields, must_agree=True),
+    "scales": Meaning(gridded_fields),
+    "offsets": Meaning(gridded_fields),
+    "nodata": Meaning(gridded_fields),
+    "fill": Meaning(gridded_fields),
+    STORED: Meaning(gridded_fields, must_agree=True),
+    TRAINING: Meaning(gridded_fields),
+    MAPPED_SINCE_STORED: Meaning(lambda schema: set(), must_agree=True),
 }
 
 
-def described_fields(usual_names: Collection[str], fields: Collection[str]) -> set[str]:
-    """Those of a source's fields that have the usual names; if none has, it could be any."""
-    return set(usual_names).intersection(fields) or set(fields)
+def attrs_about(changed: Collection[str], schema: Schema) -> set[str]:
+    """The names of the attrs that a change of some of a source's fields may make untrue."""
+    return {name for name, meaning in MEANINGS.items() if meaning.fields(schema) & set(changed)}
 
 
 def common_attrs(parts: Sequence[Mapping[str, Any]], names: Sequence[str]) -> Attrs:

@@ -1,7 +1,7 @@
 """What a source says about all its samples, and what of that holds for a view or a join."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,7 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
-from shardkit.core.attrs import TRAINING, Attrs, common_attrs
+from shardkit.core.attrs import (
+    MAPPED_SINCE_STORED,
+    STORED,
+    TRAINING,
+    Attrs,
+    attrs_about,
+    common_attrs,
+    gridded_fields,
+)
 from shardkit.core.fields import Array
 from shardkit.core.schema import Schema
 from shardkit.core.source import Source
@@ -70,6 +78,37 @@ class Description:
     def with_fields(self, schema: Schema, passed: Mapping[str, str]) -> "Description":
         """The description of other fields. `passed` gives the old name of each unchanged one."""
         return dataclasses.replace(self, schema=schema, stats=renamed(self.stats, passed))
+
+    def with_changes(
+        self, changed: Collection[str], keep: Collection[str], new_attrs: Mapping[str, Any]
+    ) -> "Description":
+        """The description after unknown changes to some fields: what they may make untrue is gone.
+
+        The user answers for the attrs and static arrays in `keep`, and for `new_attrs`, where None
+        says that an entry does not hold.
+        """
+        in_doubt = attrs_about(changed, self.schema) & self.attrs.keys()
+        if gridded_fields(self.schema) & set(changed):
+            in_doubt |= self.static.keys()
+        dropped = in_doubt - set(keep) - new_attrs.keys()
+
+        attrs = {name: value for name, value in self.attrs.items() if name not in dropped}
+        if STORED in dropped:  # Without a mark, normalised values would pass for physical ones.
+            attrs[MAPPED_SINCE_STORED] = True
+        if STORED in new_attrs:
+            attrs.pop(MAPPED_SINCE_STORED, None)
+        attrs |= new_attrs
+        for name in [name for name, value in new_attrs.items() if value is None]:
+            del attrs[name]
+        static = {name: array for name, array in self.static.items() if name not in dropped}
+
+        notes = self.notes
+        if dropped:
+            notes += (
+                f"Dropped what map() may have made untrue: {', '.join(sorted(dropped))}; "
+                "pass what still holds as keep=, or name the fields that change with fields=",
+            )
+        return dataclasses.replace(self, attrs=attrs, static=static, notes=notes)
 
     @classmethod
     def joined(cls, parts: Sequence["Description"], names: Sequence[str]) -> "Description":

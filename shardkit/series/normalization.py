@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.core.attrs import STORED, TRAINING
+from shardkit.core.attrs import MAPPED_SINCE_STORED, STORED, TRAINING
 from shardkit.core.source import Omitted, Source, as_source, sample_error
 from shardkit.core.stats import Stats, channel_stats, merge_all
 from shardkit.execution.progress import Progress
@@ -65,6 +65,13 @@ class Normalization:
 
     @classmethod
     def in_attrs(cls, source: Source, key: str) -> "Normalization | None":
+        """The normalisation that a source's attrs hold under a key, if they do."""
+        if key == STORED and source.attrs.get(MAPPED_SINCE_STORED):
+            raise UsageError(
+                "the frames were stored normalised, and map() may have changed that; if its "
+                f"function leaves them so, pass it keep={STORED!r}, and if it returns physical "
+                f"values, attrs={{{STORED!r}: None}}"
+            )
         return cls(**source.attrs[key]) if key in source.attrs else None
 
     def to_json(self) -> dict[str, Any]:

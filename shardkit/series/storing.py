@@ -37,7 +37,7 @@ def stored_as(
     source = as_source(source)
     if normalize is None and data_field(source).dtype == dtype:
         return source
-    if normalize and STORED in source.attrs:
+    if normalize and Normalization.in_attrs(source, STORED):
         raise UsageError("the frames are stored normalised already")
     return _Recast(source, dtype, normalize)
 
