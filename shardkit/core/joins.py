@@ -19,7 +19,7 @@ from shardkit.core.placement import Placement
 from shardkit.core.schema import FILE_NAME, Columns, file_names_of, scatter
 from shardkit.core.source import Source, as_source
 from shardkit.core.stats import Stats, merge_all
-from shardkit.core.view import Derived, IndexView
+from shardkit.core.view import Derived, IndexView, is_computed
 from shardkit.core.views import Shuffled
 
 __all__ = ["concat"]
@@ -49,6 +49,10 @@ class Concatenation(Derived):
         return Partition([len(part) for part in self.parts])
 
     @override
+    def computes(self, name: str) -> bool:
+        return any(is_computed(part, name) for part in self.parts)
+
+    @override
     def _derive_description(self) -> Description:
         names = [_name_of(part, number) for number, part in enumerate(self.parts, 1)]
         return Description.joined([Description.of(part) for part in self.parts], names)
@@ -75,7 +79,7 @@ class Concatenation(Derived):
                     f"{_name_of(self.parts[number - 1], number)} has none; say where it belongs, "
                     "as in convert({**a.splits, 'train': a.splits['train'] + b}, ...)"
                 )
-        return {name: Concatenation(parts) for name, parts in by_name.items()}
+        return {name: self._with_own_edits(Concatenation(parts)) for name, parts in by_name.items()}
 
     @override
     def __len__(self) -> int:

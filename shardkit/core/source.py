@@ -16,7 +16,7 @@ from shardkit.base.messages import one_line
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Field
 from shardkit.core.lazy import LazyArray
-from shardkit.core.origins import Origin, origin_of, recorded
+from shardkit.core.origins import Origin, recorded
 from shardkit.core.schema import KEY, Columns, Sample, Schema
 from shardkit.core.stats import Stats, measure
 from shardkit.storage.checksums import checksum
@@ -80,7 +80,7 @@ class Source(ABC):
         """A view with only these fields. From shards, the others are not read."""
         from shardkit.core.views import Selection
 
-        flat = [name for given in names for name in ([given] if isinstance(given, str) else given)]
+        flat = [name for given in names for name in _listed(given)]
         return Selection(as_source(self), flat)
 
     @recorded
@@ -101,12 +101,32 @@ class Source(ABC):
 
     @recorded
     def map(
-        self, function: Callable[[Sample], Sample], schema: Mapping[str, Field] | None = None
+        self,
+        function: Callable[[Sample], Sample],
+        schema: Mapping[str, Field] | None = None,
+        *,
+        fields: str | Sequence[str] | None = None,
+        keep: str | Sequence[str] = (),
+        attrs: Mapping[str, Any] | None = None,
     ) -> "Source":
-        """A view of `function(sample)`. Without `schema`, it is inferred from the first result."""
-        from shardkit.core.views import Mapped
+        """A view of `function(sample)`.
 
-        return Mapped(as_source(self), function, schema)
+        An image that the function leaves as it is keeps its file. What describes the fields that
+        it may change is dropped: statistics, units, coordinates and static fields, and class names
+        if it is seen to change labels.
+
+        Args:
+            function: Takes a sample and returns one. It must be deterministic.
+            schema: The fields that it returns; by default they are inferred from its first result.
+            fields: The only fields that it is given, and that its result replaces. The others pass
+                through undecoded, with all that is known of them.
+            keep: The attrs and static fields that it leaves true, such as "latitude".
+            attrs: New attrs, such as the units of its result. None removes one.
+        """
+        from shardkit.core.mapping import Mapped
+
+        given = None if fields is None else _listed(fields)
+        return Mapped(as_source(self), function, schema, given, _listed(keep), attrs)
 
     def __add__(self, other: "Source") -> "Source":
         from shardkit.core.joins import concat
@@ -133,7 +153,8 @@ class Source(ABC):
     ) -> "Windows":
         """Forecast pairs from time steps: `inputs` at `time - history`, `targets` at `time + lead`.
 
-        A window exists where all its times do. Finding them reads no frames.
+        A window exists where all its times do. Finding them reads no frames, unless a `map` with no
+        `fields` may have changed the times. Then each frame is read once, on first use.
 
         Args:
             inputs: Channels, static fields, or variables for all their levels; by default all
@@ -154,10 +175,7 @@ class Source(ABC):
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         """Put the stored values of sample `indices[i]` into row `slots[i]` of every column."""
         for index, slot in zip(indices.tolist(), slots.tolist(), strict=True):
-            sample = self[index]
-            if isinstance(sample, Mapping) and KEY not in sample:
-                sample = {KEY: f"{index:09d}", **sample}
-            self.schema.store(sample, columns, slot)
+            self.schema.store(with_key(self[index], index), columns, slot)
 
     def read_columns(self, indices: Indices, names: Iterable[str] | None = None) -> Columns:
         """New columns with the stored values of these samples; images stay encoded."""
@@ -230,19 +248,37 @@ class Source(ABC):
         return digest(len(self), self.schema.to_json(), probe(self, probed))
 
 
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def with_key(sample: Sample, index: int) -> Sample:
+    """What a user's `__getitem__` returned, with the default key if it has none."""
+    if not isinstance(sample, Mapping):
+        raise DataError(f"a sample must be a dict, not {type(sample).__name__}")
+    return {KEY: f"{index:09d}", **sample}
+
+
+def stored_sample(source: Source, index: int, names: Iterable[str] | None = None) -> Sample:
+    """One sample's stored values, of these columns or of all; images stay encoded."""
+    columns = source.read_columns(np.array([index]), names)
+    return {name: column[0] for name, column in columns.items()}
+
+
 def probe(source: Source, indices: Indices) -> list[str]:
     """Checksums of the values of those samples that can be read."""
-    parts = []
-    for index in indices[:, None]:
+    checksums = []
+    for index in indices.tolist():
         with suppress(Exception):  # Whoever needs the sample will report it.
-            parts += [checksum(_as_bytes(c[0])) for c in source.read_columns(index).values()]
-    return parts
+            values = stored_sample(source, index).values()
+            checksums += [checksum(_as_bytes(value)) for value in values]
+    return checksums
 
 
 def _as_bytes(value: Any) -> bytes:
-    return (
-        ascii(value).encode() if isinstance(value, str | bytes | None) else bytes(value.tobytes())
-    )
+    if isinstance(value, str | bytes | None):
+        return ascii(value).encode()
+    return bytes(value.tobytes())
 
 
 class ColumnSource(Source):
@@ -259,47 +295,24 @@ class ColumnSource(Source):
             raise IndexError(f"index {index} is outside the {count:,} samples")
         index = operator.index(index) % count
         try:
-            stored = {
-                name: column[0] for name, column in self.read_columns(np.array([index])).items()
-            }
-            return {KEY: stored[KEY]} | {n: f.decode(stored[n]) for n, f in self.schema.items()}
+            stored = stored_sample(self, index)
+            decoded = {name: field.decode(stored[name]) for name, field in self.schema.items()}
+            return {KEY: stored[KEY], **decoded}
         except Exception as error:
             raise sample_error(self, index, error) from error
 
 
-class _Adapted(Source):
-    """An object with the three members of a source, but not the base class or a true Schema."""
-
-    def __init__(self, inner: Any) -> None:
-        self._inner, self.origin = inner, origin_of(inner)
-        self.schema = Schema(inner.schema)
-        self.attrs = dict(getattr(inner, "attrs", {}))
-        self.static = getattr(inner, "static", {})
-        self.shuffle_on_write = getattr(inner, "shuffle_on_write", False)
-
-    def __len__(self) -> int:
-        return len(self._inner)
-
-    def __getitem__(self, index: int) -> Sample:
-        sample: Sample = self._inner[index]
-        return sample
-
-    def describe_sample(self, index: int) -> str:
-        if isinstance(self._inner, Source):
-            return self._inner.describe_sample(index)
-        return f"sample {index} of {type(self._inner).__name__}"
-
-
 def as_source(source: object) -> Source:
-    """Accept any object with `schema`, `__len__` and `__getitem__`."""
-    if missing := [m for m in ("schema", "__len__", "__getitem__") if not hasattr(source, m)]:
+    """A source that is safe to read in batches, for any object with a schema and samples."""
+    from shardkit.core.adapting import adapted
+
+    missing = [name for name in ("schema", "__len__", "__getitem__") if not hasattr(source, name)]
+    if missing:
         raise UsageError(
             f"a {type(source).__name__} is not a source: it has no {' or '.join(missing)}. "
             "Pass shardkit.open(path), a class from shardkit.sources, or a shardkit.Source"
         )
-    if isinstance(source, Source) and isinstance(source.schema, Schema):
-        return source
-    return _Adapted(source)
+    return adapted(source)
 
 
 def sample_error(source: Source, index: int, error: Exception) -> DataError:

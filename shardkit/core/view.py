@@ -8,7 +8,7 @@ import copy
 import functools
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,10 @@ from shardkit.core.lazy import LazyArray
 from shardkit.core.origins import recorded
 from shardkit.core.placement import Placement
 from shardkit.core.schema import FILE_NAME, KEY, Columns, Sample
-from shardkit.core.source import ColumnSource, InputState, Source, as_source
+from shardkit.core.source import ColumnSource, InputState, Source, as_source, stored_sample
 from shardkit.core.stats import Stats, measure
+
+_Made = TypeVar("_Made", bound=Source)
 
 
 class Derived(ColumnSource):
@@ -44,6 +46,10 @@ class Derived(ColumnSource):
     def _derive_splits(self) -> dict[str, Source]:
         """The same for the splits."""
 
+    @abstractmethod
+    def computes(self, name: str) -> bool:
+        """Whether a column is computed on the way here, so that it may cost whole samples."""
+
     def _describe(self) -> None:
         self._described = self._derive_description()
         self._described.apply_to(self)
@@ -57,19 +63,19 @@ class Derived(ColumnSource):
                     vars(twin).pop(name, None)
         return twin
 
-    def _pass_on_edits(self, split: Source) -> None:
-        """Give a split the attrs and static arrays that a user has set on the whole."""
-        split.attrs = {**split.attrs, **_edits(self.attrs, self._described.attrs)}
-        split.static = {**split.static, **_edits(self.static, self._described.static)}
+    def _with_own_edits(self, other: _Made) -> _Made:
+        """A split or the like, with the attributes that a user or a subclass has set on this."""
+        other.attrs = {**other.attrs, **_edits(self.attrs, self._described.attrs)}
+        other.static = {**other.static, **_edits(self.static, self._described.static)}
+        if self.schema is not self._described.schema:
+            other.schema = self.schema
+        return other
 
     @functools.cached_property
     @recorded
     @override
     def splits(self) -> dict[str, Source]:  # type: ignore[override]
-        splits = self._derive_splits()
-        for split in splits.values():
-            self._pass_on_edits(split)
-        return splits
+        return self._derive_splits()
 
     @functools.cached_property
     def _placement(self) -> Placement:
@@ -99,6 +105,11 @@ class Derived(ColumnSource):
         return self._derive_dependencies().input_state(indices)
 
 
+def is_computed(source: Source, name: str) -> bool:
+    """`Derived.computes`, for any source."""
+    return isinstance(source, Derived) and source.computes(name)
+
+
 def _edits(present: Mapping[str, Any], derived: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in present.items() if derived.get(name) is not value}
 
@@ -124,7 +135,11 @@ class View(Derived):
         view = self._copy()
         view.parent = parent
         view._describe()
-        return view
+        return self._with_own_edits(view)
+
+    @override
+    def computes(self, name: str) -> bool:
+        return name not in self.passed or is_computed(self.parent, self.passed[name])
 
     @override
     def _derive_description(self) -> Description:
@@ -233,8 +248,7 @@ class FieldView(View):
         return {name: column for name, column in columns.items() if name not in self.passed}
 
     def _read_needed(self, index: int) -> Sample:
-        given = self.parent.read_columns(np.array([index]), [KEY, *self.needed])
-        return {name: column[0] for name, column in given.items()}
+        return stored_sample(self.parent, index, [KEY, *self.needed])
 
     @override
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:

@@ -1,9 +1,8 @@
 """The views that choose fields or samples. They copy no samples."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +12,8 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices, make_key, permute
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description, renamed
-from shardkit.core.fields import Field
 from shardkit.core.placement import Placement
-from shardkit.core.schema import KEY, Columns, Sample, Schema
+from shardkit.core.schema import KEY, Schema
 from shardkit.core.source import Omitted, Source, sample_error
 from shardkit.core.view import FieldView, IndexView, View
 
@@ -161,59 +159,3 @@ class Filtered(IndexView):
     @override
     def for_writing(self, seed: int | None) -> Source:
         return self.parent.for_writing(seed)
-
-
-class Mapped(FieldView):
-    """A function applied to each decoded sample."""
-
-    def __init__(
-        self,
-        parent: Source,
-        function: Callable[[Sample], Sample],
-        schema: Mapping[str, Field] | None,
-    ) -> None:
-        self._function, self.parent, self.needed = function, parent, list(parent.schema)
-        self.schema = self._infer_schema() if schema is None else Schema(schema)
-        super().__init__(parent)
-
-    @cached_property
-    def passed(self) -> dict[str, str]:
-        return {}
-
-    def _derive_description(self) -> Description:
-        described = super()._derive_description().with_fields(self.schema, {})
-        return dataclasses.replace(described, measures_itself=False)
-
-    def _derive_dependencies(self) -> Dependencies:
-        return super()._derive_dependencies().with_unknown_inputs()
-
-    def _apply(self, stored: Sample) -> Sample:
-        sample = {name: field.decode(stored[name]) for name, field in self.parent.schema.items()}
-        result = self._function({KEY: stored[KEY], **sample})
-        if not isinstance(result, Mapping):
-            raise DataError(f"the mapped function returned {type(result).__name__}, not a dict")
-        return {KEY: stored[KEY], **result}
-
-    def _infer_schema(self) -> Schema:
-        if not len(self):
-            raise UsageError("there is no sample to infer a schema from; pass schema=")
-        first = self._apply(self._read_needed(0))
-        fields = dict(Schema.infer(first))
-        for name in fields.keys() & self.parent.schema.keys():
-            if _still_fits(self.parent.schema[name], first[name]):
-                fields[name] = self.parent.schema[name]
-        return Schema(fields)
-
-    def compute(self, index: int, stored: Sample, columns: Columns, slot: int) -> None:
-        self.schema.store(self._apply(stored), columns, slot)
-
-
-def _still_fits(field: Field, value: Any) -> bool:
-    """Whether a field describes a mapped value as it is, with no cast."""
-    try:
-        stored = field.check(value)
-    except DataError:
-        return False
-    if hasattr(value, "dtype"):
-        return bool(value.dtype == getattr(stored, "dtype", None))
-    return type(field.decode(stored)) is type(value)

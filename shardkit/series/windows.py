@@ -19,7 +19,7 @@ from shardkit.core.lazy import LazyArray
 from shardkit.core.placement import Placement
 from shardkit.core.schema import KEY, Columns, Schema
 from shardkit.core.source import InputState, Source, digest
-from shardkit.core.view import View
+from shardkit.core.view import View, is_computed
 from shardkit.series import encodings
 from shardkit.series.differences import STEP
 from shardkit.series.normalization import Normalization, chosen_normalization
@@ -69,7 +69,8 @@ class Windows(View):
         self._wanted = {"inputs": (inputs, back), "targets": (targets, ahead)}
         self._has_time_features = time_features
         super().__init__(source)
-        len(self)  # Raises if there are no windows.
+        if not is_computed(source, TIME):  # Or else the times cost every frame, and can wait.
+            len(self)  # Raises if there are no windows.
 
     def denormalize(self, values: Any, field: str = "targets") -> Any:
         """Physical values from an array or tensor shaped like `field`, such as a prediction."""

@@ -129,7 +129,6 @@ class GeoTiffs(Filtered):
         tiles.notes += labelling.notes() if labelling else []
         tiles.faults = faults
         super().__init__(tiles, may_omit=min_valid > 0)
-        self._tiles = tiles
 
     @recorded
     def split(
@@ -145,8 +144,9 @@ class GeoTiffs(Filtered):
             block_size: The side of a block in pixels; by default eight strides.
             seed: For the fractions.
         """
-        parts = split_tiles(self._tiles, splits, by, block_size, seed)
-        return {name: Filtered(tiles, self.may_omit) for name, tiles in parts.items()}
+        assert isinstance(self.parent, Tiles)
+        parts = split_tiles(self.parent, splits, by, block_size, seed)
+        return {name: self.over(tiles) for name, tiles in parts.items()}
 
 
 def _find(
