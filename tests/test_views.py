@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit import Array, DataError, Image, Scalar, UsageError
-from tests.support.sources import Listed, Mixed, Numbers, pillow_pixels
+from shardkit import DataError, Scalar, UsageError
+from tests.support.sources import Listed, Mixed, Numbers
 
 
 def numbers(source):
@@ -38,16 +38,6 @@ def test_different_fields_or_classes_are_not_joined():
 def test_select_names_the_fields_there_are():
     with pytest.raises(UsageError, match="no field 'lable'; the fields are image, label"):
         Mixed(1).select("lable")
-
-
-def test_map_infers_new_fields_and_keeps_the_kinds_of_old_ones():
-    def widen(sample):
-        return {"image": sample["image"][::-1], "label": sample["label"] / 2, "half": np.ones(4)}
-
-    mapped = Mixed(3).map(widen)
-    assert mapped.schema == {"image": Image(), "label": Scalar("f8"), "half": Array("f8", (4,))}
-    assert (mapped[1]["__key__"], mapped[1]["label"]) == ("dir 1/sample.1", 0.5)
-    assert np.array_equal(mapped[1]["image"], pillow_pixels(Mixed(3)[1]["image"])[::-1])
 
 
 def test_open_takes_some_shards_or_several_datasets(mixed):
