@@ -1,163 +1,243 @@
-"""How a source was made: for `info`, for resuming, and for making it again in `verify`."""
+"""The call that made a source: `info` shows it, resuming compares it, and `verify` repeats it."""
 
 import dataclasses
 import datetime
 import functools
 import inspect
-import secrets
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-import cloudpickle
 import numpy as np
 
 from shardkit.base.messages import without_secrets
+from shardkit.core.fields import Field
+from shardkit.core.identity import identity
+from shardkit.core.schema import Schema
 from shardkit.storage import paths
-from shardkit.storage.checksums import checksum
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 
 CALL, OPAQUE, PAIRS = "$call", "$opaque", "$pairs"
+"""The keys that mark a call, a value that JSON cannot hold, and a dict whose keys are not text."""
 
-_PATH_ARGUMENTS = ("inputs", "labels", "masks", "images")
-_NO_EFFECT_ON_SAMPLES = ("on_error", "indexes", "streaming", "check", "cache_dir", "cache_size")
-_LONGEST_LIST = 1000
+PATH_ARGUMENTS = ("inputs", "labels", "masks", "images")
+NO_EFFECT_ON_SAMPLES = ("on_error", "indexes", "streaming", "check", "cache_dir", "cache_size")
+LONGEST_LIST = 1000
+"""A longer argument is not recorded, unless it lists paths."""
 
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """A call, and which of the splits that it returned."""
+    """A call with its arguments, and if it returned splits, which of them."""
 
     call: str
     arguments: dict[str, Any]
     part: str | None = None
 
     def to_json(self, hashed: bool = False) -> dict[str, Any]:
-        """What JSON cannot hold shows only its type, or with `hashed` a hash of its state."""
+        """The call as JSON. What JSON cannot hold shows its type, or with `hashed` its identity."""
         arguments = {name: _to_json(value, hashed) for name, value in self.arguments.items()}
-        return {CALL: self.call, "arguments": arguments} | (
-            {"part": self.part} if self.part else {}
-        )
+        description = {CALL: self.call, "arguments": arguments}
+        return {**description, "part": self.part} if self.part else description
 
     def inputs(self) -> Iterator[str]:
-        for value in self.arguments.values():
+        """The paths that this call was given, and those of the calls that made its arguments."""
+        for value in _all_within(self):
             if isinstance(value, _Paths):
-                yield from value
-            for each in value if isinstance(value, list) else [value]:
-                yield from each.inputs() if isinstance(each, Origin) else ()
+                yield from value.paths
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether a user's class or function took part."""
+        return any(isinstance(each, _Opaque) and each.is_code for each in _all_within(self))
 
 
-class _Paths(list[str]):
-    pass
+@dataclass(frozen=True)
+class _Paths:
+    """An argument that names inputs, as absolute paths."""
+
+    paths: list[str]
 
 
 @dataclass(frozen=True, eq=False)
 class _Opaque:
+    """An argument that JSON cannot hold."""
+
     value: object
+    shown_as: str
+    is_code: bool
+
+
+def _all_within(value: object) -> Iterator[object]:
+    """A recorded value and all that it holds, at any depth."""
+    yield value
+    if isinstance(value, Origin):
+        value = value.arguments
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for each in value:
+            yield from _all_within(each)
 
 
 def origin_of(source: object) -> Origin:
+    """The recorded call of a built-in source or a view; for a user's own, its class and state."""
     known = getattr(source, "origin", None)
     if isinstance(known, Origin):
         return known
-    return Origin(type(source).__name__, {"state": _Opaque(getattr(source, "__dict__", source))})
+    return Origin(type(source).__name__, {"state": _Opaque(source, "dict", is_code=True)})
+
+
+# Recording
 
 
 def recorded(make: Maker) -> Maker:
-    """Decorate what makes a source, or a dict of them, so that each gets its `origin`."""
-    signature, (owner, _, name) = inspect.signature(make), make.__qualname__.rpartition(".")
-    takes_paths = name in ("__init__", "open")
+    """A decorator for what makes a source or a dict of them, which gives each its `origin`."""
+    signature = inspect.signature(make)
 
     @functools.wraps(make)
     def recording(*given: Any, **named: Any) -> Any:
-        bound, arguments = signature.bind(*given, **named), {}
-        for key, value in bound.arguments.items():
-            if isinstance(value, Iterator):
-                value = bound.arguments[key] = list(value)
-            default = signature.parameters[key].default
-            is_default = value is default or (
-                isinstance(value, str | int | float) and value == default
-            )
-            if is_default or key in _NO_EFFECT_ON_SAMPLES or (key, name) == ("self", "__init__"):
-                continue
-            if not (takes_paths and key in _PATH_ARGUMENTS):
-                arguments[key] = _captured(value)
-            elif value:
-                arguments[key] = _Paths(map(paths.absolute, paths.listed(value)))
+        bound = signature.bind(*given, **named)
+        for name, value in bound.arguments.items():
+            if isinstance(value, Iterator):  # Recording it would use it up.
+                bound.arguments[name] = list(value)
+        arguments = _recorded_arguments(make.__name__, bound)
         made = make(*bound.args, **bound.kwargs)
-        if name == "__init__":
-            if type(given[0]).__name__ == owner:  # A subclass may give other samples.
-                given[0].origin = Origin(owner, arguments)
+        if make.__name__ == "__init__":
+            _record_instance(given[0], recording, arguments)
         elif isinstance(made, Mapping):
             for part, source in made.items():
-                source.origin = Origin(name, arguments, part)
-        elif not any(made is each for each in given):
-            made.origin = Origin(name, arguments)
+                source.origin = Origin(make.__name__, arguments, part)
+        elif all(made is not each for each in given):  # It may return a source as it is.
+            made.origin = Origin(make.__name__, arguments)
         return made
 
     return cast(Maker, recording)
 
 
+def _record_instance(source: Any, constructor: object, arguments: dict[str, Any]) -> None:
+    """A subclass gets no origin, since it may give other samples than its base."""
+    if vars(type(source)).get("__init__") is constructor:
+        source.origin = Origin(type(source).__name__, arguments)
+
+
+def _recorded_arguments(call: str, bound: inspect.BoundArguments) -> dict[str, Any]:
+    """The arguments that decide the samples and differ from their defaults."""
+    reads_files = call in ("__init__", "open")  # The `inputs` of `windows` are channels.
+    arguments: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        is_new_instance = call == "__init__" and name == "self"
+        is_default = _is_default(value, bound.signature.parameters[name].default)
+        if is_new_instance or is_default or name in NO_EFFECT_ON_SAMPLES:
+            continue
+        if not (reads_files and name in PATH_ARGUMENTS):
+            arguments[name] = _captured(value)
+        elif value:
+            arguments[name] = _Paths([paths.absolute(path) for path in paths.listed(value)])
+    return arguments
+
+
+def _is_default(value: object, default: object) -> bool:
+    return value is default or (isinstance(value, str | int | float) and value == default)
+
+
 def _captured(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
+    """An argument as JSON values and Origins, or where that cannot be, as `_Opaque`."""
+    value = _in_plain_form(value)
+    if value is None or isinstance(value, str | int | float | Origin):
         return value
-    if type(value).__name__ == "Schema":
-        return Origin("Schema", {"description": value.to_json()})
+    if isinstance(value, Mapping):
+        return {key: _captured(item) for key, item in value.items()}
     if hasattr(value, "schema"):
         return origin_of(value)
+    if isinstance(value, list | tuple | range) and len(value) <= LONGEST_LIST:
+        return [_captured(item) for item in value]
+    return _Opaque(value, type(value).__name__, is_code=callable(value))
+
+
+def _in_plain_form(value: Any) -> Any:
+    """An argument in another form that means the same, and is nearer to JSON."""
+    if isinstance(value, np.timedelta64 | datetime.timedelta):
+        return f"{np.timedelta64(value, 's').astype(int)}s"
     if isinstance(value, datetime.date | np.datetime64 | np.dtype):
         return str(value)
-    if type(value) in (list, tuple, range) and len(value) <= _LONGEST_LIST:
-        return list(map(_captured, value))
-    if type(value) is dict:
-        return {key: _captured(item) for key, item in value.items()}
-    if type(value).__name__ == "Normalization":
-        return Origin("Normalization", dataclasses.asdict(value))
-    return _Opaque(value)
+    if isinstance(value, type) and issubclass(value, np.generic | int | float):
+        return str(np.dtype(value))
+    if isinstance(value, os.PathLike):
+        return paths.absolute(value)
+    if isinstance(value, Set) and all(isinstance(each, str) for each in value):
+        return sorted(value)
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
+        return value.tolist() if value.size <= LONGEST_LIST else value
+    return _as_call(value) or value
+
+
+def _as_call(value: Any) -> Origin | None:
+    """The call that makes an argument again, for the few kinds that have one."""
+    if isinstance(value, Mapping) and value and all(isinstance(v, Field) for v in value.values()):
+        return Origin("Schema", {"description": Schema(value).to_json()})
+    if isinstance(value, slice) or (isinstance(value, range) and len(value) > LONGEST_LIST):
+        bounds = _captured([value.start, value.stop, value.step])
+        return Origin(type(value).__name__, {"bounds": bounds})
+    if type(value).__name__ == "Normalization":  # By name, since it lies in a higher layer.
+        return Origin("Normalization", _captured(dataclasses.asdict(value)))
+    return None
 
 
 def _to_json(value: Any, hashed: bool) -> Any:
     if isinstance(value, Origin):
         return value.to_json(hashed)
     if isinstance(value, _Opaque):
-        return {OPAQUE: _state_hash(value.value) if hashed else type(value.value).__name__}
+        return {OPAQUE: identity(value.value) if hashed else value.shown_as}
     if isinstance(value, _Paths):
-        return list(map(without_secrets, value))
+        return [without_secrets(path) for path in value.paths]
     if isinstance(value, list):
         return [_to_json(item, hashed) for item in value]
-    if isinstance(value, dict):
-        if all(isinstance(key, str) for key in value):
-            return {key: _to_json(item, hashed) for key, item in value.items()}
-        return {
-            PAIRS: [[_to_json(_captured(k), hashed), _to_json(v, hashed)] for k, v in value.items()]
-        }
-    return value
+    if not isinstance(value, dict):
+        return value
+    if all(isinstance(key, str) for key in value):
+        return {key: _to_json(item, hashed) for key, item in value.items()}
+    return {PAIRS: [_to_json([_captured(key), item], hashed) for key, item in value.items()]}
 
 
-def _state_hash(value: object) -> str:
-    try:
-        return checksum(cloudpickle.dumps(value))
-    except Exception:  # What cannot be compared never counts as unchanged.
-        return secrets.token_hex(8)
+# Showing
+
+_ITEMS_SHOWN = 3
 
 
-def describe(origin: Any) -> str:
-    """An origin's JSON, worded as the Python call."""
-    if isinstance(origin, list):
-        shown = [*map(describe, origin[:3]), *[f"and {len(origin) - 3:,} more"] * (len(origin) > 3)]
-        return f"[{', '.join(shown)}]"
-    if not isinstance(origin, dict):
-        return repr(origin)
-    if OPAQUE in origin:
+def describe(recorded_value: Any) -> str:
+    """The JSON of an origin, worded as the Python call. It may come from any manifest."""
+    if isinstance(recorded_value, list):
+        return _describe_list(recorded_value)
+    if not isinstance(recorded_value, dict):
+        return repr(recorded_value)
+    if OPAQUE in recorded_value:
         return "..."
-    if CALL not in origin or not isinstance(origin.get("arguments"), dict):
-        pairs = origin[PAIRS] if isinstance(origin.get(PAIRS), list) else map(list, origin.items())
-        entries = (": ".join(map(describe, pair)) for pair in pairs if isinstance(pair, list))
-        return f"{{{', '.join(entries)}}}"
-    arguments = dict(origin["arguments"])
+    if CALL in recorded_value and isinstance(recorded_value.get("arguments"), dict):
+        return _describe_call(recorded_value)
+    return _describe_dict(recorded_value)
+
+
+def _describe_list(items: list[Any]) -> str:
+    shown = [describe(item) for item in items[:_ITEMS_SHOWN]]
+    if len(items) > _ITEMS_SHOWN:
+        shown.append(f"and {len(items) - _ITEMS_SHOWN:,} more")
+    return f"[{', '.join(shown)}]"
+
+
+def _describe_dict(entries: dict[str, Any]) -> str:
+    pairs = entries.get(PAIRS)
+    if not isinstance(pairs, list):
+        pairs = [list(pair) for pair in entries.items()]
+    shown = [": ".join(map(describe, pair)) for pair in pairs if isinstance(pair, list)]
+    return f"{{{', '.join(shown)}}}"
+
+
+def _describe_call(call: dict[str, Any]) -> str:
+    arguments = dict(call["arguments"])
     subject = f"{describe(arguments.pop('self'))}." if "self" in arguments else ""
     listed = ", ".join(f"{name}={describe(value)}" for name, value in arguments.items())
-    return f"{subject}{origin[CALL]}({listed})" + (
-        f"[{origin['part']!r}]" if "part" in origin else ""
-    )
+    part = f"[{call['part']!r}]" if "part" in call else ""
+    return f"{subject}{call[CALL]}({listed}){part}"
