@@ -12,6 +12,7 @@ from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices, make_key, permute
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description
+from shardkit.core.extra_statistics import ExtraStatistics
 from shardkit.core.lazy import LazyArray
 from shardkit.core.origins import recorded
 from shardkit.core.partition import Partition
@@ -137,6 +138,14 @@ class Concatenation(Derived):
         join = self._copy()
         join.parts = parts
         return join
+
+    @override
+    def extra_statistics(self) -> ExtraStatistics | None:
+        first, *others = (part.extra_statistics() for part in self.parts)
+        are_alike = all(type(other) is type(first) for other in others)
+        if first and are_alike and first.suits(self):
+            return first
+        return super().extra_statistics()
 
     @override
     def will_read(self, indices: Indices) -> None:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit.base.errors import DataError, SampleError, StorageError, UsageError, cause_of
 from shardkit.base.messages import one_line
 from shardkit.base.randomness import Indices
+from shardkit.core.extra_statistics import ExtraStatistics
 from shardkit.core.fields import Field
 from shardkit.core.lazy import LazyArray
 from shardkit.core.origins import Origin, recorded
@@ -198,6 +199,13 @@ class Source(ABC):
         """All the columns of these samples, and their mergeable statistics."""
         columns = self.read_columns(indices)
         return columns, measure(self.schema, columns)
+
+    def extra_statistics(self) -> ExtraStatistics | None:
+        """What `convert` should measure besides. Time steps have their differences, by default."""
+        from shardkit.series.differences import StepStatistics
+
+        of_steps = StepStatistics()
+        return of_steps if of_steps.suits(self) else None
 
     def for_writing(self, seed: int | None) -> "Source":
         """What `convert` goes through, in order: shuffled by `seed` if there is one.

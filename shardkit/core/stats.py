@@ -12,7 +12,8 @@ from shardkit.core.fields import Array, Field, Image
 from shardkit.core.schema import Columns
 from shardkit.pixels import codec
 
-Stats = dict[str, dict[str, Any]]
+FieldStats = dict[str, Any]
+Stats = dict[str, FieldStats]
 """Statistics by field name."""
 
 _MOMENTS = ("count", "mean", "std")

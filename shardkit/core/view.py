@@ -17,6 +17,7 @@ from typing_extensions import override
 from shardkit.base.randomness import Indices
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description, renamed
+from shardkit.core.extra_statistics import ExtraStatistics
 from shardkit.core.lazy import LazyArray
 from shardkit.core.origins import recorded
 from shardkit.core.placement import Placement
@@ -183,6 +184,14 @@ class View(Derived):
         if name not in self.passed:
             return None
         return self.parent.read_lazily(self.passed[name], self.in_parent(indices))
+
+    @override
+    def extra_statistics(self) -> ExtraStatistics | None:
+        has_same_fields = all(self.passed.get(name) == name for name in self.parent.schema)
+        inherited = self.parent.extra_statistics() if has_same_fields else None
+        if inherited and inherited.suits(self):
+            return inherited
+        return super().extra_statistics()
 
     @override
     def will_read(self, indices: Indices) -> None:

@@ -6,19 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkit.base.errors import UsageError
-from shardkit.core.attrs import TRAINING
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, as_source
-from shardkit.datasets.manifest import SPLIT_NAME, Manifest
+from shardkit.datasets.manifest import SPLIT_NAME
 from shardkit.formats.compression import Compression
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast
 from shardkit.operations.convert.options import OnError, Options
-from shardkit.operations.convert.output import claimed, commit, require_apart
+from shardkit.operations.convert.output import Output, claimed, commit, require_apart
 from shardkit.operations.convert.repeating import confirm_finished, remember_inputs
 from shardkit.operations.convert.summary import Conversion, Outcome
-from shardkit.series.differences import has_steps
-from shardkit.series.normalization import Normalization
 from shardkit.storage import paths
 
 __all__ = ["Conversion", "Forecast", "convert"]
@@ -85,47 +82,50 @@ def convert(
 
     with claimed(folder.absolute(), list(sources), overwrite) as outputs:
         drafts = {name: Draft(each, options, name) for name, each in sources.items()}
-        outcomes: dict[str, Outcome] = {}
-        for name, draft in drafts.items():
-            if (finished := outputs[name].finished) and not overwrite:
-                outcomes[name] = confirm_finished(draft, outputs[name], finished)
-        new = {
-            name: draft.write(outputs[name])
-            for name, draft in drafts.items()
-            if name not in outcomes
-        }
-        outcomes |= new
-        if "train" in sources and has_steps(sources["train"]):
-            for outcome in new.values():
-                outcome.manifest = _with_training_statistics(
-                    outcome.manifest, sources["train"], outcomes["train"].manifest
-                )
-        splits = sorted(filter(None, sources))
-        for outcome in new.values():
-            outcome.manifest = dataclasses.replace(outcome.manifest, splits=splits)
-        replaced = {name: outcome.manifest for name, outcome in new.items()}
-        commit(outputs, replaced, kept=outcomes.keys() - new.keys())
-        for name, outcome in outcomes.items():
-            remember_inputs(outputs[name], outcome)
+        outcomes = _carry_out(drafts, outputs, overwrite)
     return Conversion(
         folder, {name: outcomes[name] for name in sources}, time.perf_counter() - started
     )
 
 
+def _carry_out(
+    drafts: Mapping[str, Draft], outputs: Mapping[str, Output], overwrite: bool
+) -> dict[str, Outcome]:
+    """Confirm the splits that are finished, write the others, and commit those together."""
+    confirmed: dict[str, Outcome] = {}
+    for name, draft in drafts.items():
+        finished = outputs[name].finished
+        if finished and not overwrite:
+            confirmed[name] = confirm_finished(draft, outputs[name], finished)
+    written = {
+        name: draft.write(outputs[name]) for name, draft in drafts.items() if name not in confirmed
+    }
+    outcomes = confirmed | written
+
+    shared_attrs = {}
+    train = drafts.get("train")
+    if train and train.extra_statistics:
+        measured = outcomes["train"].manifest.stats
+        shared_attrs = train.extra_statistics.shared_attrs(train.source, measured)
+    splits = sorted(name for name in drafts if name)
+    for outcome in written.values():
+        attrs = outcome.manifest.attrs | shared_attrs
+        outcome.manifest = dataclasses.replace(outcome.manifest, attrs=attrs, splits=splits)
+
+    commit(outputs, {name: each.manifest for name, each in written.items()}, kept=confirmed.keys())
+    for name, outcome in outcomes.items():
+        remember_inputs(outputs[name], outcome)
+    return outcomes
+
+
 def _by_split(source: Source | Mapping[str, Source]) -> dict[str, Source]:
+    """The sources by the name of their split; one with no splits has the empty name."""
     if not isinstance(source, Mapping):
         whole = as_source(source)
-        if not (source := whole.splits):
-            return {"": whole}
+        source = whole.splits or {"": whole}
     is_named = all(isinstance(n, str) and SPLIT_NAME.fullmatch(n) for n in source)
     if not source or not (is_named or list(source) == [""]):
         raise UsageError(
             f"splits need names that can be folders, such as 'train'; got {list(source)}"
         )
     return {name: as_source(each) for name, each in source.items()}
-
-
-def _with_training_statistics(manifest: Manifest, train: Source, trained: Manifest) -> Manifest:
-    """Every split gets the training split's statistics, so that all are normalised alike."""
-    shared = {TRAINING: Normalization.from_stats(train, trained.stats).to_json()}
-    return dataclasses.replace(manifest, attrs=manifest.attrs | shared)

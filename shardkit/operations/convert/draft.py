@@ -13,6 +13,7 @@ import numpy as np
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.limits import require_within
 from shardkit.base.version import __version__
+from shardkit.core.extra_statistics import ExtraStatistics
 from shardkit.core.fields import Array
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, digest
@@ -28,7 +29,6 @@ from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.plan import estimate_sample_size, plan_tasks
 from shardkit.operations.convert.summary import Outcome
 from shardkit.operations.convert.task import ShardTask
-from shardkit.series.differences import across_seam, has_steps
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import Location
 from shardkit.storage.writing import write_atomically
@@ -37,7 +37,10 @@ _log = logging.getLogger(__name__)
 
 
 class Draft:
-    """Making one writes nothing."""
+    """The plan for one dataset: its shards, and the job that writes them.
+
+    Nothing is written to disk until `write` is called.
+    """
 
     def __init__(self, source: Source, options: Options, split: str) -> None:
         self.source, self.options, self.split = source, options, split
@@ -69,14 +72,15 @@ class Draft:
         )
         """The manifest, without what only the samples can tell."""
         identity = digest(__version__, self.blank.to_bytes().decode(), to_plain_json(made_by))
-        measures_steps = has_steps(source) and not shuffle
+        self.extra_statistics = source.extra_statistics()
         self.job = Job(
-            candidates,
-            options.format,
-            self.blank.compressed,
-            options.on_error,
-            measures_steps,
-            identity,
+            source=candidates,
+            format=options.format,
+            compressed=self.blank.compressed,
+            on_error=options.on_error,
+            of_neighbours=None if shuffle else self.extra_statistics,
+            identity=identity,
+            has_own_code=origin.has_own_code,
         )
         self.sample_size = estimate_sample_size(self.job)
         self.tasks = plan_tasks(
@@ -84,6 +88,7 @@ class Draft:
         )
 
     def write(self, output: Output) -> Outcome:
+        """Write the shards that the output lacks. The manifest is left for the commit."""
         if self.source.faults and self.options.on_error == "fail":
             raise DataError(
                 f"{self.source.faults[0]}\nTo leave that out and go on, pass --on-error skip."
@@ -98,21 +103,23 @@ class Draft:
         manifest = self._described(results)
         if self.static:
             write_atomically(output.target / STATIC_NAME, self.static)
-        if self.job.measures_steps:
-            manifest = self._with_differences(manifest, output.target, results)
+        if self.job.of_neighbours:
+            manifest = self._with_differences(
+                self.job.of_neighbours, manifest, output.target, results
+            )
         kept = [result for result in results if result.is_kept and result.shard]
-        is_guess = any(result.state.startswith(GUESS) for result in kept)
-        return Outcome(manifest, [result.state for result in results], len(kept), is_guess)
+        states = [result.state for result in results]
+        is_in_doubt = self.job.has_own_code or any(each.state.startswith(GUESS) for each in kept)
+        return Outcome(manifest, states, len(kept), is_in_doubt=bool(kept) and is_in_doubt)
 
     def _described(self, results: Sequence[ShardResult]) -> Manifest:
         source, written = self.source, [result for result in results if result.shard]
         skipped = [*source.faults, *(message for result in results for message in result.skipped)]
         omitted = sum((result.omitted for result in results), Counter[str]())
+        if not written and skipped:
+            raise DataError(f"no sample could be converted; the first failure: {skipped[0]}")
         if not written:
-            why = (
-                f"the first failure: {skipped[0]}" if skipped else f"all are samples {min(omitted)}"
-            )
-            raise DataError(f"no sample could be converted; {why}")
+            raise DataError(f"no sample could be converted; all are samples {min(omitted)}")
         stats = merge_all([result.stats for result in written])
         if not (skipped or omitted):  # A dataset knows more than its samples show, such as nodata.
             for name, known in source.stats.items():
@@ -129,19 +136,26 @@ class Draft:
         )
 
     def _with_differences(
-        self, manifest: Manifest, folder: Location, results: Sequence[ShardResult]
+        self,
+        extra: ExtraStatistics,
+        manifest: Manifest,
+        folder: Location,
+        results: Sequence[ShardResult],
     ) -> Manifest:
         """Add the differences that span two shards, read from those and not from the input."""
         data = Dataset([Folder.of(folder, manifest)])
         seams = list(itertools.pairwise(itertools.accumulate(data.shard_counts)))
-        across = self.options.run("", 0, functools.partial(_measure_seam, data), seams)
+        across = self.options.run("", 0, functools.partial(_measure_seam, extra, data), seams)
         parts = [*(result.differences for result in results), *across]
         differences = merge_all([part for part in parts if part])
-        stats = {name: found | differences.get(name, {}) for name, found in manifest.stats.items()}
+        stats = dict(manifest.stats)
+        for name, found in differences.items():
+            stats[name] = stats.get(name, {}) | found
         return dataclasses.replace(manifest, stats=stats)
 
 
 def _packed_static(source: Source) -> bytes:
+    """The content of `static.npz`, or nothing if the source has no static arrays."""
     if not source.static:
         return b""
     if any(np.asarray(array).dtype.kind not in "biufc" for array in source.static.values()):
@@ -151,5 +165,7 @@ def _packed_static(source: Source) -> bytes:
     return file.getvalue()
 
 
-def _measure_seam(data: Dataset, shard: tuple[int, int], report: Report) -> Stats:
-    return merge_all(across_seam(data, *shard))
+def _measure_seam(
+    extra: ExtraStatistics, data: Dataset, shard: tuple[int, int], report: Report
+) -> Stats:
+    return merge_all(extra.across_seam(data, *shard))

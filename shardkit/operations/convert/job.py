@@ -10,6 +10,7 @@ import numpy as np
 
 from shardkit.base.errors import StorageError
 from shardkit.base.randomness import Indices
+from shardkit.core.extra_statistics import ExtraStatistics
 from shardkit.core.schema import Columns
 from shardkit.core.source import Omitted, Source, digest, probe, sample_error
 from shardkit.core.stats import Stats, merge_all
@@ -18,7 +19,6 @@ from shardkit.execution.workers import Report
 from shardkit.formats.base import Format, Layout, ShardWriter
 from shardkit.formats.stored import StoredForm
 from shardkit.operations.convert.options import OnError
-from shardkit.series.differences import Differences
 from shardkit.storage.checksums import checksum
 from shardkit.storage.writing import Sink
 
@@ -37,14 +37,17 @@ class ShardPlan(NamedTuple):
 
 @dataclass
 class ShardResult:
+    """What came of one `ShardPlan`. As JSON it is the shard's receipt."""
+
     shard: Shard | None = None
     """None if no sample was left to write."""
     stats: Stats = field(default_factory=dict)
     differences: Stats = field(default_factory=dict)
+    """The source's `ExtraStatistics` of neighbouring samples."""
     skipped: list[str] = field(default_factory=list)
     omitted: Counter[str] = field(default_factory=Counter)
     state: str = ""
-    """Of all that its bytes depend on."""
+    """A hash of all that its bytes depend on."""
     is_kept: bool = False
     """Whether an earlier run wrote it."""
 
@@ -58,30 +61,40 @@ class Job:
     format: Format
     compressed: dict[str, str]
     on_error: OnError
-    measures_steps: bool
+    of_neighbours: ExtraStatistics | None
+    """What to measure between neighbouring samples, if anything."""
     identity: str
-    """Of the options, and of how the source was made."""
+    """A hash of the options, and of how the source was made."""
+    has_own_code: bool
+    """Whether a user's code gives the samples, of which the identity may not see all."""
 
     @cached_property
     def form(self) -> StoredForm:
+        """How the fields are stored."""
         return StoredForm(self.source.schema, self.compressed)
 
     @cached_property
     def layout(self) -> Layout:
+        """The stored fields, with their names in the shards."""
         schema = self.form.schema
         return Layout(schema, self.format.stored_names(schema), dict(self.source.attrs))
 
     def name(self, plan: ShardPlan) -> str:
+        """The name of a shard's file."""
         return f"shard-{plan.number:06d}.{self.format.name}"
 
     def state(self, plan: ShardPlan) -> str:
+        """A hash of all that a shard's bytes depend on, as far as can be told without making it."""
         inputs = self.source.input_state(np.arange(plan.start, plan.stop))
-        if None not in inputs:
+        is_guess = None in inputs
+        if not (is_guess or self.has_own_code):
             return digest(self.identity, plan, inputs)
-        ends = np.unique([plan.start, plan.stop - 1])
-        return GUESS + digest(self.identity, plan, inputs, probe(self.source, ends))
+        first_and_last = probe(self.source, np.unique([plan.start, plan.stop - 1]))
+        state = digest(self.identity, plan, inputs, first_and_last)
+        return GUESS + state if is_guess else state
 
     def prepared(self, columns: Columns, writer: ShardWriter) -> Columns:
+        """Columns in the form that a writer takes. Raises for a sample that it cannot hold."""
         stored = self.form.pack(columns)
         writer.prepare(stored)
         return stored
@@ -89,9 +102,11 @@ class Job:
     def write(
         self, plan: ShardPlan, file: IO[bytes], report: Report
     ) -> tuple[ShardResult, bytes | None]:
-        """The result, and the index if the format has one."""
-        result, stats, changes, sink = ShardResult(), [], [], Sink(file)
-        differences = Differences(self.source) if self.measures_steps else None
+        """Write one shard. Returns its result, and its index if the format has one."""
+        result, sink = ShardResult(), Sink(file)
+        stats: list[Stats] = []
+        differences: list[Stats] = []
+        measurer = self.of_neighbours.measurer(self.source) if self.of_neighbours else None
         writer = self.format.writer(sink, self.layout, plan.stop - plan.start)
         if self.source.remote_sample_bytes:
             self.source.will_read(np.arange(plan.start, plan.stop))
@@ -101,12 +116,14 @@ class Job:
             for columns, stored, measured in self._readable(batch, writer, result):
                 writer.write(stored)
                 stats.append(measured)
-                changes += differences.add(columns) if differences else []
+                if measurer:
+                    differences += measurer(columns)
             report(len(batch), sink.size - size_before)
         if not stats:
             return result, None
-        index, checksums = writer.finish(), sink.checksums()
-        result.stats, result.differences = merge_all(stats), merge_all(changes)
+        index = writer.finish()
+        checksums = sink.checksums()
+        result.stats, result.differences = merge_all(stats), merge_all(differences)
         result.shard = Shard(
             name=self.name(plan),
             samples=plan.stop - plan.start - len(result.skipped) - result.omitted.total(),
@@ -127,18 +144,23 @@ class Job:
         except (MemoryError, StorageError):
             raise
         except Exception as cause:
-            if len(indices) > 1:
-                for one in indices[:, None]:
-                    yield from self._readable(one, writer, result)
-            elif isinstance(cause, Omitted):
-                result.omitted[str(cause)] += 1
-            elif self.on_error == "skip":
-                result.skipped.append(str(sample_error(self.source, int(indices[0]), cause)))
-            else:
-                error = sample_error(self.source, int(indices[0]), cause)
-                raise type(error)(
-                    f"{error}\nMend it and run the same command again, or pass --on-error skip to "
-                    "leave such samples out. Finished shards are kept."
-                ) from cause
+            if len(indices) == 1:
+                self._leave_out(int(indices[0]), cause, result)
+                return
+            for one in indices[:, None]:
+                yield from self._readable(one, writer, result)
         else:
             yield columns, stored, stats
+
+    def _leave_out(self, index: int, cause: Exception, result: ShardResult) -> None:
+        """Count a sample that could not be read, or raise if none may be skipped."""
+        if isinstance(cause, Omitted):
+            result.omitted[str(cause)] += 1
+            return
+        error = sample_error(self.source, index, cause)
+        if self.on_error == "fail":
+            raise type(error)(
+                f"{error}\nMend it and run the same command again, or pass --on-error skip to "
+                "leave such samples out. Finished shards are kept."
+            ) from cause
+        result.skipped.append(str(error))

@@ -4,12 +4,11 @@ import dataclasses
 import itertools
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from shardkit.base.errors import StorageError, UsageError
-from shardkit.core.attrs import TRAINING
 from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, index_path, to_plain_json
 from shardkit.execution.workers import Report
 from shardkit.operations.convert.draft import Draft
@@ -41,7 +40,9 @@ def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcom
     """Where the inputs' states are not those remembered, the shard is made again and compared."""
     folder, job = output.folder, dataclasses.replace(draft.job, on_error="skip")
     shards = {shard.name: shard for shard in manifest.shards}
-    if differing := _differing_settings(draft.blank, manifest):
+    from_training = draft.extra_statistics.shared_names if draft.extra_statistics else ()
+    differing = _differing_settings(draft.blank, manifest, from_training)
+    if differing:
         raise _changed(folder, f"with other options ({', '.join(differing)})")
     if not shards.keys() <= set(map(job.name, itertools.chain(*draft.tasks))):
         raise _changed(folder, "from other inputs")
@@ -66,7 +67,9 @@ def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcom
     return Outcome(manifest, [state for state, _ in found], kept, was_finished=True)
 
 
-def _differing_settings(ours: Manifest, theirs: Manifest) -> list[str]:
+def _differing_settings(ours: Manifest, theirs: Manifest, ignored: Collection[str]) -> list[str]:
+    """The names of the options and attrs in which two manifests differ."""
+
     def settings(manifest: Manifest) -> dict[str, str]:
         own = {
             "format": manifest.format,
@@ -74,7 +77,7 @@ def _differing_settings(ours: Manifest, theirs: Manifest) -> list[str]:
             "compression": manifest.compressed,
             "static fields": manifest.static_checksum,
         }
-        attrs = {name: value for name, value in manifest.attrs.items() if name != TRAINING}
+        attrs = {name: value for name, value in manifest.attrs.items() if name not in ignored}
         return {
             n: json.dumps(to_plain_json(v)) for n, v in (attrs | own | manifest.options).items()
         }

@@ -8,8 +8,9 @@ from typing import Any
 
 from shardkit.base.messages import one_line
 from shardkit.base.units import format_size, plural
-from shardkit.core.fields import Array
+from shardkit.core.fields import Array, Field
 from shardkit.core.schema import Schema
+from shardkit.core.stats import FieldStats
 from shardkit.datasets.manifest import Manifest
 from shardkit.storage.paths import Location
 
@@ -19,16 +20,19 @@ _LINE_WIDTH = 200
 
 @dataclass
 class Outcome:
-    """Of one dataset."""
+    """What a conversion did for one dataset or split."""
 
     manifest: Manifest
     states: list[str]
+    """For each planned shard, a hash of all that it depends on."""
     kept: int
     """Shards that an earlier run wrote."""
-    is_guess: bool = False
+    is_in_doubt: bool = False
+    """Whether shards were kept that a user's code wrote, which may read more than can be seen."""
     was_finished: bool = False
 
     def headline(self, path: Location) -> str:
+        """One line on what was written."""
         manifest, shards = self.manifest, len(self.manifest.shards)
         samples = plural(manifest.samples, "sample")
         size = f"{plural(shards, f'{manifest.format} shard')}, {format_size(manifest.size)}"
@@ -38,12 +42,21 @@ class Outcome:
             return f"Wrote {plural(shards - self.kept, 'missing shard')} again in {path}: {size}"
         return f"Nothing to do: {path} is already up to date, with {samples} in {size}"
 
+    def doubts(self) -> list[str]:
+        """A warning, if shards were kept that cannot be proved to be up to date."""
+        if not self.is_in_doubt:
+            return []
+        return [
+            "Your code, its input_state and each shard's first and last sample are as before, but "
+            "shardkit cannot tell whether anything else that it reads has changed; "
+            "to start afresh, pass fresh=True"
+        ]
+
     def remarks(self) -> Iterator[str]:
+        """What was kept, and what was found while writing."""
         if self.kept and not self.was_finished:
-            how = (
-                ", judged by their first and last samples (see Source.input_state)" * self.is_guess
-            )
-            yield f"Kept {plural(self.kept, 'shard')} of an earlier run{how}"
+            yield f"Kept {plural(self.kept, 'shard')} of an earlier run"
+        yield from self.doubts()
         yield from _findings(self.manifest)
 
 
@@ -57,7 +70,7 @@ class Conversion:
 
     @property
     def manifests(self) -> dict[str, Manifest]:
-        """By split. Without splits there is one, under the empty name."""
+        """The manifests by split. Without splits there is one, under the empty name."""
         return {name: outcome.manifest for name, outcome in self.outcomes.items()}
 
     @property
@@ -66,6 +79,7 @@ class Conversion:
         return next(iter(self.manifests.values()))
 
     def to_json(self) -> dict[str, Any]:
+        """The summary, as `--json` prints it."""
         splits = {name: _figures(outcome) for name, outcome in self.outcomes.items()}
         totals = {
             key: sum(each[key] for each in splits.values())
@@ -80,18 +94,21 @@ class Conversion:
         }
 
     def __str__(self) -> str:
-        lines, said = [], set()
+        lines: list[str] = []
+        said: set[str] = set()
         for name, outcome in self.outcomes.items():
-            lines.append(outcome.headline(self.path / name))
+            details = outcome.doubts()
             if not outcome.was_finished:
                 shared = [*describe_fields(outcome.manifest.schema), *outcome.manifest.notes]
                 details = [line for line in shared if line not in said] + list(outcome.remarks())
-                lines += [f"  {one_line(line)}" for line in details]
                 said.update(shared)
+            lines.append(outcome.headline(self.path / name))
+            lines += [f"  {one_line(line)}" for line in details]
         return "\n".join([*lines, f"Done in {self.seconds:.1f} s"])
 
 
 def describe_fields(schema: Schema) -> list[str]:
+    """One line for each field."""
     return [f"{name}: {field!r:.{_LINE_WIDTH}}" for name, field in schema.items()]
 
 
@@ -111,24 +128,41 @@ def _figures(outcome: Outcome) -> dict[str, Any]:
 def _findings(manifest: Manifest) -> Iterator[str]:
     """What was found out only while writing."""
     for name, stats in manifest.stats.items():
-        if jpegs := stats.get("jpegs", 0) - stats.get("new_jpegs", 0):
-            yield f"{plural(jpegs, 'JPEG')} in {name!r} passed through untouched"
-        if others := stats.get("images", 0) - stats.get("jpegs", 0):
-            yield f"{plural(others, 'image')} in {name!r} stored losslessly"
-        if changes := stats.get("reencoded"):
-            why = ", ".join(f"{count:,} {change}" for change, count in changes.items())
-            total = plural(sum(changes.values()), "image")
-            yield f"Re-encoded {total}, {stats['new_jpegs']:,} of them as JPEG: {why}"
-        if isinstance(field := manifest.schema[name], Array) and "all_nan_samples" in stats:
-            found = zip(field.channels or (), stats["all_nan_samples"], strict=True)
-            if empty := ", ".join(f"{channel} in {count:,}" for channel, count in found if count):
-                yield f"Kept samples in which a channel of {name!r} is all NaN: {empty}"
-        if pixels := sum(stats.get("histogram", {}).values()) + stats.get("ignored", 0):
-            counts = [*stats.get("histogram", {}).items(), ("ignored", stats["ignored"])]
-            shares = ", ".join(f"{code}: {count / pixels:.1%}" for code, count in counts)
-            yield f"Pixels of {name!r} by class: {textwrap.shorten(shares, _LINE_WIDTH)}"
+        yield from _of_images(name, stats)
+        yield from _of_empty_channels(name, manifest.schema[name], stats)
+        yield from _of_classes(name, stats)
     for reason, count in manifest.omitted.items():
         yield f"Left out {plural(count, 'sample')} {reason}"
     if manifest.skipped:
         yield f"Skipped {plural(len(manifest.skipped), 'input')}; the manifest lists all:"
         yield from manifest.skipped[:_SKIPS_SHOWN]
+
+
+def _of_images(name: str, stats: FieldStats) -> Iterator[str]:
+    untouched = stats.get("jpegs", 0) - stats.get("new_jpegs", 0)
+    if untouched:
+        yield f"{plural(untouched, 'JPEG')} in {name!r} passed through untouched"
+    lossless = stats.get("images", 0) - stats.get("jpegs", 0)
+    if lossless:
+        yield f"{plural(lossless, 'image')} in {name!r} stored losslessly"
+    changes = stats.get("reencoded")
+    if changes:
+        why = ", ".join(f"{count:,} {change}" for change, count in changes.items())
+        total = plural(sum(changes.values()), "image")
+        yield f"Re-encoded {total}, {stats['new_jpegs']:,} of them as JPEG: {why}"
+
+
+def _of_empty_channels(name: str, field: Field, stats: FieldStats) -> Iterator[str]:
+    if not (isinstance(field, Array) and any(stats.get("all_nan_samples", ()))):
+        return
+    counts = zip(field.channels or (), stats["all_nan_samples"], strict=True)
+    empty = ", ".join(f"{channel} in {count:,}" for channel, count in counts if count)
+    yield f"Kept samples in which a channel of {name!r} is all NaN: {empty}"
+
+
+def _of_classes(name: str, stats: FieldStats) -> Iterator[str]:
+    counts = {**stats.get("histogram", {}), "ignored": stats.get("ignored", 0)}
+    pixels = sum(counts.values())
+    if pixels:
+        shares = ", ".join(f"{code}: {count / pixels:.1%}" for code, count in counts.items())
+        yield f"Pixels of {name!r} by class: {textwrap.shorten(shares, _LINE_WIDTH)}"
