@@ -101,7 +101,7 @@ def _parse(text: str) -> Iterator[tuple[str, Any]]:
 
 
 def _target(given: Any, ignore: int) -> int | tuple[BandName, ClassMap]:
-    if isinstance(given, tuple):
+    if isinstance(given, tuple | list):  # A ByBand, or a manifest's record of one.
         return expand_names(given[0])[0], ClassMap(given[1], ignore)
     if (text := str(given).strip()) == "ignore":
         return ignore
