@@ -15,7 +15,8 @@ from shardkit.base.limits import require_within
 from shardkit.base.messages import without_secrets
 from shardkit.core.fields import Array, Image, Nullable
 from shardkit.core.schema import Schema
-from shardkit.core.stats import Stats, require_well_formed
+from shardkit.core.stats import Stats
+from shardkit.datasets.manifest_stats import require_well_formed
 from shardkit.storage.checksums import packed_length
 from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
 from shardkit.storage.reading import open_file
