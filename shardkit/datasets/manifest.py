@@ -1,14 +1,10 @@
 """`manifest.json`: what a folder of shards holds. Writing it commits a conversion."""
 
 import json
-import math
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
 
 from shardkit.base.errors import DataError, UsageError, cause_of
 from shardkit.base.limits import require_within
@@ -16,11 +12,25 @@ from shardkit.base.messages import without_secrets
 from shardkit.core.fields import Array, Image, Nullable
 from shardkit.core.schema import Schema
 from shardkit.core.stats import Stats
+from shardkit.datasets.manifest_json import depth, restore_float, to_plain_json
 from shardkit.datasets.manifest_stats import require_well_formed
+from shardkit.datasets.recognising import can_be_listed, is_dataset
 from shardkit.storage.checksums import packed_length
-from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
-from shardkit.storage.reading import open_file
-from shardkit.storage.urls import Url
+from shardkit.storage.paths import MANIFEST_NAME, Location
+
+__all__ = [
+    "FORMAT_VERSION",
+    "INDEX_SUFFIX",
+    "SPLIT_NAME",
+    "STATIC_NAME",
+    "Manifest",
+    "Shard",
+    "index_path",
+    "is_dataset",
+    "split_folders",
+    "splits_beside",
+    "to_plain_json",
+]
 
 FORMAT_VERSION = 1
 INDEX_SUFFIX = ".idx"
@@ -127,14 +137,14 @@ class Manifest:
     @classmethod
     def parse(cls, text: bytes, path: object) -> "Manifest":
         try:
-            content = json.loads(text, object_hook=_restore_float)
+            content = json.loads(text, object_hook=restore_float)
             if (version := content.pop("version")) > FORMAT_VERSION:
                 raise DataError(
                     f"{path} has format version {version}, and this shardkit reads up to "
                     f"{FORMAT_VERSION}; upgrade shardkit"
                 )
             total, shards = content.pop("samples"), content.pop("shards")
-            require_within("nesting", _depth(content), f"{path}, its depth")
+            require_within("nesting", depth(content), f"{path}, its depth")
             require_within("fields", len(content["schema"]), f"{path}, its fields")
             content["schema"] = Schema.from_json(content["schema"])
             manifest = cls(shards=[Shard(**shard) for shard in shards], **content)
@@ -194,64 +204,9 @@ class Manifest:
                 require_within("pixels", height * width, f"{path}, the pixels of {name!r}")
 
 
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, dict | list)]:
-        depth += 1
-        level = [
-            item for each in level for item in (each.values() if isinstance(each, dict) else each)
-        ]
-    return depth
-
-
-def to_plain_json(value: Any) -> Any:
-    """A value as strict JSON. NaN and infinity, which JSON lacks, become `{"$float": "nan"}`."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
-        value = value.tolist()
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: to_plain_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_plain_json(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"$float": str(value)}
-    if value is None or isinstance(value, str | int | float):
-        return value
-    raise UsageError(
-        f"{value!r:.80} cannot go into a manifest; attrs may hold numbers, strings, lists, "
-        "and dicts with string keys"
-    )
-
-
-def _restore_float(value: dict[str, Any]) -> Any:
-    return float(value["$float"]) if value.keys() == {"$float"} else value
-
-
-def is_dataset(folder: Location) -> bool:
-    """Whether `convert` wrote a folder, or began to. Other tools have a manifest.json too."""
-    if not (folder / MANIFEST_NAME).exists():
-        return _can_be_listed(folder) and (folder / STAGING_NAME).exists()
-    head = open_file(folder / MANIFEST_NAME).head(200)
-    if re.match(rb'\s*\{\s*"version":\s*\d+,\s*"samples":', head):
-        return True
-    return any(
-        (folder / f"shard-000000.{end}").exists() for end in ("tar", "tfrecord", "beton")
-    ) and not _is_someone_elses(folder)
-
-
-def _is_someone_elses(folder: Location) -> bool:
-    try:
-        return not {"schema", "names"} & set(json.loads((folder / MANIFEST_NAME).read_bytes()))
-    except (ValueError, TypeError, RecursionError):
-        return False
-
-
-def _can_be_listed(folder: Location) -> bool:
-    return not (isinstance(folder, Url) and folder.is_web)
-
-
 def split_folders(folder: Location) -> list[Location]:
     """The datasets directly inside a folder that is not one itself, and any split they miss."""
-    if (folder / MANIFEST_NAME).exists() or not _can_be_listed(folder) or not folder.is_dir():
+    if (folder / MANIFEST_NAME).exists() or not can_be_listed(folder) or not folder.is_dir():
         return []
     children: list[Location] = [
         c for c in folder.iterdir() if c.name[0] != "." and not _FILE_NAME.search(c.name)
