@@ -191,7 +191,7 @@ class Manifest:
                 or getattr(declared, "channels", None)
                 or "histogram" in self.stats[name]
             ):
-                require_well_formed(declared, self.stats[name])
+                require_well_formed(name, declared, self.stats[name])
             inner = declared.field if isinstance(declared, Nullable) else declared
             size = (inner.nbytes or 0) if isinstance(inner, Array) else 0
             require_within("sample_bytes", size, f"{path}, the size of {name!r}")
