@@ -2,20 +2,22 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardkit.base.errors import DataError, UsageError, cause_of
+from shardkit.base.errors import DataError, ShardkitError, UsageError, cause_of
 from shardkit.base.limits import require_within
 from shardkit.base.messages import without_secrets
-from shardkit.core.fields import Array, Image, Nullable
+from shardkit.core.fields import Field, field_from_json
 from shardkit.core.schema import Schema
 from shardkit.core.stats import Stats
-from shardkit.datasets.manifest_json import depth, restore_float, to_plain_json
-from shardkit.datasets.manifest_stats import require_well_formed
+from shardkit.datasets import manifest_types
+from shardkit.datasets.manifest_checks import SPLIT_NAME, check_manifest
+from shardkit.datasets.manifest_json import depth, load_json, to_plain_json
+from shardkit.datasets.manifest_types import Damage, require_types
 from shardkit.datasets.recognising import can_be_listed, is_dataset
-from shardkit.storage.checksums import packed_length
 from shardkit.storage.paths import MANIFEST_NAME, Location
 
 __all__ = [
@@ -35,10 +37,10 @@ __all__ = [
 FORMAT_VERSION = 1
 INDEX_SUFFIX = ".idx"
 STATIC_NAME = "static.npz"
-SPLIT_NAME = re.compile(r"\w[\w.-]*")
 
 _FILE_NAME = re.compile(r"\.(tar|tfrecords?|beton|rec|idx|gz|tgz)$|-of-\d+$")
-_BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
+# What `json`, and the fields' constructors, raise for content that makes no sense.
+_PARSE_ERRORS = (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -53,22 +55,13 @@ class Shard:
     blocks: str = ""
     """In base 64, the first four bytes of the checksum of each MiB."""
 
-    def check(self) -> None:
-        if not re.fullmatch(r"[^./\\\0][^/\\\0]{0,254}", self.name) or self.name == MANIFEST_NAME:
-            raise ValueError(f"the shard name {self.name!r} is not a plain file name")
-        if not all(type(number) is int for number in (self.samples, self.size)):
-            raise ValueError(f"the count and size of {self.name} are not integers")
-        if not 0 < self.samples <= self.size:
-            raise ValueError(f"{self.name} cannot hold {self.samples} samples in {self.size} bytes")
-        if len(self.blocks) != packed_length(self.size) or not _BASE64.fullmatch(self.blocks):
-            raise ValueError(f"the block checksums of {self.name} do not fit its size")
-        if not isinstance(self.checksum, str):
-            raise ValueError(f"{self.name} has no checksum")
-
 
 @dataclass(frozen=True)
 class Manifest:
-    """Holds nothing that varies between runs, so equal conversions give equal bytes."""
+    """What a dataset's folder holds, and how it was made.
+
+    Nothing in it varies between runs, so equal conversions give equal bytes.
+    """
 
     format: str
     schema: Schema
@@ -80,7 +73,7 @@ class Manifest:
     compressed: dict[str, str] = field(default_factory=dict)
     """The codec of each array field that is stored compressed."""
     static_checksum: str | None = None
-    """Of `static.npz`, if there is one."""
+    """The checksum of `static.npz`, if there is one."""
     options: dict[str, Any] = field(default_factory=dict)
     source: dict[str, Any] = field(default_factory=dict)
     """The call that made the source."""
@@ -94,130 +87,141 @@ class Manifest:
 
     @property
     def samples(self) -> int:
+        """The number of samples in all the shards."""
         return sum(shard.samples for shard in self.shards)
 
     @property
     def size(self) -> int:
+        """Bytes in all the shards, without their indexes."""
         return sum(shard.size for shard in self.shards)
 
     def to_bytes(self) -> bytes:
+        """The content of `manifest.json`, with no secret of a URL in its messages."""
+        # `is_dataset` knows a manifest by its first two keys.
         content = {"version": FORMAT_VERSION, "samples": self.samples, **vars(self)}
-        content |= {"schema": self.schema.to_json(), "shards": list(map(vars, self.shards))}
-        content |= {
-            name: list(map(without_secrets, content[name])) for name in ("notes", "skipped")
-        }
+        content["schema"] = self.schema.to_json()
+        content["shards"] = [vars(shard) for shard in self.shards]
+        content["notes"] = [without_secrets(note) for note in self.notes]
+        content["skipped"] = [without_secrets(message) for message in self.skipped]
         return f"{json.dumps(to_plain_json(content), indent=1, allow_nan=False)}\n".encode()
 
     @property
     def file_names(self) -> list[str]:
-        """Of all that it describes."""
+        """The names of the shards, their indexes and `static.npz`: all but the manifest's own."""
         indexes = [shard.name + INDEX_SUFFIX for shard in self.shards if shard.index_checksum]
         static = [STATIC_NAME] if self.static_checksum else []
         return [*(shard.name for shard in self.shards), *indexes, *static]
 
     @classmethod
     def read(cls, folder: Location) -> "Manifest":
+        """The manifest of a dataset. If the folder has none, the error says what it is instead."""
+        path = folder / MANIFEST_NAME
         try:
-            return cls.parse((folder / MANIFEST_NAME).read_bytes(), folder / MANIFEST_NAME)
+            text = path.read_bytes()
         except FileNotFoundError:
-            if splits := split_folders(folder):
-                raise UsageError(
-                    f"{folder} holds the splits {', '.join(split.name for split in splits)}; "
-                    f"give one of them, such as {splits[0]}"
-                ) from None
-            if not is_dataset(folder):
-                raise DataError(
-                    f"{folder} has no {MANIFEST_NAME}; copy the whole folder again"
-                ) from None
-            raise DataError(
-                f"{folder} is unfinished: its conversion was stopped, or is still running; "
-                "to finish it, run the same `shardkit convert` command again"
-            ) from None
+            raise _no_manifest(folder) from None
+        return cls.parse(text, path)
 
     @classmethod
     def parse(cls, text: bytes, path: object) -> "Manifest":
+        """The manifest in a file's bytes, checked. `path` names the file in a DataError."""
         try:
-            content = json.loads(text, object_hook=restore_float)
-            if (version := content.pop("version")) > FORMAT_VERSION:
-                raise DataError(
-                    f"{path} has format version {version}, and this shardkit reads up to "
-                    f"{FORMAT_VERSION}; upgrade shardkit"
-                )
-            total, shards = content.pop("samples"), content.pop("shards")
-            require_within("nesting", depth(content), f"{path}, its depth")
-            require_within("fields", len(content["schema"]), f"{path}, its fields")
-            content["schema"] = Schema.from_json(content["schema"])
-            manifest = cls(shards=[Shard(**shard) for shard in shards], **content)
-            manifest._check(total, path)
-        except (
-            ValueError,
-            KeyError,
-            TypeError,
-            AttributeError,
-            RecursionError,
-            OverflowError,
-        ) as error:
+            content = load_json(text)
+            _require_readable(content, path)
+            _require_sound_structure(content, path)
+            manifest = cls._from_json(content)
+            check_manifest(manifest, content["samples"], path)
+        except _PARSE_ERRORS as error:
+            cause = str(error) if isinstance(error, Damage) else cause_of(error)
             raise DataError(
-                f"{path} is damaged or was not written by shardkit ({cause_of(error):.200}); "
+                f"{path} is damaged or was not written by shardkit ({cause:.200}); "
                 "restore it, or convert again into a new folder"
             ) from None
         return manifest
 
-    def _check(self, total: object, path: object) -> None:
-        for shard in self.shards:
-            shard.check()
-        if self.samples != total or not total:
-            raise ValueError(f"its shards hold {self.samples} samples, not {total}")
-        if len({shard.name for shard in self.shards}) < len(self.shards):
-            raise ValueError("it lists a shard twice")
-        tables = (self.attrs, self.options, self.source, self.omitted, *self.stats.values())
-        texts = (self.format, *self.names.values(), *self.notes, *self.skipped, *self.splits)
-        if not all(isinstance(t, dict) for t in tables) or not all(
-            isinstance(t, str) for t in texts
-        ):
-            raise ValueError("an entry has the wrong type")
-        if not all(type(count) is int for count in self.omitted.values()) or not all(
-            isinstance(each, list) for each in (self.notes, self.skipped, self.splits)
-        ):
-            raise ValueError("an entry has the wrong type")
-        if not all(SPLIT_NAME.fullmatch(name) for name in self.splits):
-            raise ValueError("a split's name is not that of a folder")
-        if not self.schema.keys() >= {*self.stats, *self.compressed.keys()}:
-            raise ValueError("it describes a field that its schema lacks")
-        smallest = min(shard.size // shard.samples for shard in self.shards)
-        for name, declared in self.schema.items():
-            if name in self.stats and (
-                isinstance(declared, Image)
-                or getattr(declared, "channels", None)
-                or "histogram" in self.stats[name]
-            ):
-                require_well_formed(name, declared, self.stats[name])
-            inner = declared.field if isinstance(declared, Nullable) else declared
-            size = (inner.nbytes or 0) if isinstance(inner, Array) else 0
-            require_within("sample_bytes", size, f"{path}, the size of {name!r}")
-            if size > smallest if name not in self.compressed else not size:
-                raise ValueError(f"the shape of {name!r} does not fit the shards")
-            if isinstance(declared, Image) and (stats := self.stats.get(name)):
-                height, width = stats["min_size"]
-                if min(height, width) < 1:
-                    raise ValueError(f"{name!r} has no pixels")
-                require_within("pixels", height * width, f"{path}, the pixels of {name!r}")
+    @classmethod
+    def _from_json(cls, content: Mapping[str, Any]) -> "Manifest":
+        entries = dict(content)
+        del entries["version"], entries["samples"]
+        entries["schema"] = Schema(
+            {name: _parse_field(name, each) for name, each in content["schema"].items()}
+        )
+        entries["shards"] = [Shard(**entry) for entry in content["shards"]]
+        return cls(**entries)
+
+
+def _no_manifest(folder: Location) -> ShardkitError:
+    splits = split_folders(folder)
+    if splits:
+        return UsageError(
+            f"{folder} holds the splits {', '.join(split.name for split in splits)}; "
+            f"give one of them, such as {splits[0]}"
+        )
+    if is_dataset(folder):
+        return DataError(
+            f"{folder} is unfinished: its conversion was stopped, or is still running; "
+            "to finish it, run the same `shardkit convert` command again"
+        )
+    return DataError(f"{folder} has no {MANIFEST_NAME}; copy the whole folder again")
+
+
+def _require_readable(content: object, path: object) -> None:
+    """Refuse a later release's manifest before its other entries can be taken for damage."""
+    if not isinstance(content, dict):
+        raise Damage("it is not a JSON object")
+    version = content.get("version")
+    if isinstance(version, int | float) and version > FORMAT_VERSION:
+        raise DataError(
+            f"{path} has format version {version}, and this shardkit reads up to "
+            f"{FORMAT_VERSION}; upgrade shardkit"
+        )
+
+
+def _require_sound_structure(content: Mapping[str, Any], path: object) -> None:
+    """Raise unless every entry is there, has its type, and is within the limits."""
+    require_within("nesting", depth(content), f"{path}, its depth")
+    require_types(
+        content, manifest_types.TOP_LEVEL, "the manifest", manifest_types.REQUIRED_AT_TOP_LEVEL
+    )
+    require_within("fields", len(content["schema"]), f"{path}, its fields")
+    for name, description in content["schema"].items():
+        require_types(description, {"kind": manifest_types.STRING}, f"field {name!r}", ["kind"])
+    for number, entry in enumerate(content["shards"]):
+        require_types(
+            entry, manifest_types.SHARD, f"shard {number}", manifest_types.REQUIRED_IN_SHARD
+        )
+
+
+def _parse_field(name: str, description: Mapping[str, Any]) -> Field:
+    try:
+        return field_from_json(description)
+    except _PARSE_ERRORS as error:
+        raise Damage(f"field {name!r}: {cause_of(error)}") from None
 
 
 def split_folders(folder: Location) -> list[Location]:
-    """The datasets directly inside a folder that is not one itself, and any split they miss."""
+    """The datasets directly inside a folder that is not one itself.
+
+    A split that their manifests list is included even if it is missing, so that it gets reported.
+    """
     if (folder / MANIFEST_NAME).exists() or not can_be_listed(folder) or not folder.is_dir():
         return []
-    children: list[Location] = [
-        c for c in folder.iterdir() if c.name[0] != "." and not _FILE_NAME.search(c.name)
-    ]
-    names = {child.name for child in children if child.is_dir() and is_dataset(child)}
-    missed = {each for name in names for each in splits_beside(folder / name)}
-    return [folder / name for name in sorted(names | missed)]
+    names = set()
+    for child in folder.iterdir():
+        # Ruling out files by name saves a request for each in a store.
+        if child.name.startswith(".") or _FILE_NAME.search(child.name):
+            continue
+        if child.is_dir() and is_dataset(child):
+            names.add(child.name)
+            names.update(splits_beside(folder / child.name))
+    return [folder / name for name in sorted(names)]
 
 
 def splits_beside(folder: Location) -> list[str]:
-    """Those that were converted together with this one, itself included; or none."""
+    """The names of the splits that were converted with this one, itself included.
+
+    The list is empty if the folder is not a split, was renamed, or has no readable manifest.
+    """
     with suppress(FileNotFoundError, DataError):
         splits = Manifest.parse((folder / MANIFEST_NAME).read_bytes(), folder).splits
         return splits if folder.name in splits else []
@@ -225,4 +229,5 @@ def splits_beside(folder: Location) -> list[str]:
 
 
 def index_path(shard: Location) -> Location:
+    """Where a shard's DALI index lies: beside it, with `.idx` added to its name."""
     return shard.with_name(shard.name + INDEX_SUFFIX)

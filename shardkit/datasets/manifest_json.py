@@ -1,5 +1,6 @@
 """The JSON of a manifest: strict, with a spelling for NaN and infinity."""
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -27,15 +28,27 @@ def to_plain_json(value: Any) -> Any:
     )
 
 
-def restore_float(value: dict[str, Any]) -> Any:
+def load_json(text: bytes) -> Any:
+    """Parse JSON, and restore the NaNs and infinities that `to_plain_json` spelt out."""
+    return json.loads(text, object_hook=_restore_float)
+
+
+def _restore_float(value: dict[str, Any]) -> dict[str, Any] | float:
     return float(value["$float"]) if value.keys() == {"$float"} else value
 
 
-def depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, dict | list)]:
-        depth += 1
-        level = [
-            item for each in level for item in (each.values() if isinstance(each, dict) else each)
-        ]
-    return depth
+def depth(value: object) -> int:
+    """How many lists and dicts deep a value goes. It does not recurse, so any depth is safe."""
+    levels = 0
+    containers = _containers_among([value])
+    while containers:
+        levels += 1
+        items: list[object] = []
+        for container in containers:
+            items += container.values() if isinstance(container, dict) else container
+        containers = _containers_among(items)
+    return levels
+
+
+def _containers_among(values: list[object]) -> list[dict[str, object] | list[object]]:
+    return [value for value in values if isinstance(value, dict | list)]
