@@ -16,6 +16,11 @@ from shardkit.core.stats import Stats
 from shardkit.datasets import manifest_types
 from shardkit.datasets.manifest_checks import SPLIT_NAME, check_manifest
 from shardkit.datasets.manifest_json import depth, load_json, to_plain_json
+from shardkit.datasets.manifest_keys import (
+    ExtraKeys,
+    require_marked_keys_known,
+    separate_extra_keys,
+)
 from shardkit.datasets.manifest_types import Damage, require_types
 from shardkit.datasets.recognising import can_be_listed, is_dataset
 from shardkit.storage.paths import MANIFEST_NAME, Location
@@ -84,6 +89,8 @@ class Manifest:
     """How many samples the source's own filters left out, by reason."""
     skipped: list[str] = field(default_factory=list)
     """One message for each input that `on_error="skip"` left out."""
+    extras: ExtraKeys = field(default_factory=ExtraKeys)
+    """What a later release added to the file. It is ignored, and written back by `to_bytes`."""
 
     @property
     def samples(self) -> int:
@@ -103,6 +110,8 @@ class Manifest:
         content["shards"] = [vars(shard) for shard in self.shards]
         content["notes"] = [without_secrets(note) for note in self.notes]
         content["skipped"] = [without_secrets(message) for message in self.skipped]
+        del content["extras"]
+        content = self.extras.added_to(content)
         return f"{json.dumps(to_plain_json(content), indent=1, allow_nan=False)}\n".encode()
 
     @property
@@ -129,7 +138,8 @@ class Manifest:
             content = load_json(text)
             _require_readable(content, path)
             _require_sound_structure(content, path)
-            manifest = cls._from_json(content)
+            known, extras = separate_extra_keys(content, path)
+            manifest = cls._from_json(known, extras)
             check_manifest(manifest, content["samples"], path)
         except _PARSE_ERRORS as error:
             cause = str(error) if isinstance(error, Damage) else cause_of(error)
@@ -140,14 +150,14 @@ class Manifest:
         return manifest
 
     @classmethod
-    def _from_json(cls, content: Mapping[str, Any]) -> "Manifest":
+    def _from_json(cls, content: Mapping[str, Any], extras: ExtraKeys) -> "Manifest":
         entries = dict(content)
         del entries["version"], entries["samples"]
         entries["schema"] = Schema(
             {name: _parse_field(name, each) for name, each in content["schema"].items()}
         )
         entries["shards"] = [Shard(**entry) for entry in content["shards"]]
-        return cls(**entries)
+        return cls(**entries, extras=extras)
 
 
 def _no_manifest(folder: Location) -> ShardkitError:
@@ -175,6 +185,7 @@ def _require_readable(content: object, path: object) -> None:
             f"{path} has format version {version}, and this shardkit reads up to "
             f"{FORMAT_VERSION}; upgrade shardkit"
         )
+    require_marked_keys_known(content, path)
 
 
 def _require_sound_structure(content: Mapping[str, Any], path: object) -> None:

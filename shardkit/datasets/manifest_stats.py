@@ -42,10 +42,15 @@ def _types_of_statistics(channels: int) -> dict[str, JsonType]:
     }
 
 
+STATISTICS = frozenset(_types_of_statistics(channels=0))
+"""The names of all the statistics that this release understands."""
+
+
 def require_well_formed(name: str, field: Field, stats: Mapping[str, object]) -> None:
     """Raise Damage unless a field's statistics can be merged and shown.
 
-    Those that shardkit does not compute, such as a source's own, may hold anything.
+    Those that shardkit does not compute, such as a source's own or a later release's, may
+    hold anything.
     """
     owner = f"the statistics of {name!r}"
     channels = len(field.channels or ()) if isinstance(field, Array) else 0
