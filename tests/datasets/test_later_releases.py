@@ -10,6 +10,7 @@ import shardkit
 from shardkit import DataError, UsageError
 from shardkit.datasets.manifest import Manifest
 from tests.support.cli import shardkit_cli
+from tests.support.foreign import write_tar
 from tests.support.sources import Mixed
 
 LEVELS = {
@@ -145,3 +146,26 @@ def test_a_schema_file_still_refuses_a_misspelt_key(tmp_path):
     (tmp_path / "schema.json").write_text('{"x": {"kind": "scalar", "dtpye": "float32"}}')
     with pytest.raises(UsageError, match="dtpye"):
         shardkit.Schema.from_file(tmp_path / "schema.json")
+
+
+@pytest.mark.parametrize("renames_shards", [False, True])
+def test_a_manifest_is_recognised_whichever_key_comes_first(folder, content, renames_shards):
+    if renames_shards:
+        for path in folder.glob("shard-*"):
+            path.rename(path.with_name(f"part-{path.name}"))
+        for entry in content["shards"]:
+            entry["name"] = f"part-{entry['name']}"
+    save(folder, {"novel": "x" * 300} | content)
+    assert shardkit.open(folder).schema == Mixed.schema
+    save(folder, {"must_understand": ["novel"]} | content)
+    for given in (folder, folder / "*.tar"):
+        with pytest.raises(DataError, match="upgrade shardkit"):
+            shardkit.open(given)
+
+
+@pytest.mark.parametrize("name", ["shard-000000.tar", "train-0.tar"])
+@pytest.mark.parametrize("text", ['{"version": 2, "shards": []}', '[{"url": "train-0.tar"}]'])
+def test_another_tools_manifest_is_not_taken_for_one(tmp_path, name, text):
+    write_tar(tmp_path / name, {"a.cls": b"7"})
+    (tmp_path / "manifest.json").write_text(text)
+    assert shardkit.open(tmp_path)[0]["cls"] == 7
