@@ -11,9 +11,10 @@ from shardkit.storage.inflating import inflated_head
 from shardkit.storage.reading import File
 
 FORMATS = {format.name: format for format in (TAR, TFRECORD, BETON)}
-"""Those that can be written."""
+"""The formats that can be written."""
 # The surest signature comes first: a beton has no magic number.
 FILE_TYPES = {kind.name: kind for kind in (TAR, TFRECORD, RECORDIO, LMDB, BETON)}
+"""The types of file that can be read."""
 
 _HEAD_BYTES = 4096
 _COMPRESSION = {
@@ -26,6 +27,7 @@ _COMPRESSION = {
 
 
 def get_format(name: str) -> Format:
+    """The writable format of this name. Raises UsageError if there is none."""
     if name not in FORMATS:
         raise UsageError(f"there is no format {name!r}; the formats are {', '.join(FORMATS)}")
     return FORMATS[name]
@@ -39,7 +41,8 @@ def identify(file: File) -> tuple[FileType, bool]:
     for kind in FILE_TYPES.values():
         if kind.recognises(head):
             return kind, False
-    if inner := inflated_head(head, _HEAD_BYTES):
+    inner = inflated_head(head, _HEAD_BYTES)
+    if inner:
         for kind in (TAR, TFRECORD):
             if kind.recognises(inner):
                 return kind, True
@@ -56,7 +59,7 @@ def identify(file: File) -> tuple[FileType, bool]:
 
 
 def detect(file: File) -> FileType:
-    """The type of a file that is to be read at random."""
+    """The type of a file that is to be read at random. Raises DataError if it is compressed."""
     kind, is_packed = identify(file)
     if is_packed:
         raise needs_converting(file)
@@ -64,6 +67,7 @@ def detect(file: File) -> FileType:
 
 
 def needs_converting(file: File) -> DataError:
+    """The error for a gzip or zlib file that was to be read at random."""
     name = "gzip" if file.head(2) == b"\x1f\x8b" else "zlib"
     return DataError(
         f"{file.path} is compressed ({name} header at offset 0), which rules out random access; "

@@ -7,6 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import override
+
 from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
 from shardkit.base.randomness import Indices
@@ -36,7 +40,7 @@ class Layout:
 
 
 class ShardWriter(ABC):
-    """Writes one shard of at most `capacity` samples."""
+    """The writer of one shard, of at most `capacity` samples."""
 
     max_sample_bytes: ClassVar[int]
 
@@ -51,9 +55,7 @@ class ShardWriter(ABC):
         for name, field in self._schema.items():
             if isinstance(field, Image) and not all(codec.are_jpegs(columns[name])):
                 columns[name] = list(map(self._image_to_store, columns[name]))
-        sizes = [list(_sizes(column)) for column in columns.values()]
-        if (largest := sum(map(max, sizes))) > _SURELY_SMALL:
-            largest = max(map(sum, zip(*sizes, strict=True)))
+        largest = _largest_sample_size(columns)
         if largest > self.max_sample_bytes:
             raise DataError(
                 f"it has {format_size(largest)}, and this format holds at most "
@@ -62,6 +64,7 @@ class ShardWriter(ABC):
         require_within("sample_bytes", largest, "its size")
 
     def _image_to_store(self, image: codec.StoredImage) -> codec.StoredImage:
+        """An image in a form that the format holds: by default, the bytes of a file."""
         return codec.to_file(image)
 
     @abstractmethod
@@ -74,7 +77,10 @@ class ShardWriter(ABC):
 
 
 class ShardReader(ABC):
-    """Knows where one shard's values lie. It keeps no file open, and threads may share it."""
+    """The reader of one shard, which knows where its values lie.
+
+    It keeps no file open, and threads may share it.
+    """
 
     count: int
 
@@ -122,6 +128,7 @@ class TableReader(ShardReader):
                 )
         return list(zip(extents.offsets.tolist(), shapes, strict=True))
 
+    @override
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
         return self.table.byte_range(first, last)
 
@@ -137,18 +144,20 @@ class FileType:
     indexing: Indexing | None
     """None if the file indexes itself."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[str], "FileType"], tuple[str]]:
+        # By name, since some of its functions cannot be pickled.
         return _file_type, (self.name,)
 
 
 @dataclass(frozen=True)
 class Format(FileType):
-    """One that can be written too. Its name is the suffix of its files."""
+    """A type of file that can be written too. Its name is the suffix of its files."""
 
     stored_names: Callable[[Schema], dict[str, str]]
+    """Chooses the name under which each field is stored."""
     writer: type[ShardWriter]
     reader: Callable[[File, Layout, File], TableReader]
-    """From a file and its index. Raises DataError or ValueError if they and the layout disagree."""
+    """Takes a shard, its layout and its index. Raises DataError or ValueError if they disagree."""
 
 
 def _file_type(name: str) -> FileType:
@@ -157,7 +166,17 @@ def _file_type(name: str) -> FileType:
     return FILE_TYPES[name]
 
 
-def _sizes(column: Any) -> Iterable[int]:
+def _largest_sample_size(columns: Columns) -> int:
+    """The bytes in the largest sample, or a quicker upper bound where that is small anyway."""
+    sizes_by_column = [list(_sizes(column)) for column in columns.values()]
+    upper_bound = sum(map(max, sizes_by_column))
+    if upper_bound <= _SURELY_SMALL:
+        return upper_bound
+    sizes_by_sample = zip(*sizes_by_column, strict=True)
+    return max(map(sum, sizes_by_sample))
+
+
+def _sizes(column: NDArray[Any] | list[Any]) -> Iterable[int]:
     if not isinstance(column, list):
         return [column[:1].nbytes] * len(column)
     if set(map(type, column)) <= {bytes, str}:
@@ -177,7 +196,11 @@ def is_class_label(schema: Schema, name: str) -> bool:
 
 
 def distinct(wanted: str, taken: set[str], limit: int, ends: Iterable[str] = ("",)) -> str:
-    """Cut a name to `limit` and number it until it is free with each of `ends`; then take those."""
+    """A name of at most `limit` characters, like `wanted`, that is not in `taken`.
+
+    It is numbered if need be. It is free with each of `ends` appended, and those names are added
+    to `taken`.
+    """
     name, number = wanted[:limit], 1
     while any(name + end in taken for end in ends):
         number += 1
@@ -187,23 +210,25 @@ def distinct(wanted: str, taken: set[str], limit: int, ends: Iterable[str] = (""
 
 
 def damaged(path: object, offset: int, cause: str) -> DataError:
+    """The error for damage at a known offset of a file."""
     return DataError(f"{path}: {cause} (at offset {offset}); copy or write the file again")
 
 
-def raw_bytes(array: Any) -> Piece:
+def raw_bytes(array: NDArray[Any] | np.generic) -> Piece:
     """The elements of a C-order array, without a copy."""
     return memoryview(array.reshape(-1).view("uint8"))
 
 
 def encode_text(text: str) -> bytes:
-    # File names that are not valid UTF-8 reach Python as lone surrogates, and must survive.
+    """A text as UTF-8. Lone surrogates, as in file names that are not UTF-8, survive."""
     return text.encode("utf-8", "surrogatepass")
 
 
 def encode_texts(texts: Iterable[str]) -> list[bytes]:
-    """`encode_text` for many."""
+    """Texts as `encode_text` gives them, without a Python call for each."""
     return [text.encode("utf-8", "surrogatepass") for text in texts]
 
 
 def decode_text(data: bytes) -> str:
+    """The text that `encode_text` encoded."""
     return data.decode("utf-8", "surrogatepass")

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Bytes, Field, Image, Text
@@ -39,7 +40,8 @@ class BulkValue(NamedTuple):
     place: int
     """Its number in the table, or among the features of an Example."""
     encoding: Encoding
-    make: Callable[..., Any] | None = None
+    make: Callable[..., object] | None = None
+    """What the C code calls to build a value, for the encodings that say so."""
 
 
 class BulkPlan(NamedTuple):
@@ -47,10 +49,11 @@ class BulkPlan(NamedTuple):
 
     values: Mapping[str, BulkValue]
     features: tuple[tuple[bytes, int], ...] = ()
+    """For a TFRecord, the name and kind of each feature, in the order in which they are stored."""
 
 
 def usual_encoding(field: Field) -> Encoding | None:
-    """That of a field whose stored bytes are the value itself, if it is one."""
+    """The encoding of a field that is stored as its plain bytes. None for a varying shape."""
     if isinstance(field, Array) and not field.dense:
         return None
     if isinstance(field, Image | Bytes):
@@ -74,7 +77,7 @@ def read_in_bulk(
     """
     from shardkit.storage import _bulk
 
-    def opened(number: int) -> tuple[Any, int, int, Any, bytes, bytes]:
+    def opened(number: int) -> tuple[OpenFile, int, int, NDArray[np.uint8] | bytes, bytes, bytes]:
         file, table = open_shard(number)
         return file, file.descriptor, file.size, *table.columns.packed
 
@@ -85,14 +88,13 @@ def read_in_bulk(
     }
     with suppress(ValueError, TypeError):  # A damaged text, or columns of an unusual kind.
         indices, slots = np.ascontiguousarray(indices), np.ascontiguousarray(slots)
-        if _bulk.read_samples(
-            indices, slots, starts, opened, tuple(wanted.values()), plan.features
-        ):
+        values = tuple(wanted.values())
+        if _bulk.read_samples(indices, slots, starts, opened, values, plan.features):
             return wanted.keys()
     return ()
 
 
-def _has_stored_dtype(column: Any, field: Field | None) -> bool:
+def _has_stored_dtype(column: NDArray[Any] | list[Any], field: Field | None) -> bool:
     """Whether a column takes a field's values as they are. The bulk reader does not cast."""
     if isinstance(column, list):
         return True

@@ -18,6 +18,7 @@ class Extents(NamedTuple):
     sizes: Indices
 
     def take(self, rows: Indices) -> "Extents":
+        """The extents of some of the samples."""
         return Extents(self.offsets[rows], self.sizes[rows])
 
 
@@ -37,17 +38,20 @@ def read_entries(
     out: NDArray[Any],
     places: Indices,
 ) -> None:
-    """Of arrays with `count` entries along their first axis, read some into `out[places]`."""
+    """Read some entries of each array, such as channels, into `out[places]`.
+
+    Each array has `count` entries along its first axis. `places` has a row for each array.
+    """
     targets = byte_rows(out)
     size = targets.shape[1]
     _require_size(extents, count * size)
     for offset, place in zip(extents.offsets.tolist(), places, strict=True):
+        # Entries that are neighbours both in the file and in `out` are read together.
         apart = (np.diff(entries) != 1) | (np.diff(place) != 1)
         for run in np.split(np.arange(len(entries)), np.flatnonzero(apart) + 1):
-            first = place[run[0]]
-            file.read_into(
-                offset + int(entries[run[0]]) * size, targets[first : first + len(run)].ravel()
-            )
+            first_entry, first_place = int(entries[run[0]]), place[run[0]]
+            target = targets[first_place : first_place + len(run)]
+            file.read_into(offset + first_entry * size, target.ravel())
 
 
 def _require_size(extents: Extents, size: int) -> None:
@@ -58,6 +62,7 @@ def _require_size(extents: Extents, size: int) -> None:
 
 
 def require_inside(file: File, extents: Extents) -> None:
+    """Raise ValueError unless all the extents lie within the file."""
     offsets, sizes = extents
     if ((offsets < 0) | (sizes < 0) | (sizes > file.size - offsets)).any():
         raise ValueError(f"its index reaches outside the file's {file.size:,} bytes")

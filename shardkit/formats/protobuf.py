@@ -12,7 +12,7 @@ _LONGEST_VARINT = 10
 
 @functools.lru_cache(maxsize=1 << 14)
 def encode_varint(number: int) -> bytes:
-    """Negative numbers take their 64-bit two's complement."""
+    """A number as a varint. A negative one takes its 64-bit two's complement."""
     number &= 2**64 - 1
     encoded = bytearray()
     while number > 0x7F:
@@ -28,6 +28,7 @@ def decode_varint(data: bytes) -> int:
 
 
 def decode_varints(data: bytes) -> list[int]:
+    """The unsigned values of a packed run of varints."""
     numbers, position = [], 0
     while position < len(data):
         number, position = read_varint(data, position, len(data))
@@ -37,8 +38,10 @@ def decode_varints(data: bytes) -> list[int]:
 
 def read_varint(data: bytes, position: int, end: int) -> tuple[int, int]:
     """The value at `position`, and the position after it."""
-    if position < end and (number := data[position]) < 0x80:
-        return number, position + 1
+    if position < end:
+        first = data[position]
+        if first < 0x80:
+            return first, position + 1
     number = 0
     for place in range(position, min(end, position + _LONGEST_VARINT)):
         number |= (data[place] & 0x7F) << 7 * (place - position)
@@ -49,7 +52,7 @@ def read_varint(data: bytes, position: int, end: int) -> tuple[int, int]:
 
 @functools.lru_cache(maxsize=1 << 14)
 def wrap(number: int, size: int) -> bytes:
-    """What precedes `size` bytes of a length-delimited field."""
+    """The tag and length that precede `size` bytes of the length-delimited field `number`."""
     return encode_varint(number << 3 | DELIMITED) + encode_varint(size)
 
 
@@ -57,7 +60,8 @@ def fields(data: bytes, position: int, end: int) -> Iterator[tuple[int, int, int
     """Number, wire type, and start and end of the value, for each field of a message."""
     while position < end:
         tag, start = read_varint(data, position, end)
-        if (wire_type := tag & 7) == DELIMITED:
+        wire_type = tag & 7
+        if wire_type == DELIMITED:
             size, start = read_varint(data, start, end)
             position = start + size
         elif wire_type == VARINT:

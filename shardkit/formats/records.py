@@ -9,7 +9,7 @@ from shardkit.formats.values import upright_size
 from shardkit.storage.reading import File
 
 Record = dict[str, Any]
-"""Bytes, lists of bytes, or arrays. `__key__` is among them if the file has keys."""
+"""One sample's bytes, lists of bytes and arrays by name, with `__key__` if the file has keys."""
 
 
 class Remark(NamedTuple):
@@ -28,16 +28,21 @@ class Indexing(NamedTuple):
     """Scans a file for its index and sample count. Raises if the file is damaged."""
     surely_fits: Callable[[File, bytes], bool]
     """A quick check, which may say no to a good index. It raises ValueError for garbage."""
-    meaning: Callable[[bytes], Any]
-    """Equal for two indexes under which DALI reads the same."""
+    meaning: Callable[[bytes], object]
+    """Reduces an index to a value that is equal for two under which DALI reads the same."""
 
 
 class Records(ABC):
-    """It keeps no file open, and threads may share it."""
+    """The samples of one file, whichever tool wrote it, by row.
+
+    It keeps no file open, and threads may share it.
+    """
 
     count: int
     has_field_order: ClassVar[bool] = True
+    """Whether the order of a sample's values was chosen by its writer."""
     numbers_are_text: ClassVar[bool] = False
+    """Whether a number that is stored as bytes is written in decimal digits."""
     omits_empty_lists: ClassVar[bool] = False
     """Whether writers leave out a list with nothing in it."""
 
@@ -46,7 +51,7 @@ class Records(ABC):
 
     @abstractmethod
     def read(self, file: File, row: int, names: Collection[str] | None = None) -> Record:
-        """At least those of `names` that the sample has; by default everything."""
+        """A sample's values: at least those of `names` that it has, and by default all."""
 
     @abstractmethod
     def describe(self, file: File, row: int) -> dict[str, Field]:
@@ -57,6 +62,7 @@ class Records(ABC):
         """Start and end of the part of the file that holds samples `first` to `last`."""
 
     def image_size(self, file: File, row: int, name: str) -> tuple[int, int] | None:
+        """The height and width of an image once rotated by EXIF, or None if the sample lacks it."""
         image = self.read(file, row, [name]).get(name)
         return None if image is None else upright_size(image)
 
@@ -65,5 +71,5 @@ class Records(ABC):
         return iter(())
 
     def traps(self, file: File) -> Iterator[Remark]:
-        """What shardkit reads rightly, and another library would not."""
+        """What shardkit reads correctly, and another library would misread."""
         return iter(())

@@ -49,30 +49,27 @@ class PackedColumns:
         highs = [max(piece.high for piece in pieces) for pieces in by_column]
         widths = [_width(high - low) for low, high in zip(lows, highs, strict=True)]
         self.count = sum(piece.count for piece in by_column[0]) if by_column else 0
-        kept = [(str(number), f"u{width}") for number, width in enumerate(widths) if width]
-        self._rows, self._lows = np.empty(self.count, kept), np.array(lows, np.int64)
-        for name, _ in kept:
-            first = 0
-            for piece in by_column[int(name)]:
-                rows = self._rows[name][first : first + piece.count]
-                rows[:] = piece.distances
-                rows += rows.dtype.type(piece.low - lows[int(name)])
-                first += piece.count
-        memory = self._rows.view(np.uint8) if kept else b""
-        self.packed = memory, self._lows.tobytes(), bytes(widths)
+        # A constant column takes no room in the rows.
+        varying = [column for column, width in enumerate(widths) if width]
+        self._rows = np.empty(self.count, [(str(n), f"u{widths[n]}") for n in varying])
+        self._lows, self._widths = np.array(lows, np.int64), bytes(widths)
+        for column in varying:
+            _join_pieces(by_column[column], lows[column], self._rows[str(column)])
+        memory = self._rows.view(np.uint8) if varying else b""
+        self.packed = memory, self._lows.tobytes(), self._widths
         """The rows, each column's lowest value, and its width in a row, for the bulk reader."""
 
     def take(self, column: int, rows: Indices) -> Indices:
         """Some rows of one column."""
         values = np.full(len(rows), self._lows[column])
-        if self.packed[2][column]:
+        if self._widths[column]:
             values += self._rows[str(column)][rows].astype(np.int64)
         return values
 
 
 @dataclass(frozen=True)
 class _Narrowed:
-    """One column of one part."""
+    """One column of one part, as distances from its lowest value."""
 
     count: int
     low: int
@@ -84,10 +81,22 @@ class _Narrowed:
         low, high = int(column.min()), int(column.max())
         width = _width(high - low)
         # The subtraction may wrap, and is right again as an unsigned number.
-        return cls(len(column), low, high, (column - low).astype(f"u{width}") if width else 0)
+        distances = (column - low).astype(f"u{width}") if width else 0
+        return cls(len(column), low, high, distances)
+
+
+def _join_pieces(pieces: Sequence[_Narrowed], low: int, out: NDArray[Any]) -> None:
+    """Write the pieces of a column one after another, as distances from `low`."""
+    first = 0
+    for piece in pieces:
+        rows = out[first : first + piece.count]
+        rows[:] = piece.distances
+        rows += rows.dtype.type(piece.low - low)
+        first += piece.count
 
 
 def _width(largest: int) -> int:
+    """The bytes that numbers from 0 to `largest` need: none if that is 0."""
     return np.min_scalar_type(largest).itemsize if largest else 0
 
 
@@ -103,11 +112,14 @@ class ExtentTable:
         self.count = self.columns.count
 
     def _columns_of(self, part: Part) -> Indices:
+        """Each sample's start, then an offset, a size and a note for each value."""
         columns = np.empty((1 + _COLUMNS_OF_VALUE * len(self.places), len(part.starts)), np.int64)
         columns[0] = part.starts
         for name in self.places:
-            first, (offsets, sizes, notes) = self._first_column(name), part.values[name]
-            columns[first], columns[first + 1] = offsets - part.starts, sizes
+            first = self._first_column(name)
+            offsets, sizes, notes = part.values[name]
+            columns[first] = offsets - part.starts
+            columns[first + 1] = sizes
             columns[first + 2] = notes
         return columns
 
@@ -127,7 +139,8 @@ class ExtentTable:
         """Start and end of the part of the file that holds samples `first` to `last`."""
         start = int(self.columns.take(0, np.array([first]))[0])
         extents = [self.locate(name, np.array([last])) for name in self.places]
-        return start, max(start, *(int(offsets[0] + sizes[0]) for offsets, sizes in extents))
+        ends = [int(offsets[0] + sizes[0]) for offsets, sizes in extents]
+        return start, max(start, *ends)
 
     def read(self, file: File, names: Sequence[str], rows: Indices) -> list[list[bytes]]:
         """The bytes of each value, with one read per sample where the values lie side by side."""
