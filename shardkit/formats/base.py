@@ -195,6 +195,12 @@ def is_class_label(schema: Schema, name: str) -> bool:
     )
 
 
+def conventional_first(schema: Schema) -> list[str]:
+    """The field names, led by `image` and its label so that those get their usual stored names."""
+    first = [name for name in schema if name == "image" or is_class_label(schema, name)]
+    return first + [name for name in schema if name not in first]
+
+
 def distinct(wanted: str, taken: set[str], limit: int, ends: Iterable[str] = ("",)) -> str:
     """A name of at most `limit` characters, like `wanted`, that is not in `taken`.
 

@@ -49,7 +49,7 @@ def make_headers(names: Sequence[bytes], sizes: Indices) -> NDArray[Any]:
 
 @functools.cache
 def _blank_header() -> NDArray[Any]:
-    """What all headers share."""
+    """A header with all filled in but the name, the size and the checksum."""
     header = np.zeros(1, HEADER)
     header["type"], header["magic"], header["mtime"] = b"0", USTAR_MAGIC, b"00000000000"
     header["mode"], header["uid"], header["gid"] = b"0000644", b"0000000", b"0000000"
@@ -80,6 +80,7 @@ def intact(headers: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def starts_with_header(head: bytes) -> bool:
+    """Whether a file's first bytes are a tar's: a header of any flavour, or the end marker."""
     if head.startswith(END_MARKER) or head[257:262] == USTAR_MAGIC[:5]:
         return True
     return len(head) >= BLOCK and bool(intact(np.frombuffer(head, HEADER, 1))[0])

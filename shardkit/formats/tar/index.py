@@ -28,6 +28,7 @@ _WHITESPACE = b" \t\n\r\f\v"
 _TITLE = re.compile(rb"v1\.2 (\d{1,18})\n")
 _KEY_AND_EXTENSION = re.compile(rb"\n((?:[^\n/]*+/)*+[^\n.]++)\.([^\n]++)")
 _LONGEST_TITLE = 32
+_LONGEST_PADDING = 1 << 20
 _SPOT_CHECKS = 32
 
 
@@ -37,6 +38,7 @@ def title(count: int) -> bytes:
 
 
 def join_lines(lines: list[bytes]) -> bytes:
+    """A whole index, from the line of each sample."""
     return title(len(lines)) + b"\n".join(lines) + b"\n"
 
 
@@ -55,6 +57,8 @@ def _line_format(members: int) -> bytes:
 
 
 class Grouping(NamedTuple):
+    """A tar's members sorted into samples. Each is given by its number in the tar."""
+
     samples: list[dict[bytes, int]]
     """The number of each sample's members, by extension."""
     scattered: list[int]
@@ -64,27 +68,31 @@ class Grouping(NamedTuple):
 
 
 def group_members(file: File, members: Members) -> Grouping:
-    """By key, as webdataset does. A key that returns with a new extension joins its sample."""
-    found, latest = Grouping([], [], []), dict[bytes, dict[bytes, int]]()
-    last_key, sample = None, dict[bytes, int]()
+    """Group members into samples by key, as webdataset does.
+
+    Unlike there, a key that returns later with a new extension joins its sample.
+    """
+    found = Grouping([], [], [])
+    latest_by_key: dict[bytes, dict[bytes, int]] = {}
+    sample: dict[bytes, int] = {}
+    last_key = None
     for number, name in enumerate(members.names):
         base = name.rfind(b"/") + 1
         dot = name.find(b".", base)
         key, extension = name[:dot], name[dot + 1 :]
-        if (
-            dot <= base
-            or not extension
-            or (key[:2] == b"__" and name.partition(b"/")[0][-2:] == b"__")
-        ):
+        # webdataset keeps top-level names like `__meta__` for itself.
+        is_reserved = key[:2] == b"__" and name.partition(b"/")[0].endswith(b"__")
+        if dot <= base or not extension or is_reserved:
             found.strays.append(number)
             continue
         if key != last_key:
             last_key = key
-            if key in latest and extension not in (sample := latest[key]):
+            if key in latest_by_key and extension not in latest_by_key[key]:
+                sample = latest_by_key[key]
                 found.scattered.append(number)
             else:
-                found.samples.append(sample := {})
-                latest[key] = sample
+                sample = latest_by_key[key] = {}
+                found.samples.append(sample)
         elif extension in sample:
             raise DataError(
                 f"{file.path}: {os.fsdecode(name)!r} comes twice in a row (again at offset "
@@ -101,13 +109,19 @@ def group_members(file: File, members: Members) -> Grouping:
 
 
 def make_index(file: File) -> tuple[bytes, int]:
-    names, offsets, sizes = members = list_members(file)
-    if len((joined := b"".join(names)).translate(None, _WHITESPACE)) < len(joined):
+    """A tar's index and its number of samples, by a scan. Raises DataError if it is damaged."""
+    members = list_members(file)
+    names, offsets, sizes = members
+    if _has_whitespace(b"".join(names)):
         # DALI splits lines at whitespace, and takes the name only as a label.
         names = [re.sub(rb"\s", lambda found: percent_encode(found[0]), name) for name in names]
     order, extensions, counts = _grouped_as_listed(names) or _regrouped(file, members, names)
     columns = [np.array(column, object)[order] for column in (offsets, sizes, names)]
     return title(len(counts)) + format_lines([extensions, *columns], counts), len(counts)
+
+
+def _has_whitespace(text: bytes) -> bool:
+    return len(text.translate(None, _WHITESPACE)) < len(text)
 
 
 class _Lines(NamedTuple):
@@ -127,7 +141,8 @@ def _grouped_as_listed(names: list[bytes]) -> _Lines | None:
     if not names or any(unmatched) or b"\n__" in joined:
         return None
     is_first = np.fromiter(map(operator.ne, keys, [None, *keys]), bool, len(keys))
-    if len(set(keys)) < is_first.sum() or len(set(names)) < len(names):
+    some_key_returns = len(set(keys)) < is_first.sum()
+    if some_key_returns or len(set(names)) < len(names):
         return None
     counts = np.diff(np.flatnonzero(is_first), append=len(names))
     return _Lines(np.arange(len(names)), extensions, counts)
@@ -138,7 +153,8 @@ def _regrouped(file: File, members: Members, names: list[bytes]) -> _Lines:
     if scattered:
         _log.warning(
             "%s: members such as %r lie apart from their sample; they were regrouped by key",
-            *(file.path, os.fsdecode(names[scattered[0]])),
+            file.path,
+            os.fsdecode(names[scattered[0]]),
         )
     return _Lines(
         np.array([number for sample in samples for number in sample.values()]),
@@ -148,7 +164,10 @@ def _regrouped(file: File, members: Members, names: list[bytes]) -> _Lines:
 
 
 class ParsedIndex(NamedTuple):
-    """One entry per member; `firsts` holds the number of each sample's first member."""
+    """An index by column, with an entry for each member.
+
+    `firsts` holds the number of each sample's first member.
+    """
 
     extensions: list[bytes]
     offsets: Indices
@@ -158,18 +177,18 @@ class ParsedIndex(NamedTuple):
 
 
 def parse_index(file: File, index: bytes) -> ParsedIndex:
+    """The entries of an index. Raises ValueError if it is damaged or reaches outside the file."""
     heading, _, body = index.partition(b"\n")
     tokens = body.split()
-    members = np.array([line.count(b" ") + 1 for line in body.splitlines()], np.int64) // 4
-    if (
-        heading + b"\n" != title(len(members))
-        or not members.all()
-        or 4 * members.sum() != len(tokens)
-    ):
+    member_counts = np.array([line.count(b" ") + 1 for line in body.splitlines()], np.int64) // 4
+    has_true_title = heading + b"\n" == title(len(member_counts))
+    if not has_true_title or not member_counts.all() or 4 * member_counts.sum() != len(tokens):
         raise ValueError("it is not a whole tar index of version 1.2")
-    offsets, sizes = (np.array(list(map(int, tokens[place::4])), np.int64) for place in (1, 2))
+    offsets = np.array(list(map(int, tokens[1::4])), np.int64)
+    sizes = np.array(list(map(int, tokens[2::4])), np.int64)
     require_inside(file, Extents(offsets, sizes))
-    return ParsedIndex(tokens[::4], offsets, sizes, tokens[3::4], np.cumsum(members) - members)
+    firsts = np.cumsum(member_counts) - member_counts
+    return ParsedIndex(tokens[0::4], offsets, sizes, tokens[3::4], firsts)
 
 
 def locate_members(
@@ -195,9 +214,8 @@ def _locate_in_c(lines: bytes, values: Sequence[Sequence[bytes]]) -> list[Extent
     table = _bulk.parse_tar_index(lines, numbered, len(values))
     if table is None:
         return None
-    return [
-        Extents(*pair) for pair in np.frombuffer(table, np.int64).reshape(len(values) + 1, 2, -1)
-    ]
+    pairs = np.frombuffer(table, np.int64).reshape(len(values) + 1, 2, -1)
+    return [Extents(offsets, sizes) for offsets, sizes in pairs]
 
 
 def _locate_in_python(file: File, lines: bytes, values: Sequence[Sequence[bytes]]) -> list[Extents]:
@@ -217,30 +235,37 @@ def _locate_in_python(file: File, lines: bytes, values: Sequence[Sequence[bytes]
 
 
 def meaning(index: bytes) -> object:
+    """What DALI takes from an index: all but the version and the members' names."""
     heading, *lines = index.splitlines() or [b""]
     width = 3 if heading.startswith(b"v1.1") else 4
-    entries = [[line.split()[place::width] for place in range(3)] for line in lines]
+    entries = []
+    for line in lines:
+        tokens = line.split()
+        extensions, offsets, sizes = tokens[0::width], tokens[1::width], tokens[2::width]
+        entries.append([extensions, offsets, sizes])
     return heading.split()[1:], entries
 
 
 def surely_fits(file: File, index: bytes) -> bool:
-    """The members must be evenly spaced up to the end marker, so that none can be missing."""
+    """Whether an index is certainly a tar's own, judged from a few headers.
+
+    The members must be evenly spaced up to the end marker, so that none can be missing.
+    """
     extensions, offsets, sizes, names, firsts = parse_index(file, index)
     ends = offsets + sizes + -sizes % BLOCK
     gaps = offsets - np.append(0, ends[:-1])
     keys = [name[: -len(extension) - 1] for name, extension in zip(names, extensions, strict=True)]
-    if (
-        len(set(gaps.tolist())) != 1
-        or gaps[0] not in (BLOCK, 3 * BLOCK)
-        or len(set(keys)) != len(firsts)
-    ):
+    # Between two members lies one header, or a PAX header and its one block before that.
+    is_evenly_spaced = len(set(gaps.tolist())) == 1 and gaps[0] in (BLOCK, 3 * BLOCK)
+    if not is_evenly_spaced or len(set(keys)) != len(firsts):
         return False
     for member in {*range(0, len(names), len(names) // _SPOT_CHECKS + 1), len(names) - 1}:
         header = np.frombuffer(file.read(int(offsets[member]) - BLOCK, BLOCK), HEADER)[0]
-        if (
-            header["name"] != names[member]
-            or int(header["size"].tobytes()[:11], 8) != sizes[member]
-        ):
+        if header["name"] != names[member]:
             return False
-    tail = file.size - int(ends[-1])
-    return len(END_MARKER) <= tail <= 1 << 20 and not file.read(int(ends[-1]), tail).strip(b"\0")
+        if int(header["size"].tobytes()[:11], 8) != sizes[member]:
+            return False
+    end = int(ends[-1])
+    if not len(END_MARKER) <= file.size - end <= _LONGEST_PADDING:
+        return False
+    return not file.read(end, file.size - end).strip(b"\0")

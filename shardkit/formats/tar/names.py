@@ -5,7 +5,13 @@ from urllib.parse import unquote_to_bytes
 
 from shardkit.core.fields import Array, Image, Scalar, Text
 from shardkit.core.schema import Schema
-from shardkit.formats.base import decode_text, distinct, encode_text, is_class_label
+from shardkit.formats.base import (
+    conventional_first,
+    decode_text,
+    distinct,
+    encode_text,
+    is_class_label,
+)
 from shardkit.pixels import codec
 from shardkit.storage.checksums import checksum
 
@@ -23,9 +29,9 @@ _PLAIN_KEYS = re.compile(rf"{_PLAIN_KEY.pattern}(?:\n{_PLAIN_KEY.pattern})*", re
 
 
 def stored_names(schema: Schema) -> dict[str, str]:
-    """Member extensions. An image has two, in DALI's notation for alternatives: `jpg;png`."""
+    """Each field's member extension. An image has two, as DALI writes alternatives: `jpg;png`."""
     names, taken = {}, {KEY_EXTENSION.decode()}
-    for name in sorted(schema, key=lambda n: n != "image" and not is_class_label(schema, n)):
+    for name in conventional_first(schema):
         stem, ends = _extension_parts(schema, name)
         if not stem and taken.isdisjoint(ends):
             taken.update(ends)
@@ -38,27 +44,34 @@ def stored_names(schema: Schema) -> dict[str, str]:
 
 
 def _extension_parts(schema: Schema, name: str) -> tuple[str, list[str]]:
-    """A name that is a fitting extension already, as in another tool's tar, stays as it is."""
+    """The stem of a field's extension, and the suffixes that may follow it: `mask` and `npy`.
+
+    A name that is a fitting extension already, as in another tool's tar, stays as it is.
+    """
     field = schema[name]
     # webdataset lower-cases extensions, and gives a leading underscore a meaning.
     slug = re.sub(r"[^a-z0-9_.-]+", "_", name.lower()).lstrip("_.") or "field"
     stem, _, last = slug.rpartition(".")
     if isinstance(field, Image):
-        is_named = name == "image" or last in codec.EXTENSIONS
-        return stem if is_named else slug, IMAGE_EXTENSIONS.split(";")
+        if name == "image" or last in codec.EXTENSIONS:
+            return stem, IMAGE_EXTENSIONS.split(";")
+        return slug, IMAGE_EXTENSIONS.split(";")
     if is_class_label(schema, name):
         return "", ["cls"]
     if isinstance(field, Scalar) and field.dtype.kind in "iu" and last in ("cls", "cls2"):
         return stem, [last]
     if isinstance(field, Array | Scalar):
-        return stem if last == "npy" else slug, ["npy"]
-    if isinstance(field, Text):
-        return (stem, [last]) if last in ("txt", "json") else (slug, ["txt"])
-    is_decoded = last in (*INTEGER_EXTENSIONS, *TEXT_EXTENSIONS, *_DECODED)
-    return (slug, ["bin"]) if is_decoded or not 0 < len(last) <= _LONGEST_SUFFIX else (stem, [last])
+        fits, usual = last == "npy", "npy"
+    elif isinstance(field, Text):
+        fits, usual = last in ("txt", "json"), "txt"
+    else:
+        is_decoded = last in (*INTEGER_EXTENSIONS, *TEXT_EXTENSIONS, *_DECODED)
+        fits, usual = not is_decoded and 0 < len(last) <= _LONGEST_SUFFIX, "bin"
+    return (stem, [last]) if fits else (slug, [usual])
 
 
 def is_integer_text(extension: str) -> bool:
+    """Whether members of this extension hold an integer in decimal digits, as `cls` does."""
     return extension.rpartition(".")[2] in INTEGER_EXTENSIONS
 
 
@@ -83,20 +96,23 @@ def escape_keys(keys: list[str]) -> list[bytes]:
 
 def _escape_part(part: str, part_is_last: bool) -> bytes:
     unsafe = " %\\/." if part_is_last else " %\\/"
-    hidden = part.startswith((".", "__"))
-    return b"".join(
-        percent_encode(encode_text(character))
-        if character in unsafe or not character.isprintable() or (hidden and place == 0)
-        else character.encode()
-        for place, character in enumerate(part)
-    )
+    is_hidden = part.startswith((".", "__"))
+    pieces = []
+    for place, character in enumerate(part):
+        if character in unsafe or not character.isprintable() or (is_hidden and place == 0):
+            pieces.append(percent_encode(encode_text(character)))
+        else:
+            pieces.append(character.encode())
+    return b"".join(pieces)
 
 
 def percent_encode(data: bytes) -> bytes:
+    """Every byte as `%XX`."""
     return b"".join(b"%%%02X" % byte for byte in data)
 
 
 def unescape_key(stem: bytes) -> str:
+    """The key that `escape_key` turned into this stem."""
     return decode_text(unquote_to_bytes(stem) if b"%" in stem else stem)
 
 

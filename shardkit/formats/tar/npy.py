@@ -18,6 +18,7 @@ PREFIX_BYTES = 10
 
 @functools.lru_cache(maxsize=1024)
 def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """The bytes that precede an array's elements in a `.npy` file."""
     file = io.BytesIO()
     description = {"descr": dtype.str, "fortran_order": False, "shape": shape}
     npy_format.write_array_header_1_0(file, description)
@@ -30,6 +31,7 @@ def header_size(start: bytes) -> int:
 
 
 def load(data: bytes, field: Array) -> NDArray[Any]:
+    """A writable array from a member's bytes. Raises DataError unless it has the field's dtype."""
     size = header_size(data)
     return field.from_bytes(data[size:], shape_in(data[:size], field.dtype))
 

@@ -1,8 +1,11 @@
 """Random access to a tar through its index."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
@@ -20,14 +23,18 @@ from shardkit.storage.reading import File
 
 
 class TarReader(TableReader):
-    """Reads one of shardkit's tars. Keys are read from the members' headers, and not kept."""
+    """The reader of a tar that shardkit wrote. Keys are read from the headers, and not kept."""
 
     def __init__(self, file: File, layout: Layout, index: File) -> None:
         self._layout = layout
+        super().__init__(ExtentTable([*layout.schema, KEY], self._table_parts(file, index)))
+
+    def _table_parts(self, file: File, index: File) -> Iterator[Part]:
+        layout = self._layout
         extensions = [layout.names[name].encode().split(b";") for name in layout.schema]
-        runs = locate_members(file, index, [*extensions, [KEY_EXTENSION]])
-        parts = (self._part(file, members, true_keys, stems) for *members, true_keys, stems in runs)
-        super().__init__(ExtentTable([*layout.schema, KEY], parts))
+        for located in locate_members(file, index, [*extensions, [KEY_EXTENSION]]):
+            *members, true_keys, stems = located
+            yield self._part(file, members, true_keys, stems)
 
     def _part(self, file: File, members: list[Extents], true_keys: Extents, stems: Extents) -> Part:
         values = {
@@ -46,7 +53,7 @@ class TarReader(TableReader):
         return Part(starts, values)
 
     def _values_in(self, file: File, name: str, members: Extents) -> Located:
-        """A field's members, less the `.npy` header where all of them have the same."""
+        """A field's values: its members, without the `.npy` header if the shape is fixed."""
         field, extension = self._layout.schema[name], self._layout.names[name]
         if not members.offsets.all():
             raise DataError(
@@ -57,15 +64,16 @@ class TarReader(TableReader):
         header_size = npy.header_size(file.read(int(members.offsets[0]), npy.PREFIX_BYTES))
         return Located(members.offsets + header_size, members.sizes - header_size)
 
+    @override
     def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
-        loose = []
+        as_bytes = []
         for name, column in columns.items():
             field = self._layout.schema.get(name)
             if isinstance(field, Array) and field.dense:
                 read_dense(file, self.locate(file, name, rows), column, slots)
             else:
-                loose.append(name)
-        for name, contents in zip(loose, self.table.read(file, loose, rows), strict=True):
+                as_bytes.append(name)
+        for name, contents in zip(as_bytes, self.table.read(file, as_bytes, rows), strict=True):
             if name == KEY:
                 scatter(columns[KEY], slots, self._keys(rows, contents))
             else:
@@ -75,37 +83,36 @@ class TarReader(TableReader):
         pairs = zip(contents, self.table.notes(KEY, rows).tolist(), strict=True)
         return [decode_text(key) if is_true else unescape_key(key) for key, is_true in pairs]
 
+    @override
     def locate(self, file: File, name: str, rows: Indices) -> Extents:
         return self.table.locate(name, rows)
 
+    @override
     def locate_varying(self, file: File, name: str, rows: Indices) -> tuple[Extents, list[Shape]]:
         field, (offsets, sizes) = self._layout.schema[name], self.locate(file, name, rows)
         assert isinstance(field, Array)
         prefixes = file.read_many(offsets.tolist(), [npy.PREFIX_BYTES] * len(rows))
         header_sizes = list(map(npy.header_size, prefixes))
-        shapes = [
-            npy.shape_in(each, field.dtype)
-            for each in file.read_many(offsets.tolist(), header_sizes)
-        ]
+        headers = file.read_many(offsets.tolist(), header_sizes)
+        shapes = [npy.shape_in(header, field.dtype) for header in headers]
         return Extents(offsets + header_sizes, sizes - header_sizes), shapes
 
+    @override
     def bulk_plan(self) -> BulkPlan:
         encodings = {name: usual_encoding(field) for name, field in self._layout.schema.items()}
         for name, field in self._layout.schema.items():
             if isinstance(field, Scalar) and is_integer_text(self._layout.names[name]):
                 encodings[name] = Encoding.DECIMAL if field.dtype == np.int64 else None
         encodings[KEY] = Encoding.ESCAPED_TEXT
-        places = self.table.places
-        return BulkPlan(
-            {
-                name: BulkValue(places[name], how)
-                for name, how in encodings.items()
-                if how is not None
-            }
-        )
+        values = {
+            name: BulkValue(self.table.places[name], encoding)
+            for name, encoding in encodings.items()
+            if encoding is not None
+        }
+        return BulkPlan(values)
 
 
-def stored_values(layout: Layout, name: str, contents: list[bytes]) -> Any:
+def stored_values(layout: Layout, name: str, contents: list[bytes]) -> NDArray[Any] | list[Any]:
     """A field's stored values, from the contents of its members."""
     field = layout.schema[name]
     if isinstance(field, Scalar):

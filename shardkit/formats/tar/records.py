@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
+from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
@@ -13,7 +14,7 @@ from shardkit.core.schema import KEY
 from shardkit.formats.records import Record, Records, Remark
 from shardkit.formats.tar.headers import NAME_BYTES
 from shardkit.formats.tar.index import group_members, parse_index
-from shardkit.formats.tar.members import list_members
+from shardkit.formats.tar.members import Members, list_members
 from shardkit.formats.tar.names import INTEGER_EXTENSIONS, TEXT_EXTENSIONS
 from shardkit.formats.values import HEAD_BYTES, describe_file, is_text
 from shardkit.pixels import codec
@@ -21,9 +22,12 @@ from shardkit.storage import npy
 from shardkit.storage.reading import File
 
 _REWRITE = "rewrite it with `shardkit convert shards`"
+_ALTERNATIVES = {b"jpg", b"png"}  # DALI can read either as one output.
 
 
 class TarRecords(Records):
+    """The samples of a tar, each a member's content by its lower-cased extension."""
+
     numbers_are_text = True
 
     def __init__(self, file: File, index: bytes) -> None:
@@ -35,80 +39,84 @@ class TarRecords(Records):
             members = list_members(file)
             true_names = dict(zip(members.offsets, members.names, strict=True))
             first_names = [true_names.get(offset, b"") for offset in self._offsets[firsts].tolist()]
+        # A key ends at the first dot after the last slash.
         self._keys = [name[: name.find(b".", name.rfind(b"/") + 1)] for name in first_names]
-        spelt = {each: each.decode(errors="replace").lower() for each in set(extensions)}
-        self._names = [spelt[each] for each in extensions]
+        lowered = {each: each.decode(errors="replace").lower() for each in set(extensions)}
+        self._names = [lowered[each] for each in extensions]
 
     def _members(self, row: int) -> dict[str, tuple[int, int]]:
+        """The offset and size of each of a sample's members, by extension."""
         numbers = range(self._firsts[row], self._firsts[row + 1])
         found = {self._names[n]: (int(self._offsets[n]), int(self._sizes[n])) for n in numbers}
         if len(found) < len(numbers):
             raise DataError("two of its extensions differ only in case; rename one")
         return found
 
+    @override
     def read(self, file: File, row: int, names: Collection[str] | None = None) -> Record:
-        wanted = {n: at for n, at in self._members(row).items() if names is None or n in names}
-        return {KEY: os.fsdecode(self._keys[row])} | {n: file.read(*at) for n, at in wanted.items()}
+        record: Record = {KEY: os.fsdecode(self._keys[row])}
+        for name, (offset, size) in self._members(row).items():
+            if names is None or name in names:
+                record[name] = file.read(offset, size)
+        return record
 
+    @override
     def describe(self, file: File, row: int) -> dict[str, Field]:
-        return {name: _describe(file, name, *at) for name, at in self._members(row).items()}
+        members = self._members(row)
+        return {name: _describe(file, name, *extent) for name, extent in members.items()}
 
+    @override
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
         members = slice(self._firsts[first], self._firsts[last + 1])
-        return int(self._offsets[members].min()), int((self._offsets + self._sizes)[members].max())
+        offsets, sizes = self._offsets[members], self._sizes[members]
+        return int(offsets.min()), int((offsets + sizes).max())
 
+    @override
     def faults(self, file: File) -> Iterator[Remark]:
-        if (np.diff(self._offsets) < 0).any():
-            member = int(np.flatnonzero(np.diff(self._offsets) < 0)[0])
+        out_of_order = np.flatnonzero(np.diff(self._offsets) < 0)
+        if len(out_of_order):
+            member = int(out_of_order[0])
             row = int(np.searchsorted(self._firsts, member, "right")) - 1
             cause = "its members are not adjacent by key, so webdataset and DALI read half samples"
             yield Remark(cause, _REWRITE, int(self._offsets[member]), os.fsdecode(self._keys[row]))
 
+    @override
     def traps(self, file: File) -> Iterator[Remark]:
         members = list_members(file)
-        samples, _, strays = group_members(file, members)
-        names = {n: members.names[n] for sample in samples for n in sample.values()}
-        usual = {extension for sample in samples for extension in sample}
-        is_one_image = all(len(sample.keys() & {b"jpg", b"png"}) == 1 for sample in samples)
-        usual -= {b"jpg", b"png"} if is_one_image else set()
-        index_it = f"give DALI the index of `shardkit index`, or {_REWRITE}"
-        for numbers, cause, remedy in (
-            (
-                strays,
-                "is no part of a sample, but wds2idx or webdataset takes it for one",
-                index_it,
-            ),
-            (
-                [n for n, name in names.items() if re.search(rb"\s", name)],
-                "has whitespace, so DALI rejects the index of wds2idx",
-                index_it,
-            ),
-            (
-                [n for n, name in names.items() if len(name) > NAME_BYTES],
-                f"has over {NAME_BYTES} bytes, which wds2idx and DALI can misread",
-                index_it,
-            ),
-            (
-                [n for sample in samples for e, n in sample.items() if e != e.lower()],
-                "has an upper-case extension, which webdataset lower-cases and DALI does not",
-                _REWRITE,
-            ),
-            (
-                [min(sample.values()) for sample in samples if usual - sample.keys()],
-                "is of a sample that lacks a member, for which DALI silently gives no bytes",
-                "pass missing_component_behavior to DALI",
-            ),
-        ):
+        for numbers, cause, remedy in _members_by_trap(file, members):
             if numbers:
-                name = os.fsdecode(members.names[numbers[0]])
-                yield Remark(
-                    f"{name!r} ({len(numbers):,} like it) {cause}",
-                    remedy,
-                    members.offsets[numbers[0]],
-                )
+                name, offset = os.fsdecode(members.names[numbers[0]]), members.offsets[numbers[0]]
+                yield Remark(f"{name!r} ({len(numbers):,} like it) {cause}", remedy, offset)
+
+
+def _members_by_trap(file: File, members: Members) -> Iterator[tuple[list[int], str, str]]:
+    """For each way in which other readers go wrong: the members affected, the cause, the remedy."""
+    samples, _, strays = group_members(file, members)
+    extensions = {number: extension for sample in samples for extension, number in sample.items()}
+    index_it = f"give DALI the index of `shardkit index`, or {_REWRITE}"
+
+    yield strays, "is no part of a sample, but wds2idx or webdataset takes it for one", index_it
+
+    spaced = [number for number in extensions if re.search(rb"\s", members.names[number])]
+    yield spaced, "has whitespace, so DALI rejects the index of wds2idx", index_it
+
+    too_long = [number for number in extensions if len(members.names[number]) > NAME_BYTES]
+    yield too_long, f"has over {NAME_BYTES} bytes, which wds2idx and DALI can misread", index_it
+
+    upper = [number for number, extension in extensions.items() if extension != extension.lower()]
+    cause = "has an upper-case extension, which webdataset lower-cases and DALI does not"
+    yield upper, cause, _REWRITE
+
+    expected = set(extensions.values())
+    if all(len(sample.keys() & _ALTERNATIVES) == 1 for sample in samples):
+        expected -= _ALTERNATIVES
+    incomplete = [min(sample.values()) for sample in samples if expected - sample.keys()]
+    cause = "is of a sample that lacks a member, for which DALI silently gives no bytes"
+    yield incomplete, cause, "pass missing_component_behavior to DALI"
 
 
 def _describe(file: File, name: str, offset: int, size: int) -> Field:
+    """The field that a member suggests, by its extension and as little of it as need be read."""
     last = name.rpartition(".")[2]
     if last in ("jpg", "jpeg"):
         return Image()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.core.fields import Array, Image, Scalar, Text
 from shardkit.core.schema import KEY, Columns
@@ -34,6 +35,8 @@ class _Members(NamedTuple):
 
 
 class TarWriter(ShardWriter):
+    """The writer of a tar in which each sample is a run of members, one for each field."""
+
     max_sample_bytes = MAX_MEMBER_BYTES - 4096  # Less room for a .npy header.
 
     def __init__(self, sink: Sink, layout: Layout, capacity: int) -> None:
@@ -44,6 +47,7 @@ class TarWriter(ShardWriter):
         self._count = 0
         self._index: list[bytes] = []
 
+    @override
     def write(self, columns: Columns) -> None:
         """Append the samples by column: each array below has an entry for every member."""
         stems, stand_ins = self._stems(columns[KEY])
@@ -76,8 +80,10 @@ class TarWriter(ShardWriter):
     def _stems(self, keys: list[str]) -> tuple[list[bytes], NDArray[np.bool_]]:
         """Each sample's name without an extension, and whether that only stands in for its key."""
         stems, stand_ins = escape_keys(keys), np.zeros(len(keys), bool)
-        fit = all(stems) and max(map(len, stems)) <= self._longest_stem
-        if not fit or any(map(operator.eq, stems, [self._last_stem, *stems])):
+        all_fit = all(stems) and max(map(len, stems)) <= self._longest_stem
+        # Readers would merge neighbours of the same stem into one sample.
+        has_repeats = any(map(operator.eq, stems, [self._last_stem, *stems]))
+        if has_repeats or not all_fit:
             for row, stem in enumerate(stems):
                 before = stems[row - 1] if row else self._last_stem
                 if not 0 < len(stem) <= self._longest_stem or stem == before:
@@ -90,9 +96,8 @@ class TarWriter(ShardWriter):
         field, extension = self._schema[name], self._layout.names[name].encode()
         if isinstance(field, Image):
             jpeg, png = extension.split(b";")
-            return _Members(
-                [jpeg if each else png for each in codec.are_jpegs(values)], b"", values
-            )
+            extensions = [jpeg if is_jpeg else png for is_jpeg in codec.are_jpegs(values)]
+            return _Members(extensions, b"", values)
         if isinstance(field, Scalar) and is_integer_text(extension.decode()):
             return _Members(extension, b"", [b"%d" % label for label in values.tolist()])
         if isinstance(field, Array | Scalar):
@@ -100,6 +105,7 @@ class TarWriter(ShardWriter):
             return _Members(extension, heads, list(map(raw_bytes, values)))
         return _Members(extension, b"", encode_texts(values) if isinstance(field, Text) else values)
 
+    @override
     def finish(self) -> bytes:
         self._sink.write([END_MARKER])
         return b"".join([index.title(self._count), *self._index])
