@@ -222,7 +222,7 @@ def damaged(path: object, offset: int, cause: str) -> DataError:
 
 def raw_bytes(array: NDArray[Any] | np.generic) -> Piece:
     """The elements of a C-order array, without a copy."""
-    return memoryview(array.reshape(-1).view("uint8"))
+    return array.reshape(-1).view("uint8").data
 
 
 def encode_text(text: str) -> bytes:

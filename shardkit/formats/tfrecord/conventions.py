@@ -19,7 +19,10 @@ _SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 
 class Conventions:
-    """Makes the encoded entries that follow each record's own."""
+    """The maker of the conventional features that follow each record's own.
+
+    A feature whose name a field has taken is left out.
+    """
 
     def __init__(self, layout: Layout) -> None:
         schema, self._taken = layout.schema, set(layout.names.values())
@@ -33,11 +36,12 @@ class Conventions:
         self._of_class = functools.cache(self._class_entries)
 
     def parts(self, columns: Columns) -> list[list[bytes]]:
-        """Lists that each hold one piece of every record."""
+        """The features of some samples, as lists that each hold one piece of every record."""
         if not self._applies:
             return []
-        sizes = codec.sizes_of(columns["image"]).T.tolist()
-        parts = [list(map(self._of_picture, *sizes, codec.are_jpegs(columns["image"])))]
+        images = columns["image"]
+        heights, widths = codec.sizes_of(images).T.tolist()
+        parts = [list(map(self._of_picture, heights, widths, codec.are_jpegs(images)))]
         if _FILE_NAME not in self._taken:
             names = columns.get(FILE_NAME) or [key.rpartition("/")[2] for key in columns[KEY]]
             encoded = encode_texts(names)
@@ -45,7 +49,7 @@ class Conventions:
         if self._has_label and self._classes:
             parts.append(list(map(self._of_class, columns["label"].tolist())))
         if self._has_boxes:
-            rows = enumerate(zip(*sizes, strict=True))
+            rows = enumerate(zip(heights, widths, strict=True))
             parts.append([b"".join(self._objects(columns, row, size)) for row, size in rows])
         return parts
 
@@ -53,21 +57,26 @@ class Conventions:
         return b"" if name in self._taken else entry(name, kind, value)
 
     def _picture_entries(self, height: int, width: int, is_jpeg: bool) -> bytes:
-        numbers = {"height": height, "width": width, "channels": 3}
-        texts = {"format": b"JPEG" if is_jpeg else b"PNG", "colorspace": b"RGB"}
-        return b"".join(
-            [self._entry(f"image/{n}", Kind.INT64, encode_varint(v)) for n, v in numbers.items()]
-            + [self._entry(f"image/{n}", Kind.BYTES, v) for n, v in texts.items()]
-        )
+        entries = [
+            self._entry("image/height", Kind.INT64, encode_varint(height)),
+            self._entry("image/width", Kind.INT64, encode_varint(width)),
+            self._entry("image/channels", Kind.INT64, encode_varint(3)),
+            self._entry("image/format", Kind.BYTES, b"JPEG" if is_jpeg else b"PNG"),
+            self._entry("image/colorspace", Kind.BYTES, b"RGB"),
+        ]
+        return b"".join(entries)
 
     def _class_entries(self, label: int) -> bytes:
         name = self._classes.get(label, b"")
-        return b"".join(
-            self._entry(f"image/class/{n}", Kind.BYTES, name) for n in ("text", "synset")
-        )
+        text = self._entry("image/class/text", Kind.BYTES, name)
+        synset = self._entry("image/class/synset", Kind.BYTES, name)
+        return text + synset
 
-    def _objects(self, columns: Columns, row: int, size: tuple[int, ...]) -> Iterator[bytes]:
-        boxes = (columns["boxes"][row] / np.tile(size[::-1], 2)).astype(np.float32)
+    def _objects(self, columns: Columns, row: int, size: tuple[int, int]) -> Iterator[bytes]:
+        """The entries of one sample's boxes, as fractions of the image, and of their labels."""
+        height, width = size
+        scale = np.array([width, height, width, height])
+        boxes = (columns["boxes"][row] / scale).astype(np.float32)
         yield self._entry("image/object/bbox", Kind.FLOAT, boxes.tobytes())
         for side, values in zip(_SIDES, boxes.T, strict=True):
             yield self._entry(f"image/object/bbox/{side}", Kind.FLOAT, values.tobytes())
@@ -78,5 +87,7 @@ class Conventions:
 
 def _class_names(attrs: Mapping[str, Any]) -> dict[int, bytes]:
     names = attrs.get("classes")
-    names = names if isinstance(names, list | tuple) else ()
-    return {n: encode_text(str(name)) for n, name in enumerate(names, attrs.get("first_label", 0))}
+    first_label = attrs.get("first_label", 0)
+    if not isinstance(names, list | tuple):
+        return {}
+    return {label: encode_text(str(name)) for label, name in enumerate(names, first_label)}

@@ -8,6 +8,9 @@ from shardkit.base.errors import DataError
 from shardkit.formats.protobuf import DELIMITED, fields, wrap
 from shardkit.formats.tfrecord.features import Kind
 
+_CONTINUATION_BYTES = bytes(range(0x80, 0x100))  # A varint has exactly one other byte, its last.
+_KINDS = {kind.value: kind for kind in Kind}
+
 
 class Found(NamedTuple):
     """A feature's kind, and where its values are. Runs of numbers join into one packed run."""
@@ -21,33 +24,42 @@ class Found(NamedTuple):
         return b"".join(data[start:end] for start, end in spans)
 
     def length(self, data: bytes) -> int:
+        """How many numbers or strings the feature holds."""
         if self.kind == Kind.INT64:
-            return sum(byte < 0x80 for byte in self.packed(data))
+            return len(self.packed(data).translate(None, _CONTINUATION_BYTES))
         if self.kind == Kind.FLOAT:
             return sum(end - start for start, end in self.spans) // 4
         return len(self.spans)
 
 
 def find_features(data: bytes, start: int, end: int) -> dict[str, Found]:
+    """The features of the Example in `data[start:end]`. Raises DataError if it is not one."""
     features = {}
-    for part, wire_type, *feature_map in fields(data, start, end):
-        if (part, wire_type) != (1, DELIMITED):
+    for number, wire_type, map_start, map_end in fields(data, start, end):
+        if (number, wire_type) != (1, DELIMITED):
             raise DataError("it has other parts than features, as a SequenceExample has")
-        for _, _, *entry in fields(data, *feature_map):
-            name, found = "", Found(None, [])
-            for number, _, begin, stop in fields(data, *entry):
-                if number == 1:
-                    name = data[begin:stop].decode(errors="replace")
-                    continue
-                for kind, _, *values in fields(data, begin, stop):
-                    spans = [(a, b) for _, _, a, b in fields(data, *values)]
-                    found = Found(Kind(kind) if kind in tuple(Kind) else None, spans)
+        for _, _, entry_start, entry_end in fields(data, map_start, map_end):
+            name, found = _parse_entry(data, entry_start, entry_end)
             features[name] = found
     return features
 
 
+def _parse_entry(data: bytes, start: int, end: int) -> tuple[str, Found]:
+    """One entry of the feature map: field 1 is the name, and the other holds a list."""
+    name, found = "", Found(None, [])
+    for number, _, part_start, part_end in fields(data, start, end):
+        if number == 1:
+            name = data[part_start:part_end].decode(errors="replace")
+            continue
+        for kind, _, list_start, list_end in fields(data, part_start, part_end):
+            spans = [(begin, stop) for _, _, begin, stop in fields(data, list_start, list_end)]
+            found = Found(_KINDS.get(kind), spans)
+    return name, found
+
+
 def entry_header(name: str, kind: Kind, size: int) -> bytes:
     """All that precedes a value of `size` bytes in its entry of the feature map."""
+    # From the inside out: the value, its list, the Feature, then the entry with its name.
     header = wrap(1, size)
     for number in (kind, 2):
         header = wrap(number, len(header) + size) + header
@@ -68,4 +80,5 @@ def entry_headers(name: str, kind: Kind, values: Iterable[Sized]) -> list[bytes]
 
 
 def entry(name: str, kind: Kind, value: bytes) -> bytes:
+    """A whole entry of the feature map. `value` is one string, or a packed run of numbers."""
     return _header_maker(name, kind)(len(value)) + value

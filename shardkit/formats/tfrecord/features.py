@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shardkit.core.fields import Array, Field, Image, Scalar
 from shardkit.core.schema import KEY, Schema
-from shardkit.formats.base import Layout, distinct, is_class_label
+from shardkit.formats.base import Layout, conventional_first, distinct, is_class_label
 
 SHAPE_SUFFIX = "/shape"
 
@@ -21,6 +21,8 @@ class Kind(IntEnum):
 
 
 class Feature(NamedTuple):
+    """One feature of every record: it holds the value of `field`, or that value's shape."""
+
     name: str
     kind: Kind
     field: str
@@ -28,7 +30,10 @@ class Feature(NamedTuple):
 
 
 def kind_of(field: Field) -> Kind:
-    """What has no exact list type, such as float64, is stored as its little-endian bytes."""
+    """The kind of list that holds a field.
+
+    What has no exact list type, such as float64, is stored as its little-endian bytes.
+    """
     if isinstance(field, Scalar) and field.dtype.kind in "biu":
         return Kind.INT64
     if isinstance(field, Scalar | Array) and field.dtype == "float32":
@@ -37,9 +42,9 @@ def kind_of(field: Field) -> Kind:
 
 
 def stored_names(schema: Schema) -> dict[str, str]:
+    """Each field's feature name. An image and its label get those of ImageNet's TFRecords."""
     names, taken = {}, {KEY}
-    # The names that other readers expect are handed out first.
-    for name in sorted(schema, key=lambda n: n != "image" and not is_class_label(schema, n)):
+    for name in conventional_first(schema):
         wanted = name.encode(errors="replace").decode()
         if isinstance(schema[name], Image):
             wanted = wanted.removesuffix("/encoded") + "/encoded"
@@ -58,5 +63,8 @@ def features_of(layout: Layout) -> list[Feature]:
         feature = Feature(layout.names[name], kind_of(field), name)
         if isinstance(field, Array):
             small.append(Feature(feature.name + SHAPE_SUFFIX, Kind.INT64, name, is_shape=True))
-        (small if isinstance(field, Scalar) else large).append(feature)
+        if isinstance(field, Scalar):
+            small.append(feature)
+        else:
+            large.append(feature)
     return small + large

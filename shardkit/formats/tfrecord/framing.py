@@ -56,6 +56,7 @@ def frame_all(payloads: list[bytes]) -> list[Piece]:
 
 
 def starts_with_record(head: bytes) -> bool:
+    """Whether a file's first bytes are a TFRecord's: a length and its CRC."""
     if len(head) < HEADER_BYTES:
         return not head  # An empty file is a valid TFRecord.
     length, crc = _HEADER.unpack_from(head)
@@ -63,13 +64,13 @@ def starts_with_record(head: bytes) -> bool:
 
 
 def is_intact(record: bytes) -> bool:
+    """Whether a record, with its frame, has the length that it states and passes both CRCs."""
     length = len(record) - HEADER_BYTES - FOOTER_BYTES
-    return (
-        length >= 0
-        and _HEADER.unpack_from(record) == (length, _length_crc(length))
-        and _mask(crc32c(memoryview(record)[HEADER_BYTES:-FOOTER_BYTES]))
-        == int.from_bytes(record[-FOOTER_BYTES:], "little")
-    )
+    if length < 0 or _HEADER.unpack_from(record) != (length, _length_crc(length)):
+        return False
+    payload = memoryview(record)[HEADER_BYTES:-FOOTER_BYTES]
+    stated_crc = int.from_bytes(record[-FOOTER_BYTES:], "little")
+    return bool(_mask(crc32c(payload)) == stated_crc)
 
 
 def record_sizes(path: object, data: Buffer) -> list[int]:
@@ -92,38 +93,43 @@ def record_sizes(path: object, data: Buffer) -> list[int]:
 
 
 def format_index(sizes: Iterable[int]) -> bytes:
+    """The index of records of these sizes, frames included, that follow one another."""
     lengths = np.fromiter(sizes, np.int64)
     pairs = np.stack([np.cumsum(lengths) - lengths, lengths], 1)
     return b"%d %d\n" * len(pairs) % tuple(pairs.ravel().tolist())
 
 
 def make_index(file: File) -> tuple[bytes, int]:
+    """A file's index and its number of records, by a scan. Raises DataError if it is damaged."""
     with file.mapped() as data:
         sizes = record_sizes(file.path, data)
     return format_index(sizes), len(sizes)
 
 
 def parse_index(file: File, index: bytes) -> Extents:
+    """Where an index says the records lie. Raises ValueError if it cannot be this file's."""
     if index.translate(None, _INDEX_CHARACTERS):
         raise ValueError("it holds more than whole numbers")
     # Of whitespace alone, NumPy would make one number.
     numbers = np.fromstring(b"" if index.isspace() else index, np.int64, sep=" ")
     pairs = numbers.reshape(-1, 2)
-    require_inside(file, records := Extents(pairs[:, 0], pairs[:, 1]))
+    records = Extents(pairs[:, 0], pairs[:, 1])
+    require_inside(file, records)
     require_within("sample_bytes", int(records.sizes.max(initial=0)), f"{file.path}, a record")
     return records
 
 
 def surely_fits(file: File, index: bytes) -> bool:
-    """The records must tile the file. Each one's length is checked again as it is read."""
+    """Whether an index is certainly a file's own, judged from a few frames.
+
+    The records must cover the file with no gap. Each one's length is checked again as it is read.
+    """
     offsets, sizes = parse_index(file, index)
     if not np.array_equal(np.append(offsets, file.size), np.append(0, offsets + sizes)):
         return False
-    for offset, size in np.stack([offsets, sizes], 1)[:: len(sizes) // _SPOT_CHECKS + 1].tolist():
+    step = len(sizes) // _SPOT_CHECKS + 1
+    for offset, size in zip(offsets[::step].tolist(), sizes[::step].tolist(), strict=True):
         length = size - HEADER_BYTES - FOOTER_BYTES
-        if length < 0 or _HEADER.unpack(file.read(offset, HEADER_BYTES)) != (
-            length,
-            _length_crc(length),
-        ):
+        if length < 0 or file.read(offset, HEADER_BYTES) != _header_for(length):
             return False
     return True

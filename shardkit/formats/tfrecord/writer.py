@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from shardkit.core.fields import Array, Scalar, Text
 from shardkit.core.schema import KEY, Columns
@@ -26,12 +27,17 @@ _JOIN_BELOW = 1 << 14  # Copying this much costs less than a CRC call for each p
 
 
 def example_record(values: Iterable[tuple[str, Kind, bytes]]) -> list[Piece]:
-    """A value is one string, or a packed run of numbers."""
+    """The pieces of a framed Example, from each feature's name, kind and value.
+
+    A value is one string, or a packed run of numbers.
+    """
     entries = b"".join(entry(*value) for value in values)
     return frame([wrap(1, len(entries)) + entries])
 
 
 class TFRecordWriter(ShardWriter):
+    """The writer of a TFRecord with one Example for each sample."""
+
     max_sample_bytes = 2**31 - 2**20  # Protobuf's limit, less room for the feature names.
 
     def __init__(self, sink: Sink, layout: Layout, capacity: int) -> None:
@@ -40,6 +46,7 @@ class TFRecordWriter(ShardWriter):
         self._conventions = Conventions(layout)
         self._sizes: list[int] = []
 
+    @override
     def write(self, columns: Columns) -> None:
         """Append the samples by column: each part below is one piece of every record."""
         parts: list[Sequence[Piece]] = []
@@ -48,9 +55,9 @@ class TFRecordWriter(ShardWriter):
             parts += entry_headers(feature.name, feature.kind, values), values
         parts += self._conventions.parts(columns)
         sizes = np.sum([lengths(part) for part in parts], axis=0)
-        parts.insert(0, list(map(functools.partial(wrap, 1), sizes.tolist())))
-        sizes += lengths(parts[0])
-        records = zip(*parts, strict=True)
+        map_headers = list(map(functools.partial(wrap, 1), sizes.tolist()))
+        sizes += lengths(map_headers)
+        records = zip(map_headers, *parts, strict=True)
         if sizes.mean() < _JOIN_BELOW:
             self._sink.write(frame_all(list(map(b"".join, records))))
         else:
@@ -68,5 +75,6 @@ class TFRecordWriter(ShardWriter):
         files: Sequence[bytes] = values
         return encode_texts(values) if isinstance(field, Text) else files
 
+    @override
     def finish(self) -> bytes:
         return format_index(self._sizes)
