@@ -26,6 +26,8 @@ RESTORE = "copy it again, or delete it and run the same `shardkit convert` again
 
 @dataclass(frozen=True)
 class ShardFile:
+    """One shard: where it lies, its entry in the manifest, and how to read it."""
+
     path: Location
     entry: Shard
     format: FileType
@@ -36,7 +38,7 @@ class ShardFile:
 
     @property
     def content_id(self) -> str:
-        """Changes when the content does."""
+        """A string that changes whenever the file's content does."""
         return self.entry.checksum
 
     @property
@@ -45,6 +47,7 @@ class ShardFile:
         return None
 
     def open(self) -> File:
+        """The open file. Raises DataError if it is missing, or not of the size that is listed."""
         try:
             file = open_file(self.path)
         except FileNotFoundError:
@@ -72,7 +75,8 @@ class ShardFile:
         path = index_path(self.path)
         if given or not self.format.indexing:
             return MemoryFile(path, given or b"")
-        if stored := self.stored_index():
+        stored = self.stored_index()
+        if stored:
             return stored
         _log.warning(
             "%s is missing or changed, so the shard is scanned; `shardkit index` rebuilds it", path
@@ -80,6 +84,10 @@ class ShardFile:
         return MemoryFile(path, self.format.indexing.make(file)[0])
 
     def reader(self, file: File, index: bytes | None = None) -> ShardReader:
+        """A reader for the open file, by the given index or else its own.
+
+        Raises DataError if the file, the index and the manifest disagree.
+        """
         assert isinstance(self.format, Format)
         index_file = self._index_file(file, index)
         try:
@@ -106,14 +114,17 @@ class Folder:
 
     @classmethod
     def read(cls, path: Location, names: Sequence[str] = ()) -> "Folder":
+        """The dataset in a folder, with the named shards or by default all."""
         return cls.of(path, Manifest.read(path), names)
 
     @classmethod
     def of(cls, path: Location, manifest: Manifest, names: Sequence[str] = ()) -> "Folder":
+        """A dataset whose manifest is at hand, with the named shards or by default all."""
         if manifest.format not in FORMATS:
             raise DataError(f"{path} has the unknown format {manifest.format!r}; upgrade shardkit")
         entries = {entry.name: entry for entry in manifest.shards}
-        if unlisted := [name for name in names if name not in entries]:
+        unlisted = [name for name in names if name not in entries]
+        if unlisted:
             raise DataError(
                 f"{path / unlisted[0]} is not a shard in {path / MANIFEST_NAME}; "
                 "give the folder, or only its shards"
@@ -124,10 +135,12 @@ class Folder:
         except (UsageError, KeyError) as error:
             raise DataError(f"{path / MANIFEST_NAME} is damaged ({error}); restore it") from None
         home, format = path.absolute(), FORMATS[manifest.format]
-        shards = [ShardFile(home / n, entries[n], format, layout, form) for n in names or entries]
+        wanted = names or list(entries)
+        shards = [ShardFile(home / name, entries[name], format, layout, form) for name in wanted]
         return cls(home, manifest, shards)
 
     def read_static(self) -> dict[str, NDArray[Any]]:
+        """The arrays that all samples share. Raises DataError if their file fails its checksum."""
         if not self.manifest.static_checksum:
             return {}
         path = self.path / STATIC_NAME
@@ -138,4 +151,5 @@ class Folder:
 
     @property
     def is_whole(self) -> bool:
+        """Whether all the manifest's shards were asked for."""
         return len(self.shards) == len(self.manifest.shards)

@@ -1,6 +1,5 @@
 """Shards that other tools wrote, with a manifest made up from what they hold."""
 
-import functools
 from collections.abc import Collection, Mapping, Sequence
 
 from shardkit.base.errors import DataError, UsageError
@@ -29,37 +28,70 @@ def foreign_folder(
     streaming: bool = True,
     skip_bad: bool = False,
 ) -> Folder:
-    """Files that cannot be read are an error, or with `skip_bad` the manifest's `skipped`."""
+    """Other tools' files as one dataset, with the given schema or else an inferred one.
+
+    Fields in `raw` stay bytes. Without `streaming`, a gzip or zlib file is refused. A file that
+    cannot be read is an error, or with `skip_bad` is listed in the manifest's `skipped`.
+    """
     files = [file.absolute() for file in files]
     found = dict(zip(files, survey_files(files, places, schema is None, streaming), strict=True))
-    skipped = [each for each in found.values() if isinstance(each, str)]
-    surveys = {
-        file: each for file, each in found.items() if isinstance(each, Survey) and each.count
-    }
-    if skipped and not (skip_bad and surveys):
-        raise DataError(skipped[0])
-    if not surveys:
-        raise DataError(f"{files[0]} holds no samples; check the path")
-    if len(kinds := {survey.kind: file for file, survey in surveys.items()}) > 1:
-        listed = " and ".join(f"{file} is {kind}" for kind, file in kinds.items())
-        raise UsageError(f"the files are of different kinds: {listed}; give one kind at a time")
+    surveys, skipped = _usable_surveys(found, skip_bad)
+    _require_one_kind(surveys)
     reading = Reading.given(Schema(schema)) if schema else infer_reading(surveys, raw)
 
     root = paths.common_folder(str(file.parent) for file in surveys)
-    layout = Layout(reading.schema, {n: ";".join(each) for n, each in reading.names.items()})
-    make = functools.partial(ForeignShard, layout=layout, form=None, reading=reading, places=places)
-    shards = []
-    for file, survey in surveys.items():
-        name = str(file).removeprefix(root)
-        entry = Shard(name, survey.count, survey.size, digest(name, survey.size, survey.count))
-        shards.append(make(file, entry, FILE_TYPES[survey.kind], survey=survey))
+    names = {name: ";".join(alternatives) for name, alternatives in reading.names.items()}
+    layout = Layout(reading.schema, names)
+    shards = [
+        ForeignShard(
+            path=file,
+            entry=_entry_for(str(file).removeprefix(root), survey),
+            format=FILE_TYPES[survey.kind],
+            layout=layout,
+            form=None,
+            reading=reading,
+            places=places,
+            survey=survey,
+        )
+        for file, survey in surveys.items()
+    ]
+    sizes = reading.image_sizes
     manifest = Manifest(
         format=shards[0].format.name,
         schema=reading.schema,
-        names=dict(layout.names),
+        names=dict(names),
         shards=[shard.entry for shard in shards],
-        stats={n: {"min_size": size, "max_size": size} for n, size in reading.image_sizes.items()},
+        stats={name: {"min_size": size, "max_size": size} for name, size in sizes.items()},
         notes=reading.notes,
         skipped=skipped,
     )
     return Folder(paths.locate(root), manifest, shards)
+
+
+def _usable_surveys(
+    found: Mapping[Location, Survey | str], skip_bad: bool
+) -> tuple[dict[Location, Survey], list[str]]:
+    """The surveys of the files that hold samples, and a message for each unreadable file."""
+    surveys, skipped = {}, []
+    for file, outcome in found.items():
+        if isinstance(outcome, str):
+            skipped.append(outcome)
+        elif outcome.count:
+            surveys[file] = outcome
+    if skipped and not (skip_bad and surveys):
+        raise DataError(skipped[0])
+    if not surveys:
+        raise DataError(f"{next(iter(found))} holds no samples; check the path")
+    return surveys, skipped
+
+
+def _require_one_kind(surveys: Mapping[Location, Survey]) -> None:
+    examples = {survey.kind: file for file, survey in surveys.items()}
+    if len(examples) > 1:
+        listed = " and ".join(f"{file} is {kind}" for kind, file in examples.items())
+        raise UsageError(f"the files are of different kinds: {listed}; give one kind at a time")
+
+
+def _entry_for(name: str, survey: Survey) -> Shard:
+    """A manifest's entry. A true checksum would mean reading the whole file, so one is made up."""
+    return Shard(name, survey.count, survey.size, digest(name, survey.size, survey.count))

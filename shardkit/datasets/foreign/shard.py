@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from typing_extensions import override
+
 from shardkit.base.errors import DataError, StorageError
 from shardkit.base.randomness import Indices
 from shardkit.core.schema import KEY, Columns
@@ -19,18 +21,23 @@ from shardkit.storage.reading import File
 
 @dataclass(frozen=True)
 class ForeignShard(ShardFile):
+    """A file that another tool wrote, read as a shard through an inferred or given schema."""
+
     reading: Reading
     places: IndexPlaces
     survey: Survey
 
     @property
+    @override
     def content_id(self) -> str:
         return digest(str(self.path), self.survey.size, self.survey.stamp)
 
     @property
+    @override
     def unpacked_size(self) -> int | None:
         return self.survey.unpacked_size
 
+    @override
     def reader(self, file: File, index: bytes | None = None) -> ShardReader:
         records = self.format.records(file, self.places.index_of(file, self.format))
         if records.count != self.entry.samples:
@@ -39,11 +46,13 @@ class ForeignShard(ShardFile):
 
 
 class _Reader(ShardReader):
-    """A sample with no key of its own gets `FILE:ROW`."""
+    """The reader of another tool's file, sample by sample. One with no key gets `FILE:ROW`."""
 
     def __init__(self, records: Records, reading: Reading, name: str) -> None:
-        self._records, self._reading, self._name, self.count = records, reading, name, records.count
+        self._records, self._reading, self._name = records, reading, name
+        self.count = records.count
 
+    @override
     def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
         names = {name: self._reading.names.get(name, [KEY]) for name in columns}
         wanted = {each for alternatives in names.values() for each in alternatives}
@@ -63,8 +72,10 @@ class _Reader(ShardReader):
                 except DataError as error:
                     raise DataError(f"field {name!r}: {error}") from None
 
+    @override
     def locate(self, file: File, name: str, rows: Indices) -> Extents:
         raise TypeError("another tool's values are read whole")
 
+    @override
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
         return self._records.byte_range(first, last)
