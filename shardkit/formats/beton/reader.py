@@ -2,10 +2,12 @@
 
 import functools
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
@@ -22,19 +24,20 @@ from shardkit.storage.reading import File
 
 def parse_json(payloads: list[bytes]) -> list[Any]:
     """The values of NUL-terminated JSON payloads, in one call of the parser."""
+    with_commas = b"".join(payloads)[:-1].replace(b"\0", b",")
     with suppress(ValueError, RecursionError):
-        values: list[Any] = json.loads(b"[%b]" % b"".join(payloads)[:-1].replace(b"\0", b","))
+        values: list[Any] = json.loads(b"[%b]" % with_commas)
         if len(values) == len(payloads):
             return values
     raise DataError("a JSON value is damaged; run `shardkit verify`")
 
 
-def _parse_one(payload: bytes) -> Any:
+def _parse_one(payload: bytes) -> object:
     return parse_json([payload])[0]
 
 
 _ROWS_AT_ONCE = 1 << 13
-_ENCODINGS: dict[SlotType, tuple[Encoding, Any]] = {
+_ENCODINGS: dict[SlotType, tuple[Encoding, Callable[..., object] | None]] = {
     SlotType.FLOAT: (Encoding.NOTE, None),
     SlotType.INT: (Encoding.NOTE, None),
     SlotType.IMAGE: (Encoding.JPEG_OR_PIXELS, np.ndarray),
@@ -45,7 +48,10 @@ _ENCODINGS: dict[SlotType, tuple[Encoding, Any]] = {
 
 
 class BetonReader(TableReader):
-    """Reads one of shardkit's betons. Its table holds the scalars, and notes raw images' sizes."""
+    """The reader of a beton that shardkit wrote.
+
+    The notes in its table hold the scalars themselves, and the height and width of raw images.
+    """
 
     def __init__(self, file: File, layout: Layout, index: File) -> None:
         outline = Outline(file)
@@ -62,10 +68,13 @@ class BetonReader(TableReader):
         super().__init__(ExtentTable([slot.name for slot in outline.slots], parts))
 
     def _part(self, file: File, outline: Outline, first: int) -> Part:
-        """The writer lists payloads sample by sample, so some rows need only a run of the table."""
+        """The part of the table that starts at sample `first`.
+
+        The writer lists payloads sample by sample, so this needs only a run of the allocations.
+        """
         rows = outline.read_rows(file, first, min(_ROWS_AT_ONCE, outline.count - first))
-        payloads = sum(slot.has_payload for slot in outline.slots)
-        table = outline.read_table(file, first * payloads, len(rows) * payloads)
+        per_sample = len([slot for slot in outline.slots if slot.has_payload])
+        table = outline.read_table(file, first * per_sample, len(rows) * per_sample)
         extents = outline.locate_payloads(rows, table)
         starts = functools.reduce(np.minimum, (offsets for offsets, _ in extents.values()))
         located = {name: Located(*each) for name, each in extents.items()}
@@ -81,8 +90,9 @@ class BetonReader(TableReader):
                 located[slot.name] = Located(starts, 0, bits)
         return Part(starts, located)
 
+    @override
     def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
-        loose = []
+        as_bytes = []
         for name, column in columns.items():
             slot = self._values[name]
             if not slot.has_payload:
@@ -92,9 +102,9 @@ class BetonReader(TableReader):
             elif slot.type == SlotType.ARRAY:
                 read_dense(file, self.locate(file, name, rows), column, slots)
             else:
-                loose.append(name)
-        contents = self.table.read(file, [self._values[name].name for name in loose], rows)
-        for name, payloads in zip(loose, contents, strict=True):
+                as_bytes.append(name)
+        contents = self.table.read(file, [self._values[name].name for name in as_bytes], rows)
+        for name, payloads in zip(as_bytes, contents, strict=True):
             scatter(columns[name], slots, self._decode(file, name, rows, payloads))
 
     def _decode(self, file: File, name: str, rows: Indices, payloads: list[Any]) -> list[Any]:
@@ -104,9 +114,12 @@ class BetonReader(TableReader):
         if slot.type == SlotType.IMAGE:
             raw_sizes = self.table.notes(slot.name, rows)
             for place in np.flatnonzero(raw_sizes).tolist():
-                shape = (*divmod(int(raw_sizes[place]), 1 << 16), 3)
-                payloads[place] = np.frombuffer(payloads[place], np.uint8).reshape(shape).copy()
-        elif isinstance(field := self._schema[name], Array):
+                height, width = divmod(int(raw_sizes[place]), 1 << 16)
+                pixels = np.frombuffer(payloads[place], np.uint8)
+                payloads[place] = pixels.reshape(height, width, 3).copy()
+            return payloads
+        field = self._schema[name]
+        if isinstance(field, Array):
             return list(map(field.from_bytes, payloads, self._read_shapes(file, name, rows)))
         return payloads
 
@@ -114,18 +127,19 @@ class BetonReader(TableReader):
         (shapes,) = self.table.read(file, [self._shapes[name].name], rows)
         return [tuple(np.frombuffer(shape, np.int64).tolist()) for shape in shapes]
 
+    @override
     def locate(self, file: File, name: str, rows: Indices) -> Extents:
         return self.table.locate(self._values[name].name, rows)
 
+    @override
     def locate_varying(self, file: File, name: str, rows: Indices) -> tuple[Extents, list[Shape]]:
         return self.locate(file, name, rows), self._read_shapes(file, name, rows)
 
+    @override
     def bulk_plan(self) -> BulkPlan:
         values = {}
         for name, slot in self._values.items():
-            is_array_as_bytes = slot.type == SlotType.BYTES and isinstance(
-                self._schema[name], Array
-            )
-            if not is_array_as_bytes:
-                values[name] = BulkValue(self.table.places[slot.name], *_ENCODINGS[slot.type])
+            if slot.type == SlotType.BYTES and isinstance(self._schema[name], Array):
+                continue  # Its shape is in another slot.
+            values[name] = BulkValue(self.table.places[slot.name], *_ENCODINGS[slot.type])
         return BulkPlan(values)

@@ -7,6 +7,10 @@ from shardkit.core.schema import KEY, Schema
 from shardkit.formats.base import Layout, distinct
 from shardkit.formats.beton.structure import NAME_BYTES, Slot, SlotType
 
+KEY_SLOT = Slot(KEY, SlotType.JSON)
+
+_SHAPE_SUFFIX = "_shape"
+
 
 def is_native(field: Field) -> bool:
     """Whether an array fits FFCV's array type, which has one shape and no empty dimension."""
@@ -17,7 +21,9 @@ def stored_names(schema: Schema) -> dict[str, str]:
     """Distinct ASCII names of at most 16 bytes. A name that is one already is kept."""
     wanted = {name: re.sub(r"[^ -~]", "_", name) for name in schema}
     names, taken = {}, {KEY}
-    for name in sorted(schema, key=lambda name: wanted[name][:NAME_BYTES] != name):
+    fitting = [name for name in schema if wanted[name][:NAME_BYTES] == name]
+    changed = [name for name in schema if wanted[name][:NAME_BYTES] != name]
+    for name in fitting + changed:
         names[name] = distinct(wanted[name], taken, NAME_BYTES)
     return {name: names[name] for name in schema}
 
@@ -35,7 +41,8 @@ def _slot(name: str, field: Field) -> Slot:
     if field.dense and is_native(field):
         shape, dtype = field.dense
         # numba cannot compile FFCV's decoder for float16, so its bits go in as int16.
-        return Slot(name, SlotType.ARRAY, shape or (1,), "<i2" if dtype == "f2" else dtype.str)
+        stored_dtype = "<i2" if dtype == "f2" else dtype.str
+        return Slot(name, SlotType.ARRAY, shape or (1,), stored_dtype)
     return Slot(name, SlotType.JSON if isinstance(field, Text) else SlotType.BYTES)
 
 
@@ -46,14 +53,11 @@ def shape_slots(layout: Layout) -> dict[str, Slot]:
         if slot.type == SlotType.BYTES:
             field = layout.schema[name]
             axes = len(field.shape) if isinstance(field, Array) else 1
-            wanted = f"{slot.name[: NAME_BYTES - 6]}_shape"
+            wanted = slot.name[: NAME_BYTES - len(_SHAPE_SUFFIX)] + _SHAPE_SUFFIX
             slots[name] = Slot(distinct(wanted, taken, NAME_BYTES), SlotType.ARRAY, (axes,), "<i8")
     return slots
 
 
-KEY_SLOT = Slot(KEY, SlotType.JSON)
-
-
 def all_slots(layout: Layout) -> list[Slot]:
-    """The user's fields, then the bookkeeping."""
+    """Every slot in the file's order: the fields' values, their shapes, then the key."""
     return [*value_slots(layout).values(), *shape_slots(layout).values(), KEY_SLOT]

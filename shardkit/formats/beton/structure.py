@@ -32,6 +32,8 @@ ALLOCATION = np.dtype([("sample", "<u8"), ("offset", "<u8"), ("size", "<u8")])
 
 
 class SlotType(IntEnum):
+    """FFCV's built-in types of field, by their numbers in a descriptor."""
+
     FLOAT = 0
     INT = 1
     IMAGE = 2
@@ -66,6 +68,7 @@ class Slot:
 
     @property
     def has_payload(self) -> bool:
+        """Whether the value lies outside the sample's row, as all but scalars do."""
         return self.type not in (SlotType.FLOAT, SlotType.INT)
 
     def offsets(self, rows: NDArray[Any]) -> NDArray[np.uint64]:
@@ -74,6 +77,7 @@ class Slot:
 
 
 def row_dtype(slots: Sequence[Slot]) -> np.dtype[Any]:
+    """The layout of a sample's row, which holds its scalars and where its payloads lie."""
     return np.dtype([(slot.name, _CELLS[slot.type]) for slot in slots], align=True)
 
 
@@ -83,18 +87,20 @@ def preamble_size(slots: Sequence[Slot], samples: int) -> int:
 
 
 def make_preamble(slots: Sequence[Slot], rows: NDArray[Any], page: int, table_offset: int) -> bytes:
+    """All that precedes the payloads: the header, the descriptors and the rows."""
     header = np.array((VERSION, len(slots), page, len(rows), table_offset), HEADER)
     descriptors = np.zeros(len(slots), DESCRIPTOR)
     for descriptor, slot in zip(descriptors, slots, strict=True):
         descriptor["type"], descriptor["name"] = slot.type, slot.name.encode()
         if slot.dtype:
-            descriptor["dtype"] = text = json.dumps([["", slot.dtype]]).encode()
-            descriptor["length"] = len(text)
+            text = json.dumps([["", slot.dtype]]).encode()
+            descriptor["dtype"], descriptor["length"] = text, len(text)
             descriptor["shape"][: len(slot.shape)] = slot.shape
     return header.tobytes() + descriptors.tobytes() + rows.view(np.uint8).tobytes()
 
 
 def starts_with_header(head: bytes) -> bool:
+    """Whether a file's first bytes could be a beton's, which has no magic number."""
     if len(head) < HEADER.itemsize:
         return False
     version, fields, page, _, _ = np.frombuffer(head, HEADER, 1)[0].item()
@@ -145,7 +151,7 @@ class Outline:
         """Where each slot's payloads lie, for some rows and the table's entries for them."""
         return {s.name: self._extents(s, rows, table) for s in self.slots if s.has_payload}
 
-    def _slot(self, descriptor: Any) -> Slot:
+    def _slot(self, descriptor: np.void) -> Slot:
         name = descriptor["name"].partition(b"\0")[0].decode("ascii", "replace")
         if not name:
             raise damaged(self._path, HEADER.itemsize, "a field has no name")
@@ -164,10 +170,14 @@ class Outline:
         except (ValueError, TypeError, SyntaxError, RecursionError, OverflowError):
             cause = f"field {name!r} does not have a numeric dtype"
             raise damaged(self._path, HEADER.itemsize, cause) from None
-        return Slot(name, kind, tuple(np.trim_zeros(descriptor["shape"], "b").tolist()), dtype)
+        shape = tuple(np.trim_zeros(descriptor["shape"], "b").tolist())
+        return Slot(name, kind, shape, dtype)
 
     def _extents(self, slot: Slot, rows: NDArray[Any], table: NDArray[Any]) -> Extents:
-        """An image's size is only in the table, and FFCV trusts the table for every field."""
+        """Where one slot's payloads lie.
+
+        An image's size is only in the table, and FFCV trusts the table for every field.
+        """
         offsets, table_offset = slot.offsets(rows), self._table_offset
         found = np.searchsorted(table["offset"], offsets, "right") - 1
         if (found < 0).any() or (table["offset"][found] != offsets).any():
@@ -182,9 +192,8 @@ class Outline:
         if slot.type == SlotType.IMAGE:
             cells = rows[slot.name]
             raw_sizes = cells["height"].astype(np.uint64) * cells["width"] * 3
-            fits &= (cells["mode"] == JPEG_MODE) | (
-                (cells["mode"] == RAW_MODE) & (sizes == raw_sizes)
-            )
+            is_jpeg, is_raw = cells["mode"] == JPEG_MODE, cells["mode"] == RAW_MODE
+            fits &= is_jpeg | (is_raw & (sizes == raw_sizes))
         if not fits.all():
             cause = f"a payload of {slot.name!r} has a wrong size or lies outside the file"
             raise damaged(self._path, table_offset, cause)
@@ -201,6 +210,7 @@ class Structure(Outline):
         self.extents = self.locate_payloads(self.rows, self.table)
 
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        """Start and end of the part of the file that holds samples `first` to `last`."""
         start = min((int(offsets[first]) for offsets, _ in self.extents.values()), default=0)
         ends = (int(offsets[last] + sizes[last]) for offsets, sizes in self.extents.values())
         return start, max(start, *ends, 0)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.core.schema import KEY, Columns
@@ -21,12 +22,14 @@ _SAMPLES_PER_PAGE = 8  # At least; so padding at the ends of pages stays under a
 _LONGEST_SIDE = 65535
 
 
-def _power_of_two(at_least: int) -> int:
-    return min(max(1 << (at_least - 1).bit_length(), _SMALLEST_PAGE), structure.LARGEST_PAGE)
+def _page_size_for(at_least: int) -> int:
+    """The smallest page size that holds this many bytes, or else the largest there is."""
+    power_of_two = 1 << (at_least - 1).bit_length()
+    return min(max(power_of_two, _SMALLEST_PAGE), structure.LARGEST_PAGE)
 
 
 class BetonWriter(ShardWriter):
-    """Keeps each sample within a page.
+    """The writer of a beton, which keeps each sample within a page.
 
     The page size doubles whenever a larger sample needs it. What is written stays valid, since
     every boundary of the larger pages was a boundary of the smaller ones.
@@ -45,20 +48,12 @@ class BetonWriter(ShardWriter):
         reserved = structure.preamble_size(self._slots, capacity)
         sink.reserve(reserved + -reserved % _ALIGNMENT)
 
+    @override
     def write(self, columns: Columns) -> None:
         count = len(columns[KEY])
         rows = self._rows[self._count : self._count + count]
-        payloads: dict[Slot, list[Piece]] = {}
-        for name, slot in self._values.items():
-            if slot.has_payload:
-                payloads[slot] = self._payloads(name, slot, columns[name], rows)
-            else:
-                rows[slot.name] = columns[name]
-        for name, slot in self._shapes.items():
-            shapes = [(len(v),) if isinstance(v, bytes) else v.shape for v in columns[name]]
-            payloads[slot] = list(map(raw_bytes, np.array(shapes, np.int64)))
-        payloads[KEY_SLOT] = self._payloads(KEY, KEY_SLOT, columns[KEY], rows)
-
+        payloads = self._split(columns, rows)
+        # These two have a row for each sample, and a column for each slot with a payload.
         sizes = np.array([list(map(len, values)) for values in payloads.values()]).T
         offsets = self._place(sizes)
         for place, slot in enumerate(payloads):
@@ -70,15 +65,37 @@ class BetonWriter(ShardWriter):
         table["offset"], table["size"] = offsets, sizes
         self._table.append(table.ravel())
         self._count += count
+        self._write_payloads(list(payloads.values()), offsets, sizes)
 
-        gaps = offsets.ravel() - np.append(self._sink.size, (offsets + sizes).ravel()[:-1])
+    def _split(self, columns: Columns, rows: NDArray[Any]) -> dict[Slot, list[Piece]]:
+        """Put the scalars into `rows`, and return the payloads of every other slot."""
+        payloads: dict[Slot, list[Piece]] = {}
+        for name, slot in self._values.items():
+            if slot.has_payload:
+                payloads[slot] = self._payloads(slot, columns[name], rows)
+            else:
+                rows[slot.name] = columns[name]
+        for name, slot in self._shapes.items():
+            shapes = [(len(v),) if isinstance(v, bytes) else v.shape for v in columns[name]]
+            payloads[slot] = list(map(raw_bytes, np.array(shapes, np.int64)))
+        payloads[KEY_SLOT] = self._payloads(KEY_SLOT, columns[KEY], rows)
+        return payloads
+
+    def _write_payloads(
+        self, by_slot: list[list[Piece]], offsets: NDArray[np.int64], sizes: NDArray[np.int64]
+    ) -> None:
+        """Write sample after sample, with zeros before each payload up to its offset."""
+        previous_ends = np.append(self._sink.size, (offsets + sizes).ravel()[:-1])
+        gaps = offsets.ravel() - previous_ends
         pieces: list[Piece] = [b""] * (2 * sizes.size)
         pieces[::2] = map(bytes, gaps.tolist())
-        for place, values in enumerate(payloads.values()):
-            pieces[2 * place + 1 :: 2 * len(payloads)] = values
+        pieces_per_sample = 2 * len(by_slot)
+        for place, values in enumerate(by_slot):
+            pieces[2 * place + 1 :: pieces_per_sample] = values
         self._sink.write(pieces)
 
-    def _payloads(self, name: str, slot: Slot, values: Any, rows: NDArray[Any]) -> list[Piece]:
+    def _payloads(self, slot: Slot, values: Any, rows: NDArray[Any]) -> list[Piece]:
+        """One slot's payloads. For images this also puts the mode and size into `rows`."""
         if slot.type == SlotType.JSON:
             return [f"{encode_basestring_ascii(text)}\0".encode() for text in values]
         if slot.type == SlotType.IMAGE:
@@ -88,6 +105,7 @@ class BetonWriter(ShardWriter):
             cells["height"], cells["width"] = codec.sizes_of(values).T
         return [value if isinstance(value, bytes) else raw_bytes(value) for value in values]
 
+    @override
     def _image_to_store(self, image: codec.StoredImage) -> codec.StoredImage:
         if codec.is_jpeg(image):
             return image
@@ -103,7 +121,8 @@ class BetonWriter(ShardWriter):
         """The offset of each payload. An empty one takes room too: FFCV finds sizes by offset."""
         rooms = (np.maximum(sizes, 1) + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
         totals = rooms.sum(1)
-        page = self._page = max(self._page, _power_of_two(_SAMPLES_PER_PAGE * int(totals.max())))
+        self._page = max(self._page, _page_size_for(_SAMPLES_PER_PAGE * int(totals.max())))
+        page = self._page
         starts, position = [], self._sink.size + -self._sink.size % _ALIGNMENT
         for total in totals.tolist():
             if position % page + total > page:
@@ -113,10 +132,11 @@ class BetonWriter(ShardWriter):
         offsets: NDArray[np.int64] = np.array(starts)[:, None] + rooms.cumsum(1) - rooms
         return offsets
 
+    @override
     def finish(self) -> None:
         table_offset = self._sink.size
         self._sink.write([part.tobytes() for part in self._table])
         # FFCV's process cache allocates whole pages, so none is larger than the file needs.
-        page = min(self._page, _power_of_two(table_offset))
+        page = min(self._page, _page_size_for(table_offset))
         rows = self._rows[: self._count]
         self._sink.fill_start(structure.make_preamble(self._slots, rows, page, table_offset))
