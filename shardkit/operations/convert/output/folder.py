@@ -1,0 +1,168 @@
+"""Taking one locked folder, or all the splits of a dataset together, from state to state."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from shardkit.base.errors import DataError, StorageError, UsageError
+from shardkit.datasets.manifest import Manifest
+from shardkit.operations.convert.output.states import (
+    BEGUN_NAME,
+    LOCK_NAME,
+    State,
+    data_names_in,
+    is_data_name,
+    names_in,
+)
+from shardkit.storage import paths
+from shardkit.storage.locking import Confirm
+from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
+from shardkit.storage.trees import is_hidden
+from shardkit.storage.writing import TEMPORARY_NAME, sync_folder, write_atomically
+
+
+class Output:
+    """The locked folder of one dataset.
+
+    Making one finishes a swap that an earlier run left half done. It raises UsageError if the
+    folder holds anything but shardkit's own files, hidden files and the subfolders `splits`.
+
+    Attributes:
+        folder: Where the dataset lies in the end.
+        staging: Its hidden subfolder for the lock, the marker, receipts and staged files.
+        target: Where new shards are written: `staging` while an older dataset is in `folder`.
+        finished: The manifest of the whole dataset that the folder held, if it held one.
+        has_data: Whether the folder held a dataset, or some shards of one.
+        is_committed: Whether `commit` has run to its end.
+    """
+
+    def __init__(self, folder: Location, confirm_lock: Confirm, splits: Collection[str]) -> None:
+        self.folder = folder
+        self.staging = folder / STAGING_NAME
+        self.finished: Manifest | None = None
+        self.is_committed = False
+        self._confirm_lock = confirm_lock
+
+        state, names = self._recover()
+        ours: set[str] = set()
+        if state in (State.FINISHED, State.REVISING):
+            self.finished = _read_own_manifest(folder)
+            ours = {MANIFEST_NAME, *self.finished.file_names}
+        elif state is State.UNFINISHED:
+            ours = set(filter(is_data_name, names))
+        others = [name for name in names - ours if not is_hidden(name) and name not in splits]
+        if others:
+            raise foreign_file_error(folder, min(others))
+        self.has_data = bool(ours)
+        self.target = self.staging if self.finished else folder
+
+    def _recover(self) -> tuple[State, set[str]]:
+        """Finish an interrupted swap, and return the folder's state and its entries after that."""
+        staged = names_in(self.staging)
+        names = names_in(self.folder)
+        if State.of(names, staged) is State.SWAPPING:
+            self._swap_in(Manifest.read(self.staging))
+            names = names_in(self.folder)
+        return State.of(names, staged), names
+
+    def begin(self, identity: str) -> None:
+        """Write the marker of the conversion with this identity. Call it before writing shards."""
+        if self.finished:
+            # An earlier run's staged manifest may list shards that are about to change.
+            _remove(self.staging, [MANIFEST_NAME])
+        else:
+            # New shards go straight into the folder, and the swap must not move others over them.
+            _remove(self.staging, data_names_in(self.staging))
+        self._remove_temporary_files()
+        write_atomically(self.staging / BEGUN_NAME, identity.encode())
+        sync_folder(self.staging)
+
+    def tidy(self) -> None:
+        """Empty the staging folder but for the lock, unless a later run can resume from it."""
+        self._confirm_lock()
+        self._remove_temporary_files()
+        staged = names_in(self.staging) - {LOCK_NAME}
+        if not self.is_committed and self._can_resume(staged):
+            return
+        _remove(self.staging, staged - {BEGUN_NAME})
+        _remove(self.staging, [BEGUN_NAME])
+
+    def _can_resume(self, staged: Collection[str]) -> bool:
+        has_shards = bool(data_names_in(self.target))
+        return BEGUN_NAME in staged and (has_shards or MANIFEST_NAME in staged)
+
+    def _prepare_swap(self, manifest: Manifest | None) -> None:
+        """Stage what a later run needs to finish the change. With no manifest it is a removal."""
+        self._confirm_lock()
+        if manifest is not None:
+            sync_folder(self.target)
+            write_atomically(self.staging / MANIFEST_NAME, manifest.to_bytes())
+            sync_folder(self.staging)
+        elif self.has_data:
+            # Once the manifest is gone, only the marker shows that the shards are ours.
+            self.begin("")
+
+    def _remove_old_manifest(self) -> None:
+        if self.finished:
+            (self.folder / MANIFEST_NAME).unlink()
+            sync_folder(self.folder)
+            self.target = self.folder
+
+    def _swap_in(self, manifest: Manifest | None) -> None:
+        """Move in the staged files that a manifest lists, remove the others, then move it in too.
+
+        It can be repeated from any point. With no manifest, all the data files are removed.
+        """
+        listed = set(manifest.file_names) if manifest else set()
+        staged = [self.staging / name for name in sorted(listed & names_in(self.staging))]
+        paths.for_each(lambda path: self._move_in(path.name), staged)
+        _remove(self.folder, data_names_in(self.folder) - listed)
+        sync_folder(self.folder)
+        if manifest:
+            self._move_in(MANIFEST_NAME)
+            sync_folder(self.folder)
+
+    def _move_in(self, name: str) -> None:
+        (self.staging / name).replace(self.folder / name)  # type: ignore[arg-type]
+
+    def _remove_temporary_files(self) -> None:
+        for folder in (self.folder, self.staging):
+            _remove(folder, filter(TEMPORARY_NAME.fullmatch, names_in(folder)))
+
+
+def commit(
+    outputs: Mapping[str, Output], manifests: Mapping[str, Manifest], kept: Collection[str]
+) -> None:
+    """Publish new manifests, by split. Splits in `kept` stay, and all others are removed.
+
+    Each step is taken in every split before the next step starts. So all the old manifests are
+    gone before any file moves, and a reader never finds an old split beside a new one.
+    """
+    changing = {name: output for name, output in outputs.items() if name not in kept}
+    for name, output in changing.items():
+        output._prepare_swap(manifests.get(name))
+    for output in changing.values():
+        output._remove_old_manifest()
+    for name, output in changing.items():
+        output._swap_in(manifests.get(name))
+    for output in outputs.values():
+        output.is_committed = True
+
+
+def foreign_file_error(folder: Location, name: str) -> UsageError:
+    """The refusal to write into a folder in which `name` is not one of shardkit's files."""
+    return UsageError(
+        f"{folder} holds files that this conversion would not replace, such as {name!r}; "
+        "choose a new or empty folder"
+    )
+
+
+def _read_own_manifest(folder: Location) -> Manifest:
+    try:
+        return Manifest.read(folder)
+    except StorageError:
+        raise
+    except DataError:  # Other tools write files of this name too.
+        raise foreign_file_error(folder, MANIFEST_NAME) from None
+
+
+def _remove(folder: Location, names: Iterable[str]) -> None:
+    paths.for_each(lambda path: path.unlink(missing_ok=True), [folder / name for name in names])
