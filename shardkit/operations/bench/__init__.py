@@ -18,6 +18,7 @@ from shardkit.operations.bench.results import Benchmark
 from shardkit.operations.bench.suite import Suite, run_suite
 from shardkit.operations.bench.workload import BATCH_SIZE, Workload
 from shardkit.operations.convert import convert
+from shardkit.operations.wording import cause_and_remedy
 from shardkit.storage import paths
 from shardkit.storage.writing import make_folder, write_atomically
 
@@ -132,5 +133,6 @@ def _unsuitable(name: str, data: Dataset) -> str | None:
     try:
         data.require_format(kind, "it")
     except UsageError as error:
-        return str(error).partition(";")[0]
+        cause, _ = cause_and_remedy(str(error), [shard.path for shard in data.shards])
+        return cause
     return None

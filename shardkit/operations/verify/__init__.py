@@ -141,8 +141,8 @@ def _readable(
         return Dataset([Folder(group.folder.path, group.folder.manifest, usable)])  # type: ignore[arg-type]
     try:
         folder = foreign_folder(usable, places, skip_bad=True)  # type: ignore[arg-type]
-        findings += [Finding.of(folder.path, DataError(text)) for text in folder.manifest.skipped]
+        findings += [Finding.among(usable, folder.path, text) for text in folder.manifest.skipped]
         return Dataset([folder])
     except DataError as error:
-        findings.append(Finding.of(usable[0], error))
+        findings.append(Finding.among(usable, usable[0], str(error)))
         return None

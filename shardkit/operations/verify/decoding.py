@@ -6,17 +6,19 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardkit.base.errors import DataError, StorageError
+from shardkit.base.errors import DataError, ShardkitError, StorageError
+from shardkit.base.messages import printable
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Image, Nullable, Scalar
 from shardkit.core.schema import KEY
 from shardkit.datasets.dataset import Dataset
 from shardkit.execution.workers import Report
-from shardkit.operations.verify.findings import Finding, capped
+from shardkit.operations.verify.findings import Finding, ValueRange, capped
 
 Run = Callable[[str, Callable[[Any, Report], Any], Sequence[Any]], list[Any]]
-Ranges = dict[str, dict[str, Any]]
+Ranges = dict[str, ValueRange]
 
 _BATCH_BYTES = 1 << 23
 _LABELS = ("label", "labels")
@@ -66,9 +68,8 @@ def _decode_shard(
                 for one in indices[:, None]:
                     decode(one)
                 return
-            fault = DataError(f"row {indices[0] - task[1]}: {error}")
-            remedy = "mend the input, and convert again"
-            findings.append(Finding.of(shard.path, fault, remedy, key_at(data, int(indices[0]))))
+            index = int(indices[0])
+            findings.append(_bad_sample(shard.path, index - task[1], key_at(data, index), error))
         else:
             for name, values in numbers.items():
                 _widen(ranges, name, _range(values))
@@ -114,17 +115,32 @@ def _require_classes(data: Dataset, name: str, labels: Any) -> None:
             )
 
 
-def _range(values: Any) -> dict[str, Any]:
+def _bad_sample(path: object, row: int, key: str | None, error: Exception) -> Finding:
+    message, remedy = f"row {row}: {error}", "mend the input, and convert again"
+    if isinstance(error, ShardkitError):
+        return Finding.of(path, DataError(message), remedy, key)
+    return Finding(str(path), printable(message), remedy, key=key)
+
+
+def _range(values: NDArray[Any]) -> ValueRange:
     nan = inf = 0
-    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-        nan = int(np.isnan(values).sum())
-        inf, values = int((~finite).sum()) - nan, values[finite]
-    low, high = (values.min().item(), values.max().item()) if values.size else (None, None)
-    return {"min": low, "max": high, "nan": nan, "inf": inf}
+    if values.dtype.kind == "f":
+        is_finite = np.isfinite(values)
+        if not is_finite.all():
+            nan = int(np.isnan(values).sum())
+            inf = int((~is_finite).sum()) - nan
+            values = values[is_finite]
+    if not values.size:
+        return ValueRange(min=None, max=None, nan=nan, inf=inf)
+    return ValueRange(min=values.min().item(), max=values.max().item(), nan=nan, inf=inf)
 
 
-def _widen(ranges: Ranges, name: str, found: dict[str, Any]) -> None:
-    known = ranges.setdefault(name, {"min": None, "max": None, "nan": 0, "inf": 0})
-    for key, pick in (("min", min), ("max", max), ("nan", sum), ("inf", sum)):
-        if values := [each for each in (known[key], found[key]) if each is not None]:
-            known[key] = pick(values)
+def _widen(ranges: Ranges, name: str, found: ValueRange) -> None:
+    """Extend the range of the field `name` to cover `found` too."""
+    known = ranges.setdefault(name, ValueRange(min=None, max=None, nan=0, inf=0))
+    lows = [low for low in (known["min"], found["min"]) if low is not None]
+    highs = [high for high in (known["max"], found["max"]) if high is not None]
+    known["min"] = min(lows, default=None)
+    known["max"] = max(highs, default=None)
+    known["nan"] += found["nan"]
+    known["inf"] += found["inf"]
