@@ -29,7 +29,7 @@ __all__ = ["Finding", "Verification", "verify"]
 
 @dataclass
 class _Group:
-    """Files that are one dataset. `folder` is None for other tools' files."""
+    """The files of one dataset. `folder` is None for other tools' files."""
 
     subjects: Sequence[Subject]
     folder: Folder | None = None
@@ -65,7 +65,8 @@ def verify(
     readers = [with_readers] if isinstance(with_readers, str) else list(with_readers)
     for reader in readers:
         require_reader(reader)
-    result, places = Verification(), IndexPlaces(paths.locate(indexes) if indexes else None)
+    result = Verification()
+    places = IndexPlaces(paths.locate(indexes) if indexes else None)
 
     def run(action: str, work: Callable[[Any, Report], Any], tasks: Sequence[Any]) -> list[Any]:
         with Progress(action, len(tasks), "shards", progress) as bar:
@@ -82,7 +83,8 @@ def verify(
         result.findings += repeated_keys(group.subjects, checked, places)
         if not (deep or readers or against_source is not False):
             continue
-        if not (data := _readable(group, checked, places, result.findings)):
+        data = _readable(group, checked, places, result.findings)
+        if not data:
             continue
         if deep:
             found, fields = decode_all(data, run)
@@ -97,24 +99,35 @@ def verify(
 
 
 def _groups(datasets: paths.Inputs, findings: list[Finding]) -> Iterator[_Group]:
+    """The files to check, by dataset and split. Faults met on the way are added to `findings`."""
     for found in locate_datasets(datasets):
-        if not isinstance(found, Ours):
-            try:
-                yield from map(_Group, [*found.splits().values()] or [found.files()])
-            except DataError as error:
-                findings.append(Finding.of(found.given[0], error))
+        if isinstance(found, Ours):
+            yield from _our_groups(found, findings)
             continue
-        for path in ([] if found.names else split_folders(found.folder)) or [found.folder]:
-            try:
-                folder = Folder.read(path, found.names)
-                yield _Group(folder.shards, folder)
-                findings += [] if found.names else _strays(folder)
-                folder.read_static()
-            except DataError as error:
-                findings.append(Finding.of(path, error))
+        try:
+            splits = list(found.splits().values()) or [found.files()]
+        except DataError as error:
+            findings.append(Finding.of(found.given[0], error))
+        else:
+            yield from map(_Group, splits)
+
+
+def _our_groups(found: Ours, findings: list[Finding]) -> Iterator[_Group]:
+    is_whole = not found.names  # Otherwise only some shards of the folder were given.
+    splits = split_folders(found.folder) if is_whole else []
+    for path in splits or [found.folder]:
+        try:
+            folder = Folder.read(path, found.names)
+            yield _Group(folder.shards, folder)
+            if is_whole:
+                findings += _strays(folder)
+            folder.read_static()
+        except DataError as error:
+            findings.append(Finding.of(path, error))
 
 
 def _strays(folder: Folder) -> list[Finding]:
+    """The shards in a folder that are not listed in its manifest."""
     if isinstance(folder.path, Url) and folder.path.is_web:
         return []
     listed = {shard.name for shard in folder.manifest.shards}
@@ -133,7 +146,7 @@ def _strays(folder: Folder) -> list[Finding]:
 def _readable(
     group: _Group, checked: Sequence[Checked], places: IndexPlaces, findings: list[Finding]
 ) -> Dataset | None:
-    """Those of the files that can be opened. The others have their findings already."""
+    """The files that can be opened, as a dataset. The others have their findings already."""
     usable = [each for each, found in zip(group.subjects, checked, strict=True) if found.opens]
     if not usable:
         return None

@@ -1,4 +1,4 @@
-"""`--deep`: every sample decoded and held against the schema."""
+"""`--deep`: every sample decoded and checked against the schema."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +18,7 @@ from shardkit.execution.workers import Report
 from shardkit.operations.verify.findings import Finding, ValueRange, capped
 
 Run = Callable[[str, Callable[[Any, Report], Any], Sequence[Any]], list[Any]]
+"""`run(action, work, tasks)` runs tasks in the workers, under a progress bar named `action`."""
 Ranges = dict[str, ValueRange]
 
 _BATCH_BYTES = 1 << 23
@@ -34,17 +35,20 @@ def shard_tasks(data: Dataset) -> list[tuple[int, int, int]]:
 
 
 def batches(data: Dataset, number: int, start: int, stop: int) -> Iterator[Indices]:
+    """The indices from `start` to `stop`, in shard `number`, a few megabytes at a time."""
     size = max(1, _BATCH_BYTES * (stop - start) // data.shards[number].entry.size)
     return (np.arange(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
 def key_at(data: Dataset, index: int) -> str | None:
+    """A sample's key, or None if even that cannot be read."""
     with suppress(Exception):
         return str(data.read_columns(np.array([index]), [KEY])[KEY][0])
     return None
 
 
 def decode_all(data: Dataset, run: Run) -> tuple[list[Finding], Ranges]:
+    """Decode every sample. Return the faults, and the range of each field of numbers."""
     results = run("Decoding", functools.partial(_decode_shard, data), shard_tasks(data))
     ranges: Ranges = {}
     for _, part in results:
@@ -56,7 +60,10 @@ def decode_all(data: Dataset, run: Run) -> tuple[list[Finding], Ranges]:
 def _decode_shard(
     data: Dataset, task: tuple[int, int, int], report: Report
 ) -> tuple[list[Finding], Ranges]:
-    shard, findings, ranges = data.shards[task[0]], list[Finding](), Ranges()
+    number, start, stop = task
+    shard = data.shards[number]
+    findings: list[Finding] = []
+    ranges: Ranges = {}
 
     def decode(indices: Indices) -> None:
         try:
@@ -64,55 +71,63 @@ def _decode_shard(
         except StorageError:
             raise
         except Exception as error:
-            if len(indices) > 1:
+            if len(indices) > 1:  # Try them one by one, to name the culprits.
                 for one in indices[:, None]:
                     decode(one)
                 return
             index = int(indices[0])
-            findings.append(_bad_sample(shard.path, index - task[1], key_at(data, index), error))
+            findings.append(_bad_sample(shard.path, index - start, key_at(data, index), error))
         else:
             for name, values in numbers.items():
                 _widen(ranges, name, _range(values))
 
-    for indices in batches(data, *task):
+    for indices in batches(data, number, start, stop):
         decode(indices)
     report(1, shard.entry.size)
     return capped(findings), ranges
 
 
-def _decoded_numbers(data: Dataset, indices: Indices) -> dict[str, Any]:
-    columns, numbers = data.read_columns(indices), {}
+def _decoded_numbers(data: Dataset, indices: Indices) -> dict[str, NDArray[Any]]:
+    """Decode and check some samples, and return the values of their fields of real numbers."""
+    columns = data.read_columns(indices)
+    numbers = {}
     for name, declared in data.schema.items():
         field = declared.field if isinstance(declared, Nullable) else declared
-        values = columns[name] if declared.dense else [v for v in columns[name] if v is not None]
+        values: Any = columns[name]
+        if not declared.dense:
+            values = [value for value in values if value is not None]
         if isinstance(field, Image):
-            size = data.fixed_image_size(name)
-            for shape in (field.decode(image).shape[:2] for image in values):
-                if size and shape != size:
-                    raise DataError(f"{name!r} has the size {shape}, and the manifest says {size}")
+            _decode_images(data, name, field, values)
         elif isinstance(field, Array | Scalar) and field.dtype.kind != "c" and len(values):
-            flat: Any = (
-                values
-                if declared.dense
-                else np.concatenate([np.ravel(field.check(v)) for v in values])
-            )
-            numbers[name] = flat
-            if name in _LABELS and field.dtype.kind in "iu" and flat.size:
-                _require_classes(data, name, flat)
+            if not declared.dense:
+                values = np.concatenate([np.ravel(field.check(value)) for value in values])
+            numbers[name] = values
+            if name in _LABELS and field.dtype.kind in "iu" and values.size:
+                _require_classes(data, name, values)
     return numbers
 
 
-def _require_classes(data: Dataset, name: str, labels: Any) -> None:
-    if isinstance(classes := data.attrs.get("classes"), list):
-        first = data.attrs.get("first_label", 0)
-        outside = ((labels < first) | (labels >= first + len(classes))) & (
-            labels != data.attrs.get("ignore")
+def _decode_images(data: Dataset, name: str, field: Image, images: Sequence[Any]) -> None:
+    size = data.fixed_image_size(name)
+    for image in images:
+        shape = field.decode(image).shape[:2]
+        if size and shape != size:
+            raise DataError(f"{name!r} has the size {shape}, and the manifest says {size}")
+
+
+def _require_classes(data: Dataset, name: str, labels: NDArray[Any]) -> None:
+    """Raise DataError for a label that is neither one of the classes nor the one to ignore."""
+    classes = data.attrs.get("classes")
+    if not isinstance(classes, list):
+        return
+    first = data.attrs.get("first_label", 0)
+    is_outside = (labels < first) | (labels >= first + len(classes))
+    is_wrong = is_outside & (labels != data.attrs.get("ignore"))
+    if is_wrong.any():
+        raise DataError(
+            f"{name!r} is {labels[is_wrong].flat[0]}, "
+            f"and there are {len(classes)} classes from {first}"
         )
-        if outside.any():
-            raise DataError(
-                f"{name!r} is {labels[outside].flat[0]}, "
-                f"and there are {len(classes)} classes from {first}"
-            )
 
 
 def _bad_sample(path: object, row: int, key: str | None, error: Exception) -> Finding:

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import xxhash
@@ -33,6 +33,8 @@ _KEYS_AT_ONCE = 4096
 
 @dataclass
 class Checked:
+    """The result of checking one file. Its keys are kept as hashes, to find repeats."""
+
     samples: int = 0
     size: int = 0
     opens: bool = False
@@ -41,11 +43,12 @@ class Checked:
     key_hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
 
 
-def path_of(subject: Subject) -> Location:
+def _path_of(subject: Subject) -> Location:
     return subject.path if isinstance(subject, ShardFile) else subject
 
 
 def check_file(places: IndexPlaces, subject: Subject, report: Report) -> Checked:
+    """Check one file without decoding its samples. Damage is a finding, and is not raised."""
     checked = Checked()
     checked.key_hashes = _hashes(_check(places, subject, checked))
     checked.findings = capped(checked.findings)
@@ -54,21 +57,23 @@ def check_file(places: IndexPlaces, subject: Subject, report: Report) -> Checked
 
 
 def _check(places: IndexPlaces, subject: Subject, checked: Checked) -> list[str]:
-    """Returns the keys."""
+    """Fill in `checked`, and return the file's keys, or none if they cannot be trusted."""
     try:
         if isinstance(subject, ShardFile):
             return _check_ours(subject, checked)
         return _check_theirs(subject, places, checked)
     except (DataError, OSError) as error:
-        checked.findings.append(Finding.of(path_of(subject), error))
+        checked.findings.append(Finding.of(_path_of(subject), error))
         return []
 
 
 def _check_ours(shard: ShardFile, checked: Checked) -> list[str]:
     checked.samples, checked.size = shard.entry.samples, shard.entry.size
-    file, path, indexing = fetched(shard.open()), str(shard.path), shard.format.indexing
-    found, reader = file.checksums(), None
+    file = fetched(shard.open())
+    path, indexing = str(shard.path), shard.format.indexing
+    found = file.checksums()
     is_intact = (found.whole, found.blocks) == (shard.entry.checksum, shard.entry.blocks)
+    reader = None
     try:
         index = indexing.make(file)[0] if indexing else b""
         reader = shard.reader(file, index)
@@ -76,30 +81,37 @@ def _check_ours(shard: ShardFile, checked: Checked) -> list[str]:
     except DataError as error:
         if not is_intact:
             checked.findings.append(_wrong_checksum(shard, found, reader))
-        checked.findings.append(_with_remedy(Finding.of(path, error)))
+        checked.findings.append(replace(Finding.of(path, error), remedy=RESTORE))
         return []
     checked.opens = True
     if not is_intact:
         checked.findings.append(_wrong_checksum(shard, found, reader))
     checked.findings += [
-        Finding(path, each.cause, RESTORE, each.offset, each.key) for each in remarks
+        Finding(path, remark.cause, RESTORE, remark.offset, remark.key) for remark in remarks
     ]
-    if is_intact and indexing:
-        place = index_path(shard.path)
-        if not place.exists() or place.read_bytes() != index:
-            fault = "does not agree with its shard" if place.exists() else "is missing"
-            checked.findings.append(
-                Finding(str(place), f"{place} {fault}", f"run: shardkit index {path}")
-            )
-    return _keys(file, reader) if is_intact else []
+    if not is_intact:
+        return []
+    if indexing:
+        checked.findings += _index_faults(shard, index)
+    return _keys(file, reader)
 
 
-def _with_remedy(finding: Finding) -> Finding:
-    return Finding(finding.path, finding.cause, RESTORE, finding.offset)
+def _index_faults(shard: ShardFile, expected: bytes) -> list[Finding]:
+    place = index_path(shard.path)
+    if not place.exists():
+        fault = "is missing"
+    elif place.read_bytes() != expected:
+        fault = "does not agree with its shard"
+    else:
+        return []
+    return [Finding(str(place), f"{place} {fault}", f"run: shardkit index {shard.path}")]
 
 
 def _wrong_checksum(shard: ShardFile, found: Checksums, reader: ShardReader | None) -> Finding:
-    pairs = zip(*map(unpack_block_checksums, (found.blocks, shard.entry.blocks)), strict=False)
+    """The finding for a checksum that differs, narrowed to the blocks and samples that do."""
+    actual = unpack_block_checksums(found.blocks)
+    listed = unpack_block_checksums(shard.entry.blocks)
+    pairs = zip(actual, listed, strict=False)
     blocks = [number for number, (ours, theirs) in enumerate(pairs) if ours != theirs]
     cause = f"{shard.path} has checksum {found.whole}, and the manifest says {shard.entry.checksum}"
     if not blocks:
@@ -113,7 +125,8 @@ def _wrong_checksum(shard: ShardFile, found: Checksums, reader: ShardReader | No
     if reader:
         spans = (reader.byte_range(row, row) for row in range(reader.count))
         rows = [row for row, (first, last) in enumerate(spans) if first < end and last > start]
-        cause += f", where samples {rows[0]} to {rows[-1]} lie" if rows else ""
+        if rows:
+            cause += f", where samples {rows[0]} to {rows[-1]} lie"
     return Finding(str(shard.path), cause, RESTORE, start)
 
 
@@ -126,8 +139,10 @@ def _keys(file: File, reader: ShardReader) -> list[str]:
 
 def _check_theirs(location: Location, places: IndexPlaces, checked: Checked) -> list[str]:
     file, path = open_file(location), str(location)
-    (kind, is_packed), checked.size = identify(file), file.size
-    file = fetched(file) if kind.indexing else file
+    kind, is_packed = identify(file)
+    checked.size = file.size
+    if kind.indexing:
+        file = fetched(file)
     if is_packed:
         file = InflatedFile(file)
         cause = "it is compressed, so DALI cannot read it"
@@ -135,13 +150,16 @@ def _check_theirs(location: Location, places: IndexPlaces, checked: Checked) -> 
     index = kind.indexing.make(file)[0] if kind.indexing else b""
     records = kind.records(file, index)
     checked.samples, checked.opens = records.count, True
-    for place in places.existing(location) if kind.indexing and not is_packed else ():
+    can_have_index = kind.indexing and not is_packed
+    their_indexes = places.existing(location) if can_have_index else ()
+    for place in their_indexes:
         if not means_the_same(kind, index, place.read_bytes()):
             cause = f"{place} does not agree with {path}, which may have been cut or replaced"
             remedy = f"if the shard is whole, run: shardkit index {path} -o {place}"
             checked.findings.append(Finding(str(place), cause, remedy))
-    checked.findings += (faults := [Finding(path, *remark) for remark in records.faults(file)])
+    faults = [Finding(path, *remark) for remark in records.faults(file)]
     if faults:
+        checked.findings += faults
         return []
     checked.warnings += [Finding(path, *remark) for remark in records.traps(file)]
     with suppress(DataError):  # Records that are no Examples have their warning.
@@ -150,6 +168,7 @@ def _check_theirs(location: Location, places: IndexPlaces, checked: Checked) -> 
 
 
 def _own_keys(file: File, records: Records) -> Iterator[str]:
+    """The keys that another tool's records hold, up to the first record without one."""
     found = (records.read(file, row, [KEY]).get(KEY) for row in range(records.count))
     return itertools.takewhile(lambda key: key is not None, found)  # type: ignore[arg-type]
 
@@ -161,15 +180,20 @@ def _hashes(keys: Sequence[str]) -> NDArray[np.uint64]:
 def repeated_keys(
     subjects: Sequence[Subject], checked: Sequence[Checked], places: IndexPlaces
 ) -> list[Finding]:
-    """Workers return only hashes. The few files whose hashes repeat are read again for names."""
+    """A finding for each key that several samples of one dataset have.
+
+    Workers return only hashes. The few files whose hashes repeat are read again for the keys.
+    """
     hashes = np.sort(np.concatenate([each.key_hashes for each in checked]))
     repeated = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
-    listed, found_in = repeated[:MOST_IN_A_SHARD], defaultdict[str, list[str]](list)
+    listed = repeated[:MOST_IN_A_SHARD]
+    found_in: dict[str, list[str]] = defaultdict(list)
     for subject, each in zip(subjects, checked, strict=True):
-        if len(rows := np.flatnonzero(np.isin(each.key_hashes, listed))):
+        rows = np.flatnonzero(np.isin(each.key_hashes, listed))
+        if len(rows):
             keys = _check(places, subject, Checked())
             for row in rows.tolist():
-                found_in[keys[row]].append(str(path_of(subject)))
+                found_in[keys[row]].append(str(_path_of(subject)))
     remedy = "if the samples differ, give them distinct keys, and if not, leave one out"
     findings = [
         Finding(
@@ -182,6 +206,7 @@ def repeated_keys(
         for key, files in found_in.items()
         if len(files) > 1
     ]
-    if more := len(repeated) - len(listed):
+    more = len(repeated) - len(listed)
+    if more:
         findings.append(Finding(findings[-1].path, f"{more:,} more keys are repeated", remedy))
     return findings

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import IO
 
 from shardkit.base.errors import MissingExtraError, UsageError
 from shardkit.base.extras import install_hint, installed
@@ -25,10 +25,16 @@ READERS = {
     "dali": ("tar", "tfrecord", "recordio"),
 }
 
+_Task = tuple[str, str | None]
+"""A shard's path, and its index's if it has one."""
+_Fault = tuple[str, str | None]
+"""What the library did wrong, and the sample's key if that is known."""
+
 _REMEDY = "mend the faults above, or rewrite it with `shardkit convert shards`"
 
 
 def require_reader(reader: str) -> None:
+    """Raise UsageError unless `reader` is one of `READERS`, and is installed."""
     if reader not in READERS:
         raise UsageError(f"there is no reader {reader!r}; choose from {', '.join(READERS)}")
     if not installed(reader):
@@ -38,19 +44,19 @@ def require_reader(reader: str) -> None:
 def compare_with_reader(
     data: Dataset, reader: str, places: IndexPlaces, timeout: float, progress: bool | None
 ) -> list[Finding]:
-    if (kind := data.shards[0].format.name) not in READERS[reader]:
+    """Read each shard with another library, and list where it fails or reads other values."""
+    kind = data.shards[0].format.name
+    if kind not in READERS[reader]:
         able = [name for name, kinds in READERS.items() if kind in kinds]
         raise UsageError(f"{reader} does not read {kind} files; use {' or '.join(able) or 'none'}")
-    tasks = [
-        (paths.as_text(shard.path), next(map(paths.as_text, places.existing(shard.path)), None))
-        for shard in data.shards
-    ]
+    tasks = [_task(shard.path, places) for shard in data.shards]
     findings: list[Finding] = []
     with Progress(f"Reading with {reader}", len(tasks), "shards", progress) as bar:
         done = 0
-        while done < len(tasks):
+        while done < len(tasks):  # After a crash or a hang, a new child goes on with the rest.
             for faults in _child_results(reader, tasks[done:], timeout):
-                shard, done = data.shards[done], done + 1
+                shard = data.shards[done]
+                done += 1
                 findings += [
                     Finding(str(shard.path), f"{reader} {cause}", _REMEDY, key=key)
                     for cause, key in faults
@@ -59,7 +65,12 @@ def compare_with_reader(
     return findings
 
 
-def _child_results(reader: str, tasks: Sequence[Any], timeout: float) -> Iterator[list[Any]]:
+def _task(shard: paths.Location, places: IndexPlaces) -> _Task:
+    index = next(iter(places.existing(shard)), None)
+    return paths.as_text(shard), None if index is None else paths.as_text(index)
+
+
+def _child_results(reader: str, tasks: Sequence[_Task], timeout: float) -> Iterator[list[_Fault]]:
     """The faults of each shard in turn. A crash or a hang is the last, since it ends the child."""
     with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile() as chatter:
         json.dump(tasks, given)
@@ -67,7 +78,7 @@ def _child_results(reader: str, tasks: Sequence[Any], timeout: float) -> Iterato
         command = [sys.executable, "-m", f"{__package__}.child", reader]
         with (
             subprocess.Popen(
-                command, 0, stdin=given, stdout=subprocess.PIPE, stderr=chatter
+                command, bufsize=0, stdin=given, stdout=subprocess.PIPE, stderr=chatter
             ) as child,
             selectors.DefaultSelector() as selector,
         ):
@@ -78,7 +89,8 @@ def _child_results(reader: str, tasks: Sequence[Any], timeout: float) -> Iterato
                     if not selector.select(timeout):
                         yield [(f"did not finish reading it within {timeout:g} s", None)]
                         return
-                    if not (line := child.stdout.readline()):
+                    line = child.stdout.readline()
+                    if not line:
                         yield [(f"crashed on it ({_ending(child.wait(), chatter)})", None)]
                         return
                     yield json.loads(line)
@@ -86,8 +98,10 @@ def _child_results(reader: str, tasks: Sequence[Any], timeout: float) -> Iterato
                 child.kill()
 
 
-def _ending(status: int, chatter: Any) -> str:
+def _ending(status: int, chatter: IO[bytes]) -> str:
+    """The signal that ended the child, or else the last line that it printed."""
     if status < 0:
         return signal.Signals(-status).name
-    chatter.seek(max(0, chatter.seek(0, os.SEEK_END) - 500))
-    return str(chatter.read().decode(errors="replace").strip().rpartition("\n")[2])
+    size = chatter.seek(0, os.SEEK_END)
+    chatter.seek(max(0, size - 500))
+    return chatter.read().decode(errors="replace").strip().rpartition("\n")[2]
