@@ -33,13 +33,17 @@ class IndexedFile:
 
 @dataclass(frozen=True)
 class IndexReport:
+    """What `index` returns: the outcome for each file. `str()` gives a summary."""
+
     files: list[IndexedFile]
 
     @property
     def errors(self) -> list[str]:
+        """The message of each file that got no index."""
         return [file.error for file in self.files if file.error]
 
     def to_json(self) -> dict[str, Any]:
+        """The report as plain values, as `--json` prints it."""
         return {"ok": not self.errors, "files": [vars(file) for file in self.files]}
 
     def __str__(self) -> str:
@@ -88,6 +92,7 @@ def index(
 
 
 def _is_meant_as_index(first: Location, second: Location) -> bool:
+    """Whether two arguments look like `FILE INDEX`, which is how wds2idx takes them."""
     if not first.is_file() or second.is_dir():
         return False
     if second.exists():
@@ -98,6 +103,7 @@ def _is_meant_as_index(first: Location, second: Location) -> bool:
 
 
 def _targets(shards: list[Location], output: paths.PathLike | None) -> list[Location]:
+    """The index to write for each shard."""
     if output is None:
         return list(map(index_path, shards))
     target = paths.locate(output)
@@ -111,18 +117,25 @@ def _targets(shards: list[Location], output: paths.PathLike | None) -> list[Loca
             f"{len(shards)} files cannot share the index {target}; "
             "give a folder (ending in /), or leave out -o to write FILE.idx beside each"
         )
-    if target.exists() and not (
-        target.is_file() and (holds_index(target) or not paths.state_of(target).size)
-    ):
+    if target.exists() and not _may_be_replaced(target):
         raise UsageError(f"{target} exists and is not an index; choose another name")
-    return [target.resolve() if isinstance(target, Path) and target.is_symlink() else target]
+    if isinstance(target, Path) and target.is_symlink():
+        return [target.resolve()]
+    return [target]
+
+
+def _may_be_replaced(target: Location) -> bool:
+    """Whether it is an index or an empty file."""
+    return target.is_file() and (holds_index(target) or not paths.state_of(target).size)
 
 
 def _index_file(task: tuple[Location, Location], report: Report) -> IndexedFile:
     shard, target = task
     size = 0
     try:
-        format, size = detect(file := open_file(shard)), file.size
+        file = open_file(shard)
+        format = detect(file)
+        size = file.size
         if not format.indexing:
             raise DataError(f"{shard} is a {format.name} file, which needs no index; leave it out")
         text, samples = format.indexing.make(file)
