@@ -15,8 +15,8 @@ import psutil
 from shardkit.core.schema import KEY
 from shardkit.datasets import opening
 from shardkit.datasets.dataset import Dataset
-from shardkit.operations.bench.contenders import CONTENDERS, Epoch
-from shardkit.operations.bench.workload import Workload
+from shardkit.operations.bench.contenders import CONTENDERS
+from shardkit.operations.bench.workload import Epoch, Workload
 from shardkit.storage.reading import OpenFile
 
 _ORDER_SAMPLES, _MOST_KEYS = 20_000, 3_000_000

@@ -1,17 +1,28 @@
 """The work that every loader is given."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from shardkit.core.fields import Image
 from shardkit.datasets.dataset import Dataset
 
 CROP = 224
+CROP_AREAS = (0.08, 1.0)
+"""The least and the greatest share of an image that a random resized crop covers."""
 BATCH_SIZE = 128
+
+Epoch = Callable[[], Iterable[Sequence[Any]]]
+"""Runs one epoch, and gives for each batch a sequence with one item for each sample.
+
+Where the order is measured, an item is the sample's key, its index, DALI's note of its file and
+offset, or None if the loader cannot tell.
+"""
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Shuffle, read and decode all fields; the images in `cropped` get a random resized crop."""
+    """One loader's task: shuffle, read and decode all fields, and crop the images in `cropped`."""
 
     path: str
     batch_size: int
@@ -25,9 +36,9 @@ class Workload:
     def of(
         cls, data: Dataset, path: str, batch_size: int, threads: int, seconds: float
     ) -> "Workload":
-        sizes = {
-            n: data.fixed_image_size(n) for n, field in data.schema.items() if field == Image()
-        }
+        """The workload for a dataset. Images of mixed sizes, or larger than the crop, get one."""
+        images = [name for name, field in data.schema.items() if field == Image()]
+        sizes = {name: data.fixed_image_size(name) for name in images}
         cropped = [name for name, size in sizes.items() if not size or max(size) > CROP]
         return cls(path, batch_size, threads, seconds, cropped)
 

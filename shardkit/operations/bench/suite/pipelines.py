@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from shardkit import sources
-from shardkit.core.schema import KEY
 from shardkit.core.source import Source
 from shardkit.datasets import opening
 from shardkit.loaders import Loader
-from shardkit.operations.bench.contenders import Epoch
+from shardkit.operations.bench.contenders.ours import epoch_of_keys
 from shardkit.operations.bench.suite.inputs import (
     BRIGHTEST,
     IMAGE_BANDS,
@@ -21,7 +20,7 @@ from shardkit.operations.bench.suite.inputs import (
     PATCH,
 )
 from shardkit.operations.bench.suite.streamers import litdata_epochs, streaming_epochs
-from shardkit.operations.bench.workload import BATCH_SIZE, CROP
+from shardkit.operations.bench.workload import BATCH_SIZE, CROP, Epoch
 from shardkit.transforms import train_transforms
 
 _PAIRS, _PATCHES = 4, 32
@@ -29,7 +28,7 @@ _PAIRS, _PATCHES = 4, 32
 
 def _ours(source: Source, batch_size: int, threads: int, **options: Any) -> Epoch:
     loader = Loader(source, batch_size, threads=threads, last_batch="partial", **options)
-    return lambda: (batch[KEY] for batch in loader)
+    return epoch_of_keys(loader)
 
 
 def _for_training(dtype: str, path: str, threads: int) -> Epoch:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from shardkit.operations.bench.contenders import Epoch, pillow_decode
+from shardkit.operations.bench.contenders.pillow import pillow_decode
 from shardkit.operations.bench.suite.writers import labelled
-from shardkit.operations.bench.workload import BATCH_SIZE
+from shardkit.operations.bench.workload import BATCH_SIZE, Epoch
 
 
 def _samples(images: Path) -> Iterator[dict[str, Any]]:
