@@ -1,14 +1,13 @@
 """The standard suite: shardkit against what users run today, with a target for each row."""
 
 import platform
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from shardkit.base.acceleration import describe_acceleration
 from shardkit.operations.bench.chart import Bar
-from shardkit.operations.bench.measuring import Entry, Timing, measure
+from shardkit.operations.bench.measuring import Timing, measure
 from shardkit.operations.bench.results import failures, table
 from shardkit.operations.bench.suite.inputs import FULL, QUICK, make_inputs
 from shardkit.operations.bench.suite.rows import standard_rows
@@ -17,6 +16,8 @@ from shardkit.storage.paths import PathLike
 
 @dataclass(frozen=True)
 class Row:
+    """One comparison: shardkit's timing at some work, its peers', and the ratio aimed at."""
+
     work: str
     ours: Timing
     peers: list[Timing]
@@ -24,22 +25,22 @@ class Row:
 
     @property
     def best_peer(self) -> Timing | None:
+        """The fastest of the peers that ran, if any did."""
         ran = [peer for peer in self.peers if peer.status == "ok"]
         return max(ran, key=lambda peer: peer.samples_per_second, default=None)
 
     @property
     def ratio(self) -> float | None:
+        """Our rate over that of the best peer, if both ran."""
         peer = self.best_peer
-        return (
-            self.ours.samples_per_second / peer.samples_per_second
-            if peer and self.ours.runs
-            else None
-        )
+        if peer is None or not self.ours.runs:
+            return None
+        return self.ours.samples_per_second / peer.samples_per_second
 
 
 @dataclass(frozen=True)
 class Suite:
-    """`str()` gives a table."""
+    """What `bench` returns without a dataset: the standard suite's rows. `str()` gives a table."""
 
     is_full: bool
     threads: int
@@ -48,9 +49,14 @@ class Suite:
 
     @property
     def errors(self) -> list[str]:
-        return failures([timing for row in self.rows for timing in (row.ours, *row.peers)])
+        """A message for each loader or writer that failed."""
+        return failures(self._timings())
+
+    def _timings(self) -> list[Timing]:
+        return [timing for row in self.rows for timing in (row.ours, *row.peers)]
 
     def to_json(self) -> dict[str, Any]:
+        """The rows and their ratios as plain values, as `--json` prints them."""
         rows = [asdict(row) | {"ratio": row.ratio} for row in self.rows]
         return {
             "full": self.is_full,
@@ -61,44 +67,49 @@ class Suite:
         }
 
     def bars(self) -> dict[str, list[Bar]]:
+        """The chart's bars, by title: a group for each kind of work, with no bar twice."""
         groups: dict[str, dict[str, Bar]] = {}
         for row in self.rows:
-            for timing in (each for each in (row.ours, *row.peers) if each.runs):
-                label = f"{timing.loader} {timing.format}" + f", {timing.threads} thread" * (
-                    timing.threads != self.threads
-                )
-                groups.setdefault(f"{row.work}, samples a second", {})[label] = Bar(
-                    label, timing.runs
-                )
-        return {work: list(bars.values()) for work, bars in groups.items()}
+            title = f"{row.work}, samples a second"
+            for timing in (row.ours, *row.peers):
+                if timing.runs:
+                    label = self._label(timing)
+                    groups.setdefault(title, {})[label] = Bar(label, timing.runs)
+        return {title: list(bars.values()) for title, bars in groups.items()}
+
+    def _label(self, timing: Timing) -> str:
+        label = f"{timing.loader} {timing.format}"
+        return label if timing.threads == self.threads else f"{label}, {timing.threads} thread"
 
     def __str__(self) -> str:
         size = "Full size" if self.is_full else "Quick size, too small for the targets to apply"
+        heading = f"{size}; {self.threads} threads or workers each; {self.acceleration}"
         titles = ("work", "ours", "samples/s", "best peer", "samples/s", "ratio", "target", "")
-        notes = {
-            f"{t.loader}: {t.status + ', ' if t.status != 'ok' else ''}{t.note}"
-            for r in self.rows
-            for t in (r.ours, *r.peers)
-            if t.note
-        }
-        lines = table([titles, *(list(self._cells(row)) for row in self.rows)], (0, 1, 3, 7))
-        return "\n".join(
-            [
-                f"{size}; {self.threads} threads or workers each; {self.acceleration}",
-                *lines,
-                "",
-                *sorted(notes),
-            ]
-        )
+        lines = table([titles, *map(self._cells, self.rows)], texts=(0, 1, 3, 7))
+        notes = {_note(timing) for timing in self._timings() if timing.note}
+        return "\n".join([heading, *lines, "", *sorted(notes)])
 
-    def _cells(self, row: Row) -> Iterator[str]:
-        yield row.work
+    def _cells(self, row: Row) -> list[str]:
+        cells = [row.work]
         for timing in (row.ours, row.best_peer or row.peers[0]):
-            yield f"{timing.loader} {timing.format}".strip()
-            spread = f" ±{timing.spread / 2:.0%}" * (len(timing.runs) > 1)
-            yield f"{timing.samples_per_second:,.0f}{spread}" if timing.runs else timing.status
-        yield from ("" if each is None else f"{each:.2f}" for each in (row.ratio, row.target))
-        yield "missed" * bool(self.is_full and row.ratio and row.target and row.ratio < row.target)
+            cells += [f"{timing.loader} {timing.format}".strip(), _rate(timing)]
+        for figure in (row.ratio, row.target):
+            cells.append("" if figure is None else f"{figure:.2f}")
+        is_missed = self.is_full and row.ratio and row.target and row.ratio < row.target
+        return [*cells, "missed" if is_missed else ""]
+
+
+def _rate(timing: Timing) -> str:
+    if not timing.runs:
+        return timing.status
+    rate = f"{timing.samples_per_second:,.0f}"
+    return f"{rate} ±{timing.spread / 2:.0%}" if len(timing.runs) > 1 else rate
+
+
+def _note(timing: Timing) -> str:
+    if timing.status == "ok":
+        return f"{timing.loader}: {timing.note}"
+    return f"{timing.loader}: {timing.status}, {timing.note}"
 
 
 def run_suite(
@@ -110,14 +121,14 @@ def run_suite(
     runs: int,
     progress: bool | None,
 ) -> Suite:
+    """Generate the inputs in `folder`, and time every row on them."""
     make_inputs(folder, photos, FULL if full else QUICK, threads, progress)
     planned = list(standard_rows(folder, threads, seconds))
-    entries: dict[str, Entry] = {
-        repr(e): e for _, ours, peers, _ in planned for e in (ours, *peers)
-    }
+    # Rows share entries, and each is timed once. An entry holds a dict, so its repr is its key.
+    entries = {repr(entry): entry for row in planned for entry in (row.ours, *row.peers)}
     timings = dict(zip(entries, measure(list(entries.values()), runs, progress), strict=True))
-    rows = [
-        Row(work, timings[repr(ours)], [timings[repr(e)] for e in peers], target)
-        for work, ours, peers, target in planned
-    ]
+    rows = []
+    for row in planned:
+        peers = [timings[repr(peer)] for peer in row.peers]
+        rows.append(Row(row.work, timings[repr(row.ours)], peers, row.target))
     return Suite(full, threads, rows)

@@ -1,15 +1,17 @@
 """Generating the suite's inputs, and the shards that its loaders read."""
 
 import functools
+import math
 import tarfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
 from shardkit import sources
+from shardkit.core.source import Source
 from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats import FORMATS
@@ -23,6 +25,8 @@ _ORIGINALS, _CLASSES = 48, 100
 
 
 class Sizes(NamedTuple):
+    """How many of each input to generate, and how large."""
+
     photos: int
     web: int
     thumbs: int
@@ -49,8 +53,10 @@ def _terrain(
     return np.asarray((values - values.mean()) / values.std(), np.float32)
 
 
-def _cut_images(folder: Path, source: Any, sizes: Sizes, number: int, report: Report) -> None:
-    """Every image whose number leaves this remainder, as crops of one original."""
+def _cut_images(
+    folder: Path, source: Source | None, sizes: Sizes, number: int, report: Report
+) -> None:
+    """Write the images that are crops of original `number`: one in every `_ORIGINALS`."""
     rng = np.random.default_rng(number)
     if source:
         pixels = source[number % len(source)]["image"]
@@ -67,26 +73,26 @@ def _cut_images(folder: Path, source: Any, sizes: Sizes, number: int, report: Re
             width = original.width * rng.uniform(0.6, 1)
             height = min(width * size[1] / size[0], original.height)
             left, top = rng.random(2) * (original.width - width, original.height - height)
-            (path := folder / name / f"{each % _CLASSES:02}/{each:06}.jpg").parent.mkdir(
-                parents=True, exist_ok=True
-            )
-            original.resize(size, box=(left, top, left + width, top + height), reducing_gap=1).save(
-                path, "JPEG", **options
-            )
+            box = (left, top, left + width, top + height)
+            path = folder / name / f"{each % _CLASSES:02}/{each:06}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            original.resize(size, box=box, reducing_gap=1).save(path, "JPEG", **options)
     report(1, 0)
 
 
 def _write_year(folder: Path, sizes: Sizes, year: int, report: Report) -> None:
     import xarray
 
-    rng, steps, (rows, columns) = np.random.default_rng(year), sizes.steps_in_a_year, sizes.grid
+    rng = np.random.default_rng(year)
+    steps = sizes.steps_in_a_year
+    rows, columns = sizes.grid
     axes = {
         "time": np.datetime64("2021-01-01", "ns")
         + (np.arange(steps) + (year - 1) * steps) * np.timedelta64(6, "h"),
         "latitude": np.linspace(89, -89, rows),
         "longitude": np.linspace(0, 360, columns, endpoint=False),
     }
-    usual = {
+    means_and_stds = {
         "t2m": (280, 20),
         "U500": (7, 11),
         "V500": (0, 9),
@@ -94,10 +100,10 @@ def _write_year(folder: Path, sizes: Sizes, year: int, report: Report) -> None:
         "Z500": (54e3, 3e3),
         "Q500": (1e-3, 3e-4),
     }
-    fields = {
-        name: (list(axes), np.stack([mean + std * _terrain(rng, sizes.grid) for _ in range(steps)]))
-        for name, (mean, std) in usual.items()
-    }
+    fields = {}
+    for name, (mean, std) in means_and_stds.items():
+        frames = [mean + std * _terrain(rng, sizes.grid) for _ in range(steps)]
+        fields[name] = list(axes), np.stack(frames)
     encoding = {name: {"chunks": (1, rows, columns)} for name in fields}
     xarray.Dataset(fields, axes).to_zarr(
         folder / f"era5/{year}.zarr", zarr_format=2, encoding=encoding
@@ -140,7 +146,10 @@ def _write_supertile(folder: Path, side: int, number: int, report: Report) -> No
 def make_inputs(
     folder: Path, photos: PathLike | None, sizes: Sizes, workers: int, progress: bool | None
 ) -> None:
-    originals = photos and sources.ImageFolder(photos, encoding="lossless").select("image")
+    """Write the suite's images, weather and scenes into `folder`, and convert them to shards."""
+    originals = None
+    if photos:
+        originals = sources.ImageFolder(photos, encoding="lossless").select("image")
     for name in ("era5", "tiles", "supertiles"):
         (folder / name).mkdir()
     with Progress("Generating", _ORIGINALS + 2 + sizes.supertiles, "parts", progress) as bar:
@@ -151,12 +160,12 @@ def make_inputs(
         ):
             run_tasks(make, range(count), workers, bar.advance)
 
-    def shards(source: Any, name: str, format: str, count: int = 2 * workers) -> None:
+    def shards(source: Source, name: str, format: str, count: int = 2 * workers) -> None:
         convert(
             source,
             folder / name,
             format,
-            shard_samples=-(-len(source) // count),
+            shard_samples=math.ceil(len(source) / count),
             workers=workers,
             progress=progress,
         )

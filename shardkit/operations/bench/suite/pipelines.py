@@ -11,6 +11,7 @@ from shardkit import sources
 from shardkit.core.source import Source
 from shardkit.datasets import opening
 from shardkit.loaders import Loader
+from shardkit.loaders.assembly import Transforms
 from shardkit.operations.bench.contenders.ours import epoch_of_keys
 from shardkit.operations.bench.suite.inputs import (
     BRIGHTEST,
@@ -26,8 +27,12 @@ from shardkit.transforms import train_transforms
 _PAIRS, _PATCHES = 4, 32
 
 
-def _ours(source: Source, batch_size: int, threads: int, **options: Any) -> Epoch:
-    loader = Loader(source, batch_size, threads=threads, last_batch="partial", **options)
+def _ours(
+    source: Source, batch_size: int, threads: int, transforms: Transforms | None = None
+) -> Epoch:
+    loader = Loader(
+        source, batch_size, transforms=transforms, threads=threads, last_batch="partial"
+    )
     return epoch_of_keys(loader)
 
 
@@ -64,8 +69,10 @@ def _cut_patches(samples: Iterable[dict[str, Any]]) -> Iterator[tuple[Any, Any]]
     for sample in samples:
         with rasterio.MemoryFile(sample["tif"]) as memory, memory.open() as raster:
             bands = raster.read()
-        for row, column in np.ndindex(*(side // PATCH for side in bands.shape[1:])):
-            patch = bands[:, row * PATCH :, column * PATCH :][:, :PATCH, :PATCH]
+        _, height, width = bands.shape
+        for row, column in np.ndindex(height // PATCH, width // PATCH):
+            top, left = row * PATCH, column * PATCH
+            patch = bands[:, top : top + PATCH, left : left + PATCH]
             image = (patch[:IMAGE_BANDS] - 1) / (BRIGHTEST - 1)
             image[np.isinf(image)] = 0
             yield image, classes[np.maximum(patch[LABEL_BAND - 1], 0).astype(np.intp)]
@@ -84,21 +91,30 @@ def _supertiles(folder: str, threads: int) -> Epoch:
     return _in_workers(samples, threads, batch_size=None)
 
 
+def _pairs_from_shards(path: str, threads: int) -> Epoch:
+    return _ours(opening.open(path).windows(), _PAIRS, threads)
+
+
+def _pairs_from_zarr(path: str, threads: int) -> Epoch:
+    return _ours(sources.ERA5(path).windows(), _PAIRS, threads)
+
+
+def _pairs_from_xarray(path: str, threads: int) -> Epoch:
+    pairs = _XarrayPairs(path)
+    return _in_workers(
+        pairs, threads, batch_size=_PAIRS, shuffle=True, multiprocessing_context="spawn"
+    )
+
+
+def _patches_from_shards(path: str, threads: int) -> Epoch:
+    return _ours(opening.open(path), _PATCHES, threads)
+
+
 PIPELINES: dict[str, Callable[[str, int], Epoch]] = {
-    "shardkit from shards": lambda path, threads: _ours(
-        opening.open(path).windows(), _PAIRS, threads
-    ),
-    "shardkit from Zarr": lambda path, threads: _ours(
-        sources.ERA5(path).windows(), _PAIRS, threads
-    ),
-    "xarray + DataLoader": lambda path, threads: _in_workers(
-        _XarrayPairs(path),
-        threads,
-        batch_size=_PAIRS,
-        shuffle=True,
-        multiprocessing_context="spawn",
-    ),
-    "shardkit from patches": lambda path, threads: _ours(opening.open(path), _PATCHES, threads),
+    "shardkit from shards": _pairs_from_shards,
+    "shardkit from Zarr": _pairs_from_zarr,
+    "xarray + DataLoader": _pairs_from_xarray,
+    "shardkit from patches": _patches_from_shards,
     "webdataset + rasterio": _supertiles,
     "shardkit float32": functools.partial(_for_training, "float32"),
     "shardkit float16": functools.partial(_for_training, "float16"),

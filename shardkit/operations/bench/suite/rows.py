@@ -57,8 +57,11 @@ class _Plan:
 
     def _load(self, name: str, inputs: str, format: str, threads: int | None = None) -> Entry:
         cropped = [] if inputs == "thumbs" else ["image"]
-        path = str(self.folder / f"{inputs}.{'one' if name == 'ffcv' else format}")
-        work = Workload(path, BATCH_SIZE, threads or self.threads, self.seconds, cropped, False)
+        suffix = "one" if name == "ffcv" else format  # FFCV's own loader takes a single file.
+        path = str(self.folder / f"{inputs}.{suffix}")
+        work = Workload(
+            path, BATCH_SIZE, threads or self.threads, self.seconds, cropped, cold=False
+        )
         contender = CONTENDERS[name]
         return Entry(name, "load", asdict(work), contender.extra, contender.note, format)
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import multiprocessing
 import os
 import shutil
@@ -18,6 +19,8 @@ from shardkit.operations.index import index
 from shardkit.sources.images import ImageFolder
 
 Labelled = Sequence[tuple[str, int]]
+
+_PEER_MODULES = {"tar": "webdataset", "tfrecord": "tensorflow", "beton": "ffcv"}
 
 
 def labelled(folder: Path) -> Labelled:
@@ -45,7 +48,8 @@ def _tensorflow_shard(target: str, images: Labelled) -> None:
 
     with tf.io.TFRecordWriter(target) as writer:
         for path, label in images:
-            features = (example := tf.train.Example()).features.feature
+            example = tf.train.Example()
+            features = example.features.feature
             features["image/encoded"].bytes_list.value.append(_read(path))
             features["image/class/label"].int64_list.value.append(label)
             writer.write(example.SerializeToString())
@@ -69,18 +73,18 @@ def _peer_shards(inputs: Path, output: Path, format: str, workers: int) -> int:
         from ffcv import DatasetWriter, fields
 
         kinds = {"image": fields.RGBImageField("jpg", jpeg_quality=95), "label": fields.IntField()}
-        DatasetWriter(str(output / "0.beton"), kinds, num_workers=workers).from_indexed_dataset(
-            _Decoded(images)
-        )
+        writer = DatasetWriter(str(output / "0.beton"), kinds, num_workers=workers)
+        writer.from_indexed_dataset(_Decoded(images))
         return len(images)
-    parts = [(str(output / f"{n}.{format}"), images[n :: 2 * workers]) for n in range(2 * workers)]
+    shards = 2 * workers
+    parts = [(str(output / f"{n}.{format}"), images[n::shards]) for n in range(shards)]
     with multiprocessing.get_context("fork").Pool(workers) as pool:
         pool.starmap(_webdataset_shard if format == "tar" else _tensorflow_shard, parts)
     return len(images)
 
 
 def _peer_indexes(output: Path, format: str) -> None:
-    """File after file, as DALI's manual has it."""
+    """Index the shards with DALI's script, file after file, as its manual has it."""
     name = "wds2idx" if format == "tar" else "tfrecord2idx"
     tool = shutil.which(
         name, path=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -94,6 +98,19 @@ def _peer_indexes(output: Path, format: str) -> None:
         )
 
 
+def _indexed_peer_shards(inputs: Path, output: Path, format: str, workers: int) -> int:
+    count = _peer_shards(inputs, output, format, workers)
+    if format != "beton":
+        _peer_indexes(output, format)
+    return count
+
+
+def _our_shards(inputs: Path, output: Path, format: str, workers: int, count: int) -> int:
+    per_shard = math.ceil(count / (2 * workers))
+    result = convert(ImageFolder(inputs), output, format, shard_samples=per_shard, workers=workers)
+    return int(result.to_json()["samples"])
+
+
 def prepared(name: str, settings: dict[str, Any]) -> Callable[[], int]:
     """The action to time, with its imports done. It returns the number of samples."""
     folder, format, workers = Path(settings["folder"]), settings["format"], settings["threads"]
@@ -102,25 +119,21 @@ def prepared(name: str, settings: dict[str, Any]) -> Callable[[], int]:
     output.mkdir()
     count = len(labelled(inputs))
     if name == "shardkit":
-        options: dict[str, Any] = {"shard_samples": -(-count // (2 * workers)), "workers": workers}
-        return lambda: convert(ImageFolder(inputs), output, format, **options).to_json()["samples"]
-    write = functools.partial(_peer_shards, inputs, output, format, workers)
-
-    def indexed(count: int) -> int:
-        if name == "shardkit index":
-            return sum(file.samples for file in index(output, workers=workers).files)
-        if format != "beton":
-            _peer_indexes(output, format)
-        return count
-
+        return functools.partial(_our_shards, inputs, output, format, workers, count)
     if name not in ("shardkit index", "wds2idx", "tfrecord2idx"):
-        importlib.import_module(
-            {"tar": "webdataset", "tfrecord": "tensorflow", "beton": "ffcv"}[format]
-        )
-        return lambda: indexed(write())
+        importlib.import_module(_PEER_MODULES[format])
+        return functools.partial(_indexed_peer_shards, inputs, output, format, workers)
+
     if format == "tar":  # webdataset's own, since they have twice the headers of ours.
-        write()
+        _peer_shards(inputs, output, format, workers)
     else:
         for shard in (folder / f"{settings['inputs']}.{format}").glob(f"*.{format}"):
             shutil.copy(shard, output)
-    return lambda: indexed(count)
+
+    def index_all() -> int:
+        if name == "shardkit index":
+            return sum(file.samples for file in index(output, workers=workers).files)
+        _peer_indexes(output, format)
+        return count
+
+    return index_all
