@@ -58,19 +58,18 @@ def bench(
         chart: A .png file to draw the result in.
         progress: Show a bar on stderr; by default only on a terminal.
     """
-    if unknown := set(loaders) - CONTENDERS.keys():
+    unknown = set(loaders) - CONTENDERS.keys()
+    if unknown:
         raise UsageError(
             f"there is no loader {min(unknown)!r}; choose from {', '.join(CONTENDERS)}"
         )
     if chart and paths.locate(chart).suffix.lower() != ".png":
         raise UsageError(f"the chart {chart} must be a .png file")
-    counts = [
-        whole_number("threads", n)
-        for n in (threads if isinstance(threads, Sequence) else [threads or usable_cores()])
-    ]
+    counts = _thread_counts(threads)
     is_quick = path is None and not full
-    runs = whole_number("runs", (1 if is_quick else 3) if runs is None else runs)
-    seconds = seconds or (0.3 if is_quick else 3.0)
+    default_runs, default_seconds = (1, 0.3) if is_quick else (3, 3.0)
+    runs = whole_number("runs", default_runs if runs is None else runs)
+    seconds = seconds or default_seconds
     if path is None and (loaders or batch_size or all_formats or len(counts) != 1):
         raise UsageError("the suite has its own loaders, batches and formats; give a dataset")
     if path is not None and (photos or full):
@@ -85,30 +84,44 @@ def bench(
         else:
             data = opening.open(path)
             copies = {data.shards[0].format.name: paths.as_text(path)}
-            for format in FORMATS.keys() - copies.keys() if all_formats else ():
-                convert(
-                    data, copies.setdefault(format, f"{folder}/{format}"), format, progress=progress
-                )
-            fitting = max(1, min(BATCH_SIZE, len(data), _BATCH_BYTES * len(data) // data.size))
-            work = Workload.of(
-                data,
-                paths.as_text(path),
-                whole_number("batch_size", batch_size or fitting),
-                counts[0],
-                seconds,
-            )
-            names = loaders or [n for n, each in CONTENDERS.items() if has_gpu() or not each.on_gpu]
+            if all_formats:
+                copies |= _other_formats(data, folder, progress)
+            batch_size = whole_number("batch_size", batch_size or _fitting_batch_size(data))
+            work = Workload.of(data, paths.as_text(path), batch_size, counts[0], seconds)
             entries = [
                 _entry(name, copy, count, work)
                 for _, copy in sorted(copies.items())
                 for count in counts
-                for name in names
+                for name in loaders or _default_loaders()
             ]
             result = Benchmark(work, measure(entries, runs, progress))
     if chart:
         make_folder(paths.locate(chart).parent)
         write_atomically(paths.locate(chart), draw_chart(result.bars()))
     return result
+
+
+def _thread_counts(threads: int | Sequence[int] | None) -> list[int]:
+    counts = threads if isinstance(threads, Sequence) else [threads or usable_cores()]
+    return [whole_number("threads", count) for count in counts]
+
+
+def _default_loaders() -> list[str]:
+    return [name for name, contender in CONTENDERS.items() if has_gpu() or not contender.on_gpu]
+
+
+def _fitting_batch_size(data: Dataset) -> int:
+    fitting = _BATCH_BYTES * len(data) // data.size
+    return max(1, min(BATCH_SIZE, len(data), fitting))
+
+
+def _other_formats(data: Dataset, folder: str, progress: bool | None) -> dict[str, str]:
+    """Convert a dataset to each format that it is not in, and return the copies' paths."""
+    own = data.shards[0].format.name
+    copies = {format: f"{folder}/{format}" for format in FORMATS if format != own}
+    for format, copy in copies.items():
+        convert(data, copy, format, progress=progress)
+    return copies
 
 
 def _entry(name: str, path: str, threads: int, work: Workload) -> Entry:
@@ -121,6 +134,7 @@ def _entry(name: str, path: str, threads: int, work: Workload) -> Entry:
 
 
 def _unsuitable(name: str, data: Dataset) -> str | None:
+    """Why a loader cannot be timed on this dataset here, or None if it can."""
     contender, kind = CONTENDERS[name], data.shards[0].format.name
     if contender.on_gpu and not has_gpu():
         return "there is no GPU"

@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,13 @@ from shardkit.core.schema import KEY
 from shardkit.datasets import opening
 from shardkit.datasets.dataset import Dataset
 from shardkit.operations.bench.contenders import CONTENDERS
+from shardkit.operations.bench.measuring import Figures
 from shardkit.operations.bench.workload import Epoch, Workload
+from shardkit.storage.paths import Location
 from shardkit.storage.reading import OpenFile
 
 _ORDER_SAMPLES, _MOST_KEYS = 20_000, 3_000_000
+_DALI_NOTE = re.compile(r"(.*?\.(?:tar|tfrecord))\D+(\d+)")
 
 
 def _endless(epoch: Epoch) -> Iterator[Sequence[Any]]:
@@ -35,22 +39,33 @@ def _consume(
     most: float = np.inf,
     seen: list[Any] | None = None,
 ) -> tuple[int, float]:
-    started, samples = time.perf_counter(), 0
-    while ((elapsed := time.perf_counter() - started) < seconds and samples < most) or not samples:
-        samples += len(batch := next(batches))
+    """Take batches for `seconds`, or up to `most` samples, and return the samples and the time.
+
+    It goes on until it has a sample. The first samples' items are added to `seen`.
+    """
+    started = time.perf_counter()
+    samples = 0
+    while True:
+        elapsed = time.perf_counter() - started
+        if samples and (elapsed >= seconds or samples >= most):
+            return samples, elapsed
+        batch = next(batches)
+        samples += len(batch)
         if seen is not None and len(seen) < _ORDER_SAMPLES:
             seen.extend(batch)
-    return samples, elapsed
 
 
 def _cpu_seconds() -> float:
+    """The user and system time of this process and its descendants, running or ended."""
     own = psutil.Process()
-    return float(sum(sum(each.cpu_times()[:4]) for each in (own, *own.children(recursive=True))))
+    processes = [own, *own.children(recursive=True)]
+    return float(sum(sum(process.cpu_times()[:4]) for process in processes))
 
 
 def _steady(
     batches: Iterator[Sequence[Any]], seconds: float, seen: list[Any] | None = None
-) -> dict[str, Any]:
+) -> Figures:
+    """Time a loader after a warm-up."""
     _consume(batches, seconds / 3, seen=seen)
     before = _cpu_seconds()
     samples, elapsed = _consume(batches, seconds)
@@ -61,26 +76,27 @@ def _steady(
     }
 
 
-def _load(name: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """First from a cold cache, for at most an epoch, and then from a warm one."""
+def _load(name: str, settings: dict[str, Any]) -> Figures:
+    """Time a loader: first from a cold cache, for at most an epoch, and then from a warm one."""
     contender, work = CONTENDERS[name], Workload(**settings)
     if contender.extra:
         importlib.import_module(f"shardkit.loaders.{contender.extra}")  # Imports are not timed.
     data = opening.open(work.path)
     local = [] if data.is_remote else [shard.path for shard in data.shards]
     is_cold = work.cold and bool(local) and hasattr(os, "posix_fadvise")
-    for path in local if is_cold else ():
-        OpenFile(path).evict()
+    if is_cold:
+        for path in local:
+            OpenFile(path).evict()
     started = time.perf_counter()
     batches = _endless(contender.start(data, work))
     seen = list(next(batches))
-    first_batch, cold = time.perf_counter() - started, None
+    first_batch = time.perf_counter() - started
+    cold = None
     if is_cold and len(seen) < len(data):
         samples, elapsed = _consume(batches, work.seconds, len(data) - len(seen), seen)
         cold = samples / elapsed
-    for path in local if data.size < psutil.virtual_memory().available / 2 else ():
-        for _ in OpenFile(path).chunks():
-            pass
+    if data.size < psutil.virtual_memory().available / 2:
+        _bring_into_cache(local)
     found = _steady(batches, work.seconds, seen)
     return found | {
         "megabytes_per_second": found["samples"] / found["seconds"] * data.size / len(data) / 1e6,
@@ -90,55 +106,73 @@ def _load(name: str, settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _bring_into_cache(paths: Sequence[Location]) -> None:
+    for path in paths:
+        for _ in OpenFile(path).chunks():
+            pass
+
+
 def _shuffle_quality(data: Dataset, seen: list[Any]) -> float | None:
     """The mean distance between consecutive samples, over that of a uniform shuffle."""
-    if (
-        len(seen) < 2
-        or seen[0] is None
-        or len(data) > _MOST_KEYS
-        or (data.is_remote and data.size > 1 << 30)
-    ):
+    is_known = len(seen) >= 2 and seen[0] is not None
+    is_too_large = len(data) > _MOST_KEYS or (data.is_remote and data.size > 1 << 30)
+    if not is_known or is_too_large:
         return None
+    places: Sequence[float] = seen
     if isinstance(seen[0], str):
-        keys = data.read_columns(np.arange(len(data)), [KEY])[KEY]
-        seen = list(map({key: place for place, key in enumerate(keys)}.__getitem__, seen))
-    elif isinstance(seen[0], bytes):  # DALI tells the file and the offset.
-        starts = dict(
-            zip(
-                (str(s.path) for s in data.shards),
-                np.cumsum([0, *data.shard_counts]).tolist(),
-                strict=False,
-            )
-        )
-        density = {str(shard.path): shard.entry.samples / shard.entry.size for shard in data.shards}
-        found = [re.match(r"(.*?\.(?:tar|tfrecord))\D+(\d+)", each.decode()) for each in seen]
-        seen = [starts[each[1]] + int(each[2]) * density[each[1]] for each in found if each]
-    return float(np.abs(np.diff(seen)).mean() / ((len(data) + 1) / 3))
+        places = _places_of_keys(data, seen)
+    elif isinstance(seen[0], bytes):
+        places = _places_of_dali_notes(data, seen)
+    uniform_distance = (len(data) + 1) / 3
+    return float(np.abs(np.diff(places)).mean() / uniform_distance)
 
 
-def _from_suite(module: str) -> Any:
+def _places_of_keys(data: Dataset, keys: Sequence[str]) -> list[int]:
+    all_keys = data.read_columns(np.arange(len(data)), [KEY])[KEY]
+    places = {key: place for place, key in enumerate(all_keys)}
+    return [places[key] for key in keys]
+
+
+def _places_of_dali_notes(data: Dataset, notes: Sequence[bytes]) -> list[float]:
+    """Estimates of where samples lie in the dataset, from the file and offset that DALI gives."""
+    starts, samples_per_byte = {}, {}
+    start = 0
+    for shard in data.shards:
+        starts[str(shard.path)] = start
+        samples_per_byte[str(shard.path)] = shard.entry.samples / shard.entry.size
+        start += shard.entry.samples
+    places = []
+    for note in notes:
+        if match := _DALI_NOTE.match(note.decode()):
+            path, offset = match.groups()
+            places.append(starts[path] + int(offset) * samples_per_byte[path])
+    return places
+
+
+def _from_suite(module: str) -> ModuleType:
     return importlib.import_module(f"{__package__}.suite.{module}")
 
 
-def _write(name: str, settings: dict[str, Any]) -> dict[str, Any]:
+def _write(name: str, settings: dict[str, Any]) -> Figures:
     action = _from_suite("writers").prepared(name, settings)
     started = time.perf_counter()
     return {"samples": action(), "seconds": time.perf_counter() - started}
 
 
-def _pipeline(name: str, settings: dict[str, Any]) -> dict[str, Any]:
-    batches = _endless(
-        _from_suite("pipelines").PIPELINES[name](settings["path"], settings["threads"])
-    )
+def _pipeline(name: str, settings: dict[str, Any]) -> Figures:
+    start = _from_suite("pipelines").PIPELINES[name]
+    batches = _endless(start(settings["path"], settings["threads"]))
     next(batches)
     return _steady(batches, settings["seconds"])
 
 
-_JOBS: dict[str, Callable[[str, dict[str, Any]], dict[str, Any]]] = {
+_JOBS: dict[str, Callable[[str, dict[str, Any]], Figures]] = {
     "load": _load,
     "write": _write,
     "pipeline": _pipeline,
 }
 
 if __name__ == "__main__":
-    print(f"\n{json.dumps(_JOBS[sys.argv[1]](sys.argv[2], json.load(sys.stdin)))}", flush=True)
+    _job, _name = sys.argv[1:]
+    _figures = _JOBS[_job](_name, json.load(sys.stdin))
+    print(f"\n{json.dumps(_figures)}", flush=True)  # On a line of its own: libraries print too.

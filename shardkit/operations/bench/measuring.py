@@ -8,8 +8,8 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import psutil
 
@@ -19,26 +19,36 @@ from shardkit.execution.progress import Progress
 _START_UP_SECONDS, _LOOK_SECONDS = 900, 0.2
 
 
+Job = Literal["load", "write", "pipeline"]
+Status = Literal["ok", "absent", "unsuitable", "failed"]
+Figures = dict[str, Any]
+"""What one run measured: `samples`, `seconds`, and any of the optional attributes of `Timing`."""
+
+
 @dataclass(frozen=True)
 class Entry:
+    """One thing to time in a child process."""
+
     name: str
-    job: str
-    """One of those in `child`."""
+    job: Job
     settings: dict[str, Any]
+    """The job's arguments, which reach the child as JSON. All jobs have `threads`."""
     extra: str | None = None
+    """The extras that it needs, with spaces between them."""
     note: str = ""
     format: str = ""
     unsuitable: str | None = None
+    """Why it cannot run on this dataset, if it cannot."""
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Medians over the runs. `status` is "ok", "absent", "unsuitable" or "failed"."""
+    """One loader's figures, as medians over its runs. Unless `status` is "ok", `note` says why."""
 
     loader: str
     format: str
     threads: int
-    status: str
+    status: Status
     note: str = ""
     samples: int = 0
     """Counted in all the timed runs."""
@@ -61,52 +71,56 @@ class _Failure(Exception):
 
 
 def measure(entries: Sequence[Entry], runs: int, progress: bool | None) -> list[Timing]:
-    """Every entry has its first run before any has its second, so that drift hits all alike."""
-    ended: dict[int, tuple[str, str]] = {}
+    """Time each entry `runs` times. The entries take turns, so that drift affects all alike."""
+    stopped: dict[int, tuple[Status, str]] = {}
     for number, entry in enumerate(entries):
+        absent = [extra for extra in (entry.extra or "").split() if not installed(extra)]
         if entry.unsuitable:
-            ended[number] = "unsuitable", entry.unsuitable
-        elif absent := [each for each in (entry.extra or "").split() if not installed(each)]:
-            ended[number] = "absent", install_hint(absent[0])
-    found: list[list[dict[str, Any]]] = [[] for _ in entries]
-    with Progress("Timing", runs * (len(entries) - len(ended)), "runs", progress) as bar:
+            stopped[number] = "unsuitable", entry.unsuitable
+        elif absent:
+            stopped[number] = "absent", install_hint(absent[0])
+    found: list[list[Figures]] = [[] for _ in entries]
+    with Progress("Timing", runs * (len(entries) - len(stopped)), "runs", progress) as bar:
         for _ in range(runs):
-            for number in (n for n in range(len(entries)) if n not in ended):
+            for number, entry in enumerate(entries):
+                if number in stopped:
+                    continue
                 try:
-                    found[number].append(_run(entries[number]))
+                    found[number].append(_run(entry))
                 except _Failure as failure:
-                    ended[number] = "failed", str(failure)
+                    stopped[number] = "failed", str(failure)
                 bar.advance(1, 0)
-    return [
-        _timing(entry, found[n], *ended.get(n, ("ok", entry.note)))
-        for n, entry in enumerate(entries)
-    ]
+    timings = []
+    for number, entry in enumerate(entries):
+        status, note = stopped.get(number, ("ok", entry.note))
+        timing = Timing(entry.name, entry.format, entry.settings["threads"], status, note)
+        timings.append(_with_figures(timing, found[number]) if status == "ok" else timing)
+    return timings
 
 
-def _timing(entry: Entry, runs: list[dict[str, Any]], status: str, note: str) -> Timing:
-    named = entry.name, entry.format, entry.settings["threads"], status, note
-    if status != "ok":
-        return Timing(*named)
+def _with_figures(timing: Timing, runs: list[Figures]) -> Timing:
     rates = [run["samples"] / run["seconds"] for run in runs]
     rate = statistics.median(rates)
-    medians = {
-        name: statistics.median(values)
-        for name in runs[0].keys() - {"samples", "seconds"}
-        if (values := [run[name] for run in runs if run[name] is not None])
-    }
-    return Timing(
-        *named,
-        sum(run["samples"] for run in runs),
-        rate,
-        rates,
-        (max(rates) - min(rates)) / rate,
+    medians = {}
+    for name in runs[0].keys() - {"samples", "seconds"}:
+        values = [run[name] for run in runs if run[name] is not None]
+        if values:
+            medians[name] = statistics.median(values)
+    return replace(
+        timing,
+        samples=sum(run["samples"] for run in runs),
+        samples_per_second=rate,
+        runs=rates,
+        spread=(max(rates) - min(rates)) / rate,
         **medians,
     )
 
 
-def _run(entry: Entry) -> dict[str, Any]:
+def _run(entry: Entry) -> Figures:
+    """Run an entry once in a child process, and watch its memory meanwhile."""
     command = [sys.executable, "-m", f"{__package__}.child", entry.job, entry.name]
-    deadline, peak = time.monotonic() + _START_UP_SECONDS + 3 * entry.settings.get("seconds", 0), 0
+    deadline = time.monotonic() + _START_UP_SECONDS + 3 * entry.settings.get("seconds", 0)
+    peak = 0
     with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as errors:
         child = psutil.Popen(command, stdin=subprocess.PIPE, stdout=printed, stderr=errors)
         try:
@@ -118,9 +132,8 @@ def _run(entry: Entry) -> dict[str, Any]:
                 peak = max(peak, sum(map(_own_memory, _tree(child))))
                 time.sleep(_LOOK_SECONDS)
         finally:
-            for process in _tree(child) if child.poll() is None else ():
-                with suppress(psutil.Error):
-                    process.kill()
+            if child.poll() is None:
+                _kill_tree(child)
         printed.seek(0)
         errors.seek(0)
         if child.returncode:
@@ -129,14 +142,20 @@ def _run(entry: Entry) -> dict[str, Any]:
         return {**json.loads(printed.read().splitlines()[-1]), "peak_memory_bytes": peak}
 
 
-def _tree(process: Any) -> list[Any]:
+def _kill_tree(child: psutil.Process) -> None:
+    for process in _tree(child):
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _tree(process: psutil.Process) -> list[psutil.Process]:
     with suppress(psutil.Error):
         return [process, *process.children(recursive=True)]
     return []
 
 
-def _own_memory(process: Any) -> int:
-    """Mapped files are left out: they are the page cache, which all loaders use."""
+def _own_memory(process: psutil.Process) -> int:
+    """Resident bytes, without mapped files: those are the page cache, which all loaders use."""
     with suppress(psutil.Error):
         memory = process.memory_info()
         return int(memory.rss - getattr(memory, "shared", 0))

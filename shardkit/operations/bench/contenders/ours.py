@@ -1,7 +1,7 @@
 """shardkit's own loaders, set up for a workload."""
 
 from collections.abc import Iterable
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from shardkit.core.schema import KEY
 from shardkit.datasets.dataset import Dataset
@@ -33,7 +33,9 @@ def start_torch_loader(data: Dataset, work: Workload, device: str = "cpu") -> Ep
     return epoch_of_keys(TorchLoader(data, work.batch_size, device=device, **_options(work)))
 
 
-def start_dali_loader(data: Dataset, work: Workload, device: str = "cpu") -> Epoch:
+def start_dali_loader(
+    data: Dataset, work: Workload, device: Literal["cpu", "gpu"] = "cpu"
+) -> Epoch:
     """Epochs from `DaliLoader`, decoded on `device`."""
     from shardkit.loaders.dali import DaliLoader
 
