@@ -13,7 +13,8 @@ from shardkit.core.origins import describe
 from shardkit.datasets import opening
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import to_plain_json
-from shardkit.operations.info.contents import class_balance, footprint, time_range
+from shardkit.operations.info.contents import class_balance
+from shardkit.operations.info.coverage import footprint, time_range
 from shardkit.storage import paths
 from shardkit.storage.writing import make_folder, write_atomically
 

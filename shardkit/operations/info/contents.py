@@ -9,13 +9,10 @@ import numpy as np
 from shardkit.core.fields import Array, Nullable, Scalar
 from shardkit.core.schema import Columns
 from shardkit.datasets.dataset import Dataset
-from shardkit.series.selection import TIME
-from shardkit.series.times import format_time
 
 _LABELS = ("label", "labels", "cls", "image/class/label", "image/object/class/label")
 _MOST_READ, _MOST_READ_REMOTELY, _ROWS_AT_ONCE = 2_000_000, 64, 8192
 _MOST_FOREIGN = 20_000  # Their records are read whole.
-_YEAR_9999 = 253_402_300_799
 
 
 def label_field(data: Dataset) -> str | None:
@@ -43,7 +40,8 @@ def _count_read(data: Dataset) -> int:
     )
 
 
-def _read(data: Dataset, names: list[str]) -> Iterator[Columns]:
+def read_spaced(data: Dataset, names: list[str]) -> Iterator[Columns]:
+    """Some fields of all the samples, or of evenly spaced ones if all would take too long."""
     indices = np.unique(np.linspace(0, len(data) - 1, _count_read(data)).round().astype(np.int64))
     for part in np.array_split(indices, len(indices) // _ROWS_AT_ONCE + 1):
         yield data.read_columns(part, names)
@@ -60,7 +58,7 @@ def class_balance(data: Dataset) -> dict[str, Any] | None:
     else:
         unit = "objects" if isinstance(field, Array) else "samples"
         unit += f" of {_count_read(data):,} evenly spaced samples" * (_count_read(data) < len(data))
-        for columns in _read(data, [name]):
+        for columns in read_spaced(data, [name]):
             values = (
                 columns[name]
                 if field.dense
@@ -71,54 +69,3 @@ def class_balance(data: Dataset) -> dict[str, Any] | None:
     for label in sorted(counts):
         named[class_name(data, label)] += counts[label]
     return {"field": name, "unit": unit, "counts": dict(named)}
-
-
-def time_range(data: Dataset) -> list[str] | None:
-    if data.schema.get(TIME) != Scalar("int64") or "latitude" not in data.attrs:
-        return None
-    times = np.concatenate([columns[TIME] for columns in _read(data, [TIME])])
-    return (
-        [format_time(times.min()), format_time(times.max())]
-        if np.abs(times).max() < _YEAR_9999
-        else None
-    )
-
-
-def footprint(data: Dataset) -> dict[str, float] | None:
-    latitude, longitude = axes = [data.attrs.get(name, []) for name in ("latitude", "longitude")]
-    if all(
-        isinstance(axis, list) and axis and set(map(type, axis)) <= {int, float} for axis in axes
-    ):
-        return {
-            "west": longitude[0],
-            "south": min(latitude),
-            "east": longitude[-1],
-            "north": max(latitude),
-        }
-    if not data.schema.keys() >= {"transform", "crs", "position", "image"}:
-        return None
-    from rasterio.warp import transform_bounds
-
-    boxes = []
-    for columns in _read(data, ["transform", "crs", "position"]):
-        a, b, c, d, e, f = columns["transform"].T[..., None]
-        row, column, height, width = columns["position"].T
-        tile = getattr(data.schema["image"], "shape", (None,) * 3)[1:]
-        rows = np.minimum(tile[0] or height, height - row)[:, None] * [0, 0, 1, 1]
-        across = np.minimum(tile[1] or width, width - column)[:, None] * [0, 1, 0, 1]
-        x, y, systems = (
-            a * across + b * rows + c,
-            d * across + e * rows + f,
-            np.array(columns["crs"]),
-        )
-        for crs in set(columns["crs"]) - {""}:
-            own = systems == crs
-            boxes.append(
-                transform_bounds(
-                    crs, "EPSG:4326", x[own].min(), y[own].min(), x[own].max(), y[own].max()
-                )
-            )
-    if not boxes:
-        return None
-    (west, south, _, _), (_, _, east, north) = np.min(boxes, 0).tolist(), np.max(boxes, 0).tolist()
-    return {"west": west, "south": south, "east": east, "north": north}
