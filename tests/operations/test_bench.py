@@ -4,7 +4,8 @@ import PIL.Image
 import pytest
 
 import shardkit
-from shardkit import UsageError, extras
+from shardkit import UsageError
+from shardkit.base import extras
 from tests.support import needs
 from tests.support.cli import shardkit_cli
 from tests.support.sources import Numbers
