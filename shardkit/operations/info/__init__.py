@@ -8,12 +8,12 @@ from typing import Any
 from shardkit.base.errors import UsageError
 from shardkit.base.messages import one_line
 from shardkit.base.units import format_size, plural
-from shardkit.core.fields import Array
+from shardkit.core.fields import Array, Field
 from shardkit.core.origins import describe
 from shardkit.datasets import opening
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import to_plain_json
-from shardkit.operations.info.contents import class_balance
+from shardkit.operations.info.contents import ClassBalance, class_balance
 from shardkit.operations.info.coverage import footprint, time_range
 from shardkit.storage import paths
 from shardkit.storage.writing import make_folder, write_atomically
@@ -25,7 +25,7 @@ _ROWS_SHOWN, _LINE_WIDTH = 12, 300
 
 @dataclass(frozen=True)
 class Description:
-    """Of one dataset."""
+    """What one dataset, or one split, holds and how it was made."""
 
     path: str
     format: str
@@ -35,7 +35,7 @@ class Description:
     schema: dict[str, Any]
     stats: dict[str, Any]
     attrs: dict[str, Any]
-    class_balance: dict[str, Any] | None
+    class_balance: ClassBalance | None
     """The `field`, what it counts (`unit`), and the `counts` by class."""
     time_range: list[str] | None
     footprint: dict[str, float] | None
@@ -48,7 +48,11 @@ class Description:
 
     @classmethod
     def of(cls, data: Dataset) -> "Description":
+        """Describe a dataset. Of its samples, only small fields such as labels are read."""
         first, manifests = data.manifests[0], data.manifests
+        options = dict(first.options)
+        if first.compressed:
+            options["compressed"] = first.compressed
         return cls(
             path=", ".join(str(folder.path) for folder in data.folders),
             format=" and ".join(sorted({manifest.format for manifest in manifests})),
@@ -62,7 +66,7 @@ class Description:
             time_range=time_range(data),
             footprint=footprint(data),
             source=describe(first.source) if first.source else None,
-            options=first.options | ({"compressed": first.compressed} if first.compressed else {}),
+            options=options,
             notes=[note for manifest in manifests for note in manifest.notes],
             omitted={why: n for manifest in manifests for why, n in manifest.omitted.items()},
             skipped=[each for manifest in manifests for each in manifest.skipped],
@@ -78,6 +82,7 @@ class Info:
     datasets: dict[str, Dataset] = dataclasses.field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
+        """The description as plain values. With splits, it has their totals and each of them."""
         splits = {name: to_plain_json(vars(each)) for name, each in self.splits.items()}
         if "" in splits:
             return dict(splits[""])
@@ -89,10 +94,10 @@ class Info:
         return {"format": first["format"], "schema": first["schema"], **totals, "splits": splits}
 
     def __str__(self) -> str:
-        lines = (
-            line for name, each in self.splits.items() for line in _lines(each, self.datasets[name])
-        )
-        return "\n".join(f"{one_line(line):.{_LINE_WIDTH}}" for line in lines)
+        lines: list[str] = []
+        for name, description in self.splits.items():
+            lines += _lines(description, self.datasets[name])
+        return "\n".join(one_line(line)[:_LINE_WIDTH] for line in lines)
 
 
 def info(path: paths.Inputs, *, preview: paths.PathLike | None = None) -> Info:
@@ -118,60 +123,67 @@ def _lines(found: Description, data: Dataset) -> Iterator[str]:
     shards = plural(found.shards, f"{found.format} shard")
     yield f"{found.path}: {plural(found.samples, 'sample')} in {shards}, {format_size(found.bytes)}"
     for name, field in data.schema.items():
-        stats = found.stats.get(name, {})
-        plain = Array(field.dtype, field.shape, field.dims) if isinstance(field, Array) else field
-        yield f"  {name}: {plain!r}"
-        if stats.keys() >= {"jpegs", "min_size"}:
-            sizes = dict.fromkeys(
-                "x".join(map(str, stats[key][::-1])) for key in ("min_size", "max_size")
-            )
-            yield f"    {' to '.join(sizes)} pixels, {plural(stats['jpegs'], 'JPEG')}"
-        yield from _capped(
-            [
-                _channel(stats, n, each)
-                for n, each in enumerate(getattr(field, "channels", None) or ())
-            ]
-        )
-    if balance := found.class_balance:
-        total = sum(balance["counts"].values()) or 1
-        yield f"  Class balance of {balance['field']!r}, in {balance['unit']}:"
-        rows = sorted(balance["counts"].items(), key=lambda row: -row[1])
-        yield from _capped([f"{name}: {count:,} ({count / total:.1%})" for name, count in rows])
+        yield from _field_lines(name, field, found.stats.get(name, {}))
+    if found.class_balance:
+        yield from _balance_lines(found.class_balance)
     if found.time_range:
         yield f"  Time: {' to '.join(found.time_range)}"
     if found.footprint:
-        yield "  Footprint: " + ", ".join(
-            f"{side} {value:.4f}°" for side, value in found.footprint.items()
-        )
-    if found.source:
-        yield f"  Made from {found.source}"
-        yield "  With " + ", ".join(f"{k}={v}" for k, v in found.options.items() if v is not None)
-    yield from (f"  {note}" for note in found.notes)
-    yield from (
-        f"  Left out {plural(count, 'sample')} {why}" for why, count in found.omitted.items()
-    )
-    if found.skipped:
-        yield f"  Skipped {plural(len(found.skipped), 'input')}:"
-        yield from _capped(found.skipped)
+        sides = [f"{side} {degrees:.4f}°" for side, degrees in found.footprint.items()]
+        yield f"  Footprint: {', '.join(sides)}"
+    yield from _conversion_lines(found)
+
+
+def _field_lines(name: str, field: Field, stats: dict[str, Any]) -> Iterator[str]:
+    # The channels get lines of their own.
+    plain = Array(field.dtype, field.shape, field.dims) if isinstance(field, Array) else field
+    yield f"  {name}: {plain!r}"
+    if stats.keys() >= {"jpegs", "min_size"}:
+        smallest, largest = _width_by_height(stats["min_size"]), _width_by_height(stats["max_size"])
+        sizes = smallest if smallest == largest else f"{smallest} to {largest}"
+        yield f"    {sizes} pixels, {plural(stats['jpegs'], 'JPEG')}"
+    channels = getattr(field, "channels", None) or ()
+    yield from _capped([_channel(stats, number, each) for number, each in enumerate(channels)])
+
+
+def _width_by_height(size: list[int]) -> str:
+    return "x".join(map(str, reversed(size)))
 
 
 def _channel(stats: dict[str, Any], number: int, name: str) -> str:
     figures = [
         f"{key} {stats[key][number]:.6g}" for key in ("mean", "std", "min", "max") if key in stats
     ]
-    figures += (
-        [f"{stats['nan_count'][number]:,} NaN"]
-        if "nan_count" in stats and stats["nan_count"][number]
-        else []
-    )
+    if "nan_count" in stats and stats["nan_count"][number]:
+        figures.append(f"{stats['nan_count'][number]:,} NaN")
     return f"{name}: {', '.join(figures)}" if figures else name
 
 
+def _balance_lines(balance: ClassBalance) -> Iterator[str]:
+    yield f"  Class balance of {balance['field']!r}, in {balance['unit']}:"
+    total = sum(balance["counts"].values()) or 1
+    largest_first = sorted(balance["counts"].items(), key=lambda row: -row[1])
+    yield from _capped([f"{name}: {n:,} ({n / total:.1%})" for name, n in largest_first])
+
+
+def _conversion_lines(found: Description) -> Iterator[str]:
+    if found.source:
+        given = [f"{name}={value}" for name, value in found.options.items() if value is not None]
+        yield f"  Made from {found.source}"
+        yield f"  With {', '.join(given)}"
+    for note in found.notes:
+        yield f"  {note}"
+    for why, count in found.omitted.items():
+        yield f"  Left out {plural(count, 'sample')} {why}"
+    if found.skipped:
+        yield f"  Skipped {plural(len(found.skipped), 'input')}:"
+        yield from _capped(found.skipped)
+
+
 def _capped(rows: list[str]) -> Iterator[str]:
+    """The rows, indented. Of a long list, only the first few and the last are shown."""
     if len(rows) > _ROWS_SHOWN:
-        rows = [
-            *rows[: _ROWS_SHOWN - 2],
-            f"... {len(rows) - _ROWS_SHOWN + 1:,} more; --json has all",
-            rows[-1],
-        ]
+        first = rows[: _ROWS_SHOWN - 2]
+        left_out = len(rows) - len(first) - 1
+        rows = [*first, f"... {left_out:,} more; --json has all", rows[-1]]
     return (f"    {row}" for row in rows)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -15,7 +15,16 @@ _MOST_READ, _MOST_READ_REMOTELY, _ROWS_AT_ONCE = 2_000_000, 64, 8192
 _MOST_FOREIGN = 20_000  # Their records are read whole.
 
 
+class ClassBalance(TypedDict):
+    """The field that holds the classes, what is counted in it, and the counts by class name."""
+
+    field: str
+    unit: str
+    counts: dict[str, int]
+
+
 def label_field(data: Dataset) -> str | None:
+    """The name of the integer field that holds class numbers, going by the usual names."""
     for name in _LABELS:
         field = data.schema.get(name)
         field = field.field if isinstance(field, Nullable) else field
@@ -25,19 +34,19 @@ def label_field(data: Dataset) -> str | None:
 
 
 def class_name(data: Dataset, label: int) -> str:
+    """The name of a class, or its number if the dataset gives it no name."""
     classes, first = data.attrs.get("classes"), data.attrs.get("first_label")
     place = label - first if isinstance(first, int) else label
-    is_named = isinstance(classes, list) and 0 <= place < len(classes)
-    return str(classes[place] or label) if is_named else str(label)  # type: ignore[index]
+    if isinstance(classes, list) and 0 <= place < len(classes):
+        return str(classes[place] or label)
+    return str(label)
 
 
 def _count_read(data: Dataset) -> int:
-    """Each read from a store fetches a block, so a large remote dataset is only sampled."""
-    is_large = data.is_remote and data.size > _MOST_READ_REMOTELY << 20
-    return min(
-        len(data),
-        _MOST_READ_REMOTELY if is_large else _MOST_FOREIGN if data.is_foreign else _MOST_READ,
-    )
+    """How many samples to read. Each read from a store fetches a block, so there it is few."""
+    if data.is_remote and data.size > _MOST_READ_REMOTELY << 20:
+        return min(len(data), _MOST_READ_REMOTELY)
+    return min(len(data), _MOST_FOREIGN if data.is_foreign else _MOST_READ)
 
 
 def read_spaced(data: Dataset, names: list[str]) -> Iterator[Columns]:
@@ -47,25 +56,36 @@ def read_spaced(data: Dataset, names: list[str]) -> Iterator[Columns]:
         yield data.read_columns(part, names)
 
 
-def class_balance(data: Dataset) -> dict[str, Any] | None:
-    if not (name := label_field(data)):
+def class_balance(data: Dataset) -> ClassBalance | None:
+    """How many pixels, objects or samples each class has, or None if that cannot be told."""
+    name = label_field(data)
+    if name is None:
         return None
-    field, counts = data.schema[name], Counter[int]()
-    if histogram := data.stats.get(name, {}).get("histogram"):
-        unit, counts = "pixels", Counter({int(code): count for code, count in histogram.items()})
+    field = data.schema[name]
+    histogram = data.stats.get(name, {}).get("histogram")
+    if histogram:
+        unit = "pixels"
+        counts = Counter({int(code): count for code, count in histogram.items()})
     elif isinstance(field, Array) and len(field.shape) > 1:
         return None
     else:
         unit = "objects" if isinstance(field, Array) else "samples"
-        unit += f" of {_count_read(data):,} evenly spaced samples" * (_count_read(data) < len(data))
-        for columns in read_spaced(data, [name]):
-            values = (
-                columns[name]
-                if field.dense
-                else [n for v in columns[name] if v is not None for n in np.ravel(v)]
-            )
-            counts.update(np.ravel(values).tolist())
-    named = Counter[str]()
+        if _count_read(data) < len(data):
+            unit += f" of {_count_read(data):,} evenly spaced samples"
+        counts = _count_labels(data, name)
+    by_name: Counter[str] = Counter()
     for label in sorted(counts):
-        named[class_name(data, label)] += counts[label]
-    return {"field": name, "unit": unit, "counts": dict(named)}
+        by_name[class_name(data, label)] += counts[label]
+    return {"field": name, "unit": unit, "counts": dict(by_name)}
+
+
+def _count_labels(data: Dataset, name: str) -> Counter[int]:
+    counts: Counter[int] = Counter()
+    for columns in read_spaced(data, [name]):
+        if data.schema[name].dense:
+            counts.update(np.ravel(columns[name]).tolist())
+            continue
+        for labels in columns[name]:
+            if labels is not None:
+                counts.update(np.ravel(labels).tolist())
+    return counts

@@ -1,8 +1,12 @@
 """The times and the area that a dataset of weather or of map tiles covers."""
 
+from typing import Any, TypeGuard
+
 import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.core.fields import Scalar
+from shardkit.core.schema import Columns
 from shardkit.datasets.dataset import Dataset
 from shardkit.operations.info.contents import read_spaced
 from shardkit.series.selection import TIME
@@ -12,51 +16,62 @@ _YEAR_9999 = 253_402_300_799
 
 
 def time_range(data: Dataset) -> list[str] | None:
+    """The first and the last time of a weather dataset, or None for any other dataset."""
     if data.schema.get(TIME) != Scalar("int64") or "latitude" not in data.attrs:
         return None
     times = np.concatenate([columns[TIME] for columns in read_spaced(data, [TIME])])
-    return (
-        [format_time(times.min()), format_time(times.max())]
-        if np.abs(times).max() < _YEAR_9999
-        else None
-    )
+    if np.abs(times).max() >= _YEAR_9999:
+        return None
+    return [format_time(times.min()), format_time(times.max())]
 
 
 def footprint(data: Dataset) -> dict[str, float] | None:
-    latitude, longitude = axes = [data.attrs.get(name, []) for name in ("latitude", "longitude")]
-    if all(
-        isinstance(axis, list) and axis and set(map(type, axis)) <= {int, float} for axis in axes
-    ):
-        return {
-            "west": longitude[0],
-            "south": min(latitude),
-            "east": longitude[-1],
-            "north": max(latitude),
-        }
-    if not data.schema.keys() >= {"transform", "crs", "position", "image"}:
-        return None
+    """The west, south, east and north bounds of a grid or of tiles in degrees, if it has any."""
+    latitude, longitude = data.attrs.get("latitude"), data.attrs.get("longitude")
+    if _is_axis(latitude) and _is_axis(longitude):
+        return _bounds(longitude[0], min(latitude), longitude[-1], max(latitude))
+    if data.schema.keys() >= {"transform", "crs", "position", "image"}:
+        return _footprint_of_tiles(data)
+    return None
+
+
+def _is_axis(values: object) -> TypeGuard[list[float]]:
+    if not isinstance(values, list) or not values:
+        return False
+    return all(type(value) in (int, float) for value in values)
+
+
+def _bounds(west: float, south: float, east: float, north: float) -> dict[str, float]:
+    return {"west": west, "south": south, "east": east, "north": north}
+
+
+def _footprint_of_tiles(data: Dataset) -> dict[str, float] | None:
     from rasterio.warp import transform_bounds
 
+    tile_shape = getattr(data.schema["image"], "shape", (None, None, None))[1:]
     boxes = []
     for columns in read_spaced(data, ["transform", "crs", "position"]):
-        a, b, c, d, e, f = columns["transform"].T[..., None]
-        row, column, height, width = columns["position"].T
-        tile = getattr(data.schema["image"], "shape", (None,) * 3)[1:]
-        rows = np.minimum(tile[0] or height, height - row)[:, None] * [0, 0, 1, 1]
-        across = np.minimum(tile[1] or width, width - column)[:, None] * [0, 1, 0, 1]
-        x, y, systems = (
-            a * across + b * rows + c,
-            d * across + e * rows + f,
-            np.array(columns["crs"]),
-        )
+        x, y = _tile_corners(columns, tile_shape)
+        systems = np.array(columns["crs"])
         for crs in set(columns["crs"]) - {""}:
-            own = systems == crs
-            boxes.append(
-                transform_bounds(
-                    crs, "EPSG:4326", x[own].min(), y[own].min(), x[own].max(), y[own].max()
-                )
-            )
+            own_x, own_y = x[systems == crs], y[systems == crs]
+            box = own_x.min(), own_y.min(), own_x.max(), own_y.max()
+            boxes.append(transform_bounds(crs, "EPSG:4326", *box))
     if not boxes:
         return None
-    (west, south, _, _), (_, _, east, north) = np.min(boxes, 0).tolist(), np.max(boxes, 0).tolist()
-    return {"west": west, "south": south, "east": east, "north": north}
+    west, south, _, _ = np.min(boxes, axis=0).tolist()
+    _, _, east, north = np.max(boxes, axis=0).tolist()
+    return _bounds(west, south, east, north)
+
+
+def _tile_corners(
+    columns: Columns, tile_shape: tuple[int | None, ...]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The x and y of each tile's four corners in its own CRS, without padding beyond its scene."""
+    row, column, scene_height, scene_width = columns["position"].T
+    height = np.minimum(tile_shape[0] or scene_height, scene_height - row)
+    width = np.minimum(tile_shape[1] or scene_width, scene_width - column)
+    down = height[:, None] * [0, 0, 1, 1]
+    across = width[:, None] * [0, 1, 0, 1]
+    a, b, c, d, e, f = columns["transform"].T[..., None]  # The terms of an affine transform.
+    return a * across + b * down + c, d * across + e * down + f
