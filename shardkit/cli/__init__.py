@@ -5,6 +5,7 @@ import traceback
 from typing import Any
 
 import click
+from typing_extensions import override
 
 from shardkit.base.acceleration import describe_acceleration
 from shardkit.base.errors import ShardkitError, UsageError
@@ -21,6 +22,7 @@ from shardkit.cli.verify import verify
 class _Commands(click.Group):
     """Turns expected errors into a message and an exit status."""
 
+    @override
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -35,8 +37,10 @@ class _Commands(click.Group):
 
 
 class _Formatter(logging.Formatter):
+    @override
     def format(self, record: logging.LogRecord) -> str:
-        return "Warning: " * (record.levelno >= logging.WARNING) + one_line(record.getMessage())
+        line = one_line(record.getMessage())
+        return f"Warning: {line}" if record.levelno >= logging.WARNING else line
 
 
 def _show_version(context: click.Context, option: click.Parameter, is_asked: bool) -> None:

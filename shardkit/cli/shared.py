@@ -4,39 +4,59 @@ import json
 import logging
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import click
+from typing_extensions import override
 
 from shardkit.base.messages import printable
 
 COUNT = click.IntRange(min=1)
 SECONDS = click.FloatRange(min=0, min_open=True)
 
+Command = TypeVar("Command", bound=Callable[..., Any])
+Splits = dict[str, float] | dict[str, list[str]]
+"""What `--split` gives: each split's fraction, or the names of the groups in it."""
+
+_FRACTION = re.compile(r"0?\.\d+|1\.0*")
+
 _log = logging.getLogger("shardkit")
 
 
-def _set_level(level: int) -> Callable[[Any, Any, bool], None]:
-    return lambda context, parameter, is_given: _log.setLevel(level) if is_given else None
-
-
-def is_quiet() -> bool:
+def _is_quiet() -> bool:
     return _log.level == logging.ERROR
 
 
-def verbosity_options(command: Any) -> Any:
-    for flags, level, help in (
-        (("-q", "--quiet"), logging.ERROR, "Print only errors, and what --json asks for."),
-        (("-v", "--verbose"), logging.INFO, "Log each step, and show where an error arose."),
-    ):
-        settings: dict[str, Any] = {"is_flag": True, "expose_value": False, "is_eager": True}
-        click.option(*flags, callback=_set_level(level), help=help, **settings)(command)
-    return command
+def _log_level_option(*flags: str, level: int, help: str) -> Callable[[Command], Command]:
+    def set_level(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
+        if is_given:
+            _log.setLevel(level)
+
+    return click.option(
+        *flags, is_flag=True, expose_value=False, is_eager=True, callback=set_level, help=help
+    )
 
 
-def output_options(command: Any) -> Any:
+def verbosity_options(command: Command) -> Command:
+    """Give a command `--quiet` and `--verbose`, which set the level of shardkit's log."""
+    quiet = _log_level_option(
+        "-q", "--quiet", level=logging.ERROR, help="Print only errors, and what --json asks for."
+    )
+    verbose = _log_level_option(
+        "-v", "--verbose", level=logging.INFO, help="Log each step, and show where an error arose."
+    )
+    return verbose(quiet(command))
+
+
+def output_options(command: Command) -> Command:
+    """Give a command `--json`, which it takes as `as_json`, and the verbosity options."""
     as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     return as_json(verbosity_options(command))
+
+
+def _progress(context: click.Context, parameter: click.Parameter, show: bool | None) -> bool | None:
+    """`--quiet` hides the bar, unless `--progress` asks for it."""
+    return False if show is None and _is_quiet() else show
 
 
 scheduler_option = click.option(
@@ -49,7 +69,7 @@ workers_option = click.option(
 progress_option = click.option(
     "--progress/--no-progress",
     default=None,
-    callback=lambda _, __, show: False if show is None and is_quiet() else show,
+    callback=_progress,
     help="Show a bar.  [default: on a terminal]",
 )
 
@@ -62,39 +82,57 @@ class CommaList(click.ParamType):  # type: ignore[type-arg]
     def __init__(self, item: Callable[[str], Any] = str) -> None:
         self._item = item
 
-    def convert(self, value: Any, param: Any, ctx: Any) -> list[Any]:
+    @override
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> list[Any]:
         try:
             return [self._item(part.strip()) for part in value.split(",") if part.strip()]
         except ValueError:
             self.fail(f"{value!r} is not a list of numbers with commas between them", param, ctx)
 
 
-def split_option(metavar: str, help: str) -> Callable[[Any], Any]:
+def split_option(metavar: str, help: str) -> Callable[[Command], Command]:
     """`--split train=0.8,val=0.2` or `--split val=a,b`: fractions or lists of names, by split."""
     return click.option("--split", multiple=True, callback=_splits, metavar=metavar, help=help)
 
 
-def _splits(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, Any]:
+def comma_parts(values: Sequence[str]) -> list[str]:
+    """The comma-separated parts of all the values of an option that may be repeated."""
+    return [part.strip() for value in values for part in value.split(",")]
+
+
+def _splits(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> Splits:
     splits: dict[str, list[str]] = {}
-    for part in (part.strip() for given in values for part in given.split(",")):
+    latest = ""
+    for part in comma_parts(values):
         name, equals, value = part.rpartition("=")
-        if not value or name in splits or not (name if equals else splits):
+        if value and name and name not in splits:
+            splits[name] = [value]
+            latest = name
+        elif value and not equals and latest:
+            splits[latest].append(value)
+        else:
             raise click.BadParameter(f"{part!r} is not a new NAME=VALUE, such as val=0.2")
-        splits.setdefault(name or next(reversed(splits)), []).append(value)
-    if all(re.fullmatch(r"0?\.\d+|1\.0*", ",".join(each)) for each in splits.values()):
+    if all(len(each) == 1 and _FRACTION.fullmatch(each[0]) for each in splits.values()):
         return {name: float(fraction) for name, (fraction,) in splits.items()}
     return splits
 
 
 class Result(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
+    """What a command's function returns. `str()` gives it for people."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The result as plain values, for `--json`."""
 
 
 def finish(result: Result, as_json: bool, faults: Sequence[str] = ()) -> None:
     """Print faults to stderr and the result to stdout; exit with 1 if there were faults."""
     for fault in faults:
         click.echo(f"Error: {printable(fault)}", err=True)
-    if as_json or not is_quiet():
-        click.echo(printable(json.dumps(result.to_json(), indent=1) if as_json else str(result)))
+    if as_json:
+        click.echo(printable(json.dumps(result.to_json(), indent=1)))
+    elif not _is_quiet():
+        click.echo(printable(str(result)))
     if faults:
         raise SystemExit(1)

@@ -1,12 +1,15 @@
 """`shardkit convert arrays`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from shardkit import sources
 from shardkit.cli.convert.command import source_command
 from shardkit.cli.shared import CommaList
+
+if TYPE_CHECKING:  # `--help` must not wait for NumPy.
+    from shardkit.core.source import Source
 
 
 @source_command
@@ -22,7 +25,7 @@ from shardkit.cli.shared import CommaList
     type=click.Choice(["files", "rows"]),
     help="Each file, or each entry of the first axis.  [default: files in a folder]",
 )
-def arrays(**options: Any) -> Any:
+def arrays(**options: Any) -> "Source":
     """NumPy files paired by name, or the rows of Zarr, HDF5 or NumPy arrays.
 
     \b

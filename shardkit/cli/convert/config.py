@@ -9,7 +9,7 @@ from shardkit.base.errors import UsageError
 
 
 def load_config(context: click.Context, parameter: click.Parameter, given: str | None) -> None:
-    """What the command line gives wins."""
+    """Make a TOML file's values the command's defaults, so that the command line wins."""
     if given is None:
         return
     import tomllib
@@ -27,7 +27,8 @@ def load_config(context: click.Context, parameter: click.Parameter, given: str |
             content |= content.pop(str(table))
     context.default_map = defaults = {}
     for key, value in content.items():
-        if not (found := parameters.get(key.lstrip("-").replace("_", "-"))):
+        found = parameters.get(key.lstrip("-").replace("_", "-"))
+        if found is None:
             close = difflib.get_close_matches(key, parameters, 1)
             hint = (
                 f"did you mean {close[0]!r}?" if close else f"see `{context.command_path} --help`"
@@ -43,36 +44,32 @@ def load_config(context: click.Context, parameter: click.Parameter, given: str |
 
 
 def _by_name(command: click.Command) -> dict[str, click.Parameter]:
-    arguments = {
-        name: p
-        for p in command.params
-        if isinstance(p, click.Argument)
-        for name in ("input", "inputs")
-    }
-    flags = {
-        flag[2:]: p
-        for p in command.params
-        for flag in p.opts
-        if flag[:2] == "--" and p.expose_value
-    }
-    return {**arguments, **flags}
+    """A command's parameters by the keys that a file may use for them."""
+    arguments, flags = {}, {}
+    for parameter in command.params:
+        if isinstance(parameter, click.Argument):
+            arguments["input"] = arguments["inputs"] = parameter
+        elif parameter.expose_value:
+            for flag in parameter.opts:
+                if flag.startswith("--"):
+                    flags[flag.removeprefix("--")] = parameter
+    return arguments | flags
 
 
-def _as_typed(parameter: click.Parameter, value: Any) -> Any:
-    """As it would be typed, so that it is checked and parsed the same way."""
+def _as_typed(parameter: click.Parameter, value: Any) -> str | list[str]:
+    """A TOML value as it would be typed, so that it is checked and parsed the same way."""
+    takes_ranges = parameter.name in ("clip", "scale")  # Their pairs are typed as LOW:HIGH.
     if isinstance(value, dict):
-        joint = {"clip": ":", "scale": ":"}.get(str(parameter.name), ",")
+        joint = ":" if takes_ranges else ","
         value = [f"{key}={_text(item, joint)}" for key, item in value.items()]
-    elif (
-        parameter.name in ("clip", "scale")
-        and isinstance(value, list)
-        and not isinstance(value[0], str)
-    ):
+    elif takes_ranges and isinstance(value, list) and not isinstance(value[0], str):
         value = _text(value, ":")
     if parameter.multiple or parameter.nargs < 0:
-        return [_text(item) for item in (value if isinstance(value, list) else [value])]
-    is_one_duration = parameter.name in ("history", "lead") and isinstance(value, list)
-    return _text(value) + "," * is_one_duration
+        items = value if isinstance(value, list) else [value]
+        return [_text(item) for item in items]
+    if parameter.name in ("history", "lead") and isinstance(value, list):
+        return f"{_text(value)},"  # The comma keeps even a single duration a list.
+    return _text(value)
 
 
 def _text(value: Any, joint: str = ",") -> str:

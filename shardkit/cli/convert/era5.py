@@ -1,30 +1,44 @@
 """`shardkit convert era5`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
 from shardkit import sources
 from shardkit.cli.convert.command import source_command
-from shardkit.cli.shared import CommaList
+from shardkit.cli.shared import CommaList, comma_parts
+
+if TYPE_CHECKING:  # `--help` must not wait for NumPy.
+    from shardkit.core.source import Source
+
+_DateRanges = dict[str, tuple[str | None, str | None]]
 
 
-def _date_ranges(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, Any]:
-    ranges = {}
-    for value in (part.strip() for given in values for part in given.split(",")):
+def _date_ranges(
+    context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> _DateRanges:
+    """Each split's first and last date. None is an open end, and a single date is both."""
+    ranges: _DateRanges = {}
+    for value in comma_parts(values):
         name, _, dates = value.partition("=")
-        start, dots, end = dates.partition("..")
         if not name or not dates or name in ranges:
             raise click.BadParameter(
                 f"{value!r} is not a new NAME=START..END, such as val=2019..2020"
             )
-        ranges[name] = start or None, (end if dots else start) or None
+        start, dots, end = dates.partition("..")
+        if not dots:
+            end = start
+        ranges[name] = start or None, end or None
     return ranges
 
 
-def _durations(context: Any, parameter: Any, value: str | None) -> str | list[str] | None:
-    """A comma makes a list, and so a time axis."""
-    return [part for part in value.split(",") if part] if value and "," in value else value
+def _durations(
+    context: click.Context, parameter: click.Parameter, value: str | None
+) -> str | list[str] | None:
+    """One duration, or with a comma a list of them, which gives the pairs a time axis."""
+    if value is None or "," not in value:
+        return value
+    return [part for part in value.split(",") if part]
 
 
 @source_command
@@ -79,8 +93,12 @@ def _durations(context: Any, parameter: Any, value: str | None) -> str | list[st
     "--time-features", is_flag=True, default=None, help="Add time of day and year to the pairs."
 )
 def era5(
-    split: dict[str, Any], dtype: Any, normalize: bool, stats: list[str] | None, **options: Any
-) -> Any:
+    split: _DateRanges,
+    dtype: Literal["float32", "float16"],
+    normalize: bool,
+    stats: list[str] | None,
+    **options: Any,
+) -> "Source | dict[str, Source]":
     """ERA5 in NetCDF, ZIP, GRIB or Zarr, with each time step stored once.
 
     Make forecast pairs when loading, with windows(). For other tools' readers, any of --inputs,
@@ -106,7 +124,7 @@ def era5(
         raise click.UsageError("--normalize needs a split named train, or --stats")
 
     source = sources.ERA5(**options)
-    splits: dict[str, Any] = series.split_by_date(source, split) if split else {"train": source}
+    splits: dict[str, Source] = series.split_by_date(source, split) if split else {"train": source}
     figures = None
     if stats:
         channels = source.schema["data"].channels  # type: ignore[attr-defined]

@@ -1,12 +1,16 @@
 """`shardkit convert geotiff`."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from shardkit import sources
 from shardkit.cli.convert.command import source_command
-from shardkit.cli.shared import COUNT, CommaList, split_option
+from shardkit.cli.shared import COUNT, CommaList, Splits, split_option
+
+if TYPE_CHECKING:  # `--help` must not wait for NumPy.
+    from shardkit.core.source import Source
 
 
 @source_command
@@ -55,8 +59,8 @@ from shardkit.cli.shared import COUNT, CommaList, split_option
 )
 @click.option("--block-size", type=COUNT, help="Side of a block in pixels.  [default: 8 strides]")
 def geotiff(
-    split: dict[str, Any], split_by: str | None, block_size: int | None, seed: int, **options: Any
-) -> Any:
+    split: Splits, split_by: str | None, block_size: int | None, seed: int, **options: Any
+) -> "Source | Mapping[str, Source]":
     """GeoTIFF scenes, whole or cut into tiles that keep their georeferencing.
 
     \b

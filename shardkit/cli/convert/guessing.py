@@ -4,8 +4,7 @@ import glob
 import itertools
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _NAMES = {
     "images": r"\.(jpe?g|png|webp|bmp|gif)$",
@@ -15,22 +14,24 @@ _NAMES = {
     "shards": r"\.(tar|tgz|tfrecords?|beton|rec|mdb)$|-\d+-of-\d+$",
 }
 _FILES_SEEN = 200
+_MATCHES_SEEN = 9
 
 
 def likely_command(inputs: Iterable[str]) -> str | None:
-    """By the suffixes of some local files."""
-    found = (path for given in inputs for path in (given, *itertools.islice(glob.iglob(given), 9)))
-    names = (name for path in found for name in _names_in(path))
-    votes = Counter(
-        command
-        for name in itertools.islice(names, _FILES_SEEN)
-        for command, pattern in _NAMES.items()
-        if re.search(pattern, name, re.IGNORECASE)
-    )
-    return next(iter(votes)) if len(votes) == 1 else None
+    """The subcommand that the suffixes of the first few local files suggest, if just one fits."""
+    commands = set()
+    for name in itertools.islice(_file_names(inputs), _FILES_SEEN):
+        for command, pattern in _NAMES.items():
+            if re.search(pattern, name, re.IGNORECASE):
+                commands.add(command)
+    return commands.pop() if len(commands) == 1 else None
 
 
-def _names_in(path: str) -> Iterable[str]:
-    if os.path.isfile(path):
-        return [path]
-    return (name for _, _, names in os.walk(path) for name in names)
+def _file_names(inputs: Iterable[str]) -> Iterator[str]:
+    for given in inputs:
+        matches = itertools.islice(glob.iglob(given), _MATCHES_SEEN)
+        for path in (given, *matches):
+            if os.path.isfile(path):
+                yield path
+            for _, _, names in os.walk(path):
+                yield from names

@@ -1,13 +1,16 @@
 """`shardkit convert images` and `shardkit convert coco`."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from shardkit import sources
 from shardkit.cli.convert.command import source_command
-from shardkit.cli.shared import COUNT, split_option
+from shardkit.cli.shared import COUNT, Command, split_option
+
+if TYPE_CHECKING:  # `--help` must not wait for NumPy.
+    from shardkit.core.source import Source
 
 _IMAGE_OPTIONS = (
     click.option("--max-side", type=COUNT, help="Shrink larger images."),
@@ -41,7 +44,7 @@ _IMAGE_OPTIONS = (
 )
 
 
-def _image_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def _image_options(command: Command) -> Command:
     for option in reversed(_IMAGE_OPTIONS):
         option(command)
     return command
@@ -67,7 +70,9 @@ def _check_encoding(format: str, options: dict[str, Any]) -> None:
 @click.option("--mask-suffix", metavar="_mask", help="Files named like this are the masks.")
 @click.option("--mask-dtype", help="[default: that of the files]")
 @_image_options
-def images(split: dict[str, Any], seed: int, format: str, **options: Any) -> Any:
+def images(
+    split: dict[str, Any], seed: int, format: str, **options: Any
+) -> "Source | Mapping[str, Source]":
     """Folders of images, labelled by their subfolders, by a list, or by masks.
 
     JPEGs are stored untouched, unless they must be turned, shrunk or made RGB.
@@ -89,7 +94,7 @@ def images(split: dict[str, Any], seed: int, format: str, **options: Any) -> Any
 @click.option("--contiguous", is_flag=True, help="Number the categories from 0, not by their ids.")
 @click.option("--clip-boxes", is_flag=True, help="Cut boxes that reach outside their image.")
 @_image_options
-def coco(format: str, **options: Any) -> Any:
+def coco(format: str, **options: Any) -> "Source":
     """COCO annotation files with their images: boxes and labels for detection.
 
     Several annotation files give splits.

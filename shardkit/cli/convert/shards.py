@@ -1,23 +1,31 @@
 """`shardkit convert shards`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
 import shardkit
 from shardkit.cli.convert.command import source_command
-from shardkit.cli.shared import CommaList, indexes_option
+from shardkit.cli.shared import CommaList, comma_parts, indexes_option
+
+if TYPE_CHECKING:  # `--help` must not wait for NumPy.
+    from shardkit.core.schema import Schema
+    from shardkit.core.source import Source
 
 
-def _renames(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, str]:
-    pairs = [part.strip().split("=") for given in values for part in given.split(",")]
+def _renames(
+    context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str]:
+    pairs = [part.split("=") for part in comma_parts(values)]
     if any(len(pair) != 2 or not all(pair) for pair in pairs):
         raise click.BadParameter("write it like jpg=image,cls=label")
     return dict(pairs)
 
 
-def _schema(context: Any, parameter: Any, value: str | None) -> Any:
-    return value and shardkit.Schema.from_file(value)
+def _schema(
+    context: click.Context, parameter: click.Parameter, value: str | None
+) -> "Schema | None":
+    return shardkit.Schema.from_file(value) if value else None
 
 
 @source_command
@@ -36,8 +44,12 @@ def _schema(context: Any, parameter: Any, value: str | None) -> Any:
 )
 @indexes_option
 def shards(
-    fields: list[str] | None, rename: dict[str, str], raw: Any, on_error: Any, **options: Any
-) -> Any:
+    fields: list[str] | None,
+    rename: dict[str, str],
+    raw: list[str] | None,
+    on_error: Literal["fail", "skip"],
+    **options: Any,
+) -> "dict[str, Source]":
     """Shards into other shards: transcode, reshard, merge or reshuffle.
 
     Reads shardkit's datasets, WebDataset tars, TFRecords, FFCV betons, RecordIO and Caffe LMDB,
