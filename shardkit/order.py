@@ -60,10 +60,13 @@ class Order:
         """
         if self.shuffle == "block":
             drawn = self._block_shuffle(positions)
+        elif self.shuffle:
+            drawn = permute(positions, self.size, self._key("order"))
         else:
-            drawn = permute(positions, self.size, self._key("order")) if self.shuffle else positions
+            drawn = positions
         keys = derive(self._key("transforms"), drawn)
-        if (weights := self.cumulative_weights) is None:
+        weights = self.cumulative_weights
+        if weights is None:
             return drawn, keys
         # Evenly spaced points from one random start: systematic resampling.
         points = (drawn + uniform(self._key("weights"), 1)[0]) * (weights[-1] / self.size)
@@ -79,9 +82,11 @@ class Order:
 
     @property
     def window_size(self) -> int:
+        """The samples that the block shuffle mixes at once: a whole number of blocks."""
         return self.block_size * _BLOCKS_PER_WINDOW
 
     def _key(self, purpose: str) -> Keys:
+        """The epoch's key for one purpose. Saved loader states depend on the purposes' spelling."""
         return make_key(purpose, self.seed, self.epoch)
 
     def _block_shuffle(self, positions: Indices) -> Indices:
@@ -114,10 +119,13 @@ class Order:
         """Where each of the shuffled shards starts: in the line, and in the dataset."""
         counts = np.array([count for count in self.counts if count], np.int64)
         shards = permute(np.arange(len(counts)), len(counts), self._key("shards"))
-        return np.cumsum(counts[shards]) - counts[shards], (np.cumsum(counts) - counts)[shards]
+        line_starts = np.cumsum(counts[shards]) - counts[shards]
+        true_starts = np.cumsum(counts) - counts
+        return line_starts, true_starts[shards]
 
     @cached_property
     def _lane_starts(self) -> Indices:
+        """Where each lane starts in the line, and the line's end. Earlier lanes may be longer."""
         each, longer = divmod(self.size, self.lanes)
         lanes = np.arange(self.lanes + 1)
         starts: Indices = lanes * each + np.minimum(lanes, longer)
@@ -126,7 +134,8 @@ class Order:
     @cached_property
     def _group_starts(self) -> Indices:
         """Each lane cut at shard boundaries into groups of a few shards, and the line's end."""
-        line_starts, starts = self._line[0], [self.size]
+        line_starts, _ = self._line
+        starts = [self.size]
         for start, end in zip(self._lane_starts, self._lane_starts[1:], strict=False):
             first, last = np.searchsorted(line_starts, [start + 1, end])
             pieces = np.concatenate([[start], line_starts[first:last]])
@@ -175,7 +184,8 @@ class Dealer:
     def steps(self, order: Order, position: int = 0) -> Iterator[Step]:
         """This rank's steps from `position` on. Filler repeats the start of the epoch."""
         size, stride = self.batch_size, self.batch_size * self.world_size
-        count, at_once = self.count(order.size, position), max(1, _POSITIONS_AT_ONCE // size)
+        count = self.count(order.size, position)
+        at_once = max(1, _POSITIONS_AT_ONCE // size)
         for first in range(0, count, at_once):
             numbers = range(first, min(first + at_once, count))
             turns = np.arange(numbers.start * size, numbers.stop * size)
@@ -193,10 +203,13 @@ def choose_ranks(
     rank: int | None, world_size: int | None, found: tuple[int, int] = (0, 1)
 ) -> tuple[int, int]:
     """The given rank and world size, with `found` ones for what is not given."""
-    if rank is None and world_size not in (None, 1, found[1]):
+    found_rank, found_size = found
+    if rank is None and world_size not in (None, 1, found_size):
         raise UsageError(f"world_size is {world_size}, so give this process's rank too")
-    world_size = whole_number("world_size", found[1] if world_size is None else world_size)
-    rank = whole_number("rank", (found[0] if world_size > 1 else 0) if rank is None else rank, 0)
+    world_size = whole_number("world_size", found_size if world_size is None else world_size)
+    if rank is None:
+        rank = found_rank if world_size > 1 else 0
+    rank = whole_number("rank", rank, 0)
     if rank >= world_size:
         raise UsageError(f"rank {rank} must be below world_size {world_size}")
     return rank, world_size
