@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+from typing_extensions import override
 
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Keys, uniform
@@ -16,10 +17,15 @@ Size = int | tuple[int, int]
 """One side, or height and width."""
 
 _CROP_ATTEMPTS = 10
+_Y_AXIS, _X_AXIS = np.array([True, False]), np.array([False, True])
 
 
 class Geometric(ABC):
-    """Moves pixels. On an Array it acts on the last two axes, or the two before "channel"."""
+    """A transform that moves pixels: a crop, a resize, a flip or a turn.
+
+    On an Array it acts on the last two axes, or the two before "channel". A subclass's name salts
+    its random draws, so renaming one changes what a seed gives.
+    """
 
     resizes: ClassVar[bool] = False
 
@@ -47,6 +53,7 @@ class _Sized(Geometric):
         height, width = np.broadcast_to(self.size, 2).tolist()
         return height, width
 
+    @override
     def output_size(self, size: tuple[int, int] | None) -> tuple[int, int] | None:
         return self._pair
 
@@ -57,22 +64,30 @@ class Resize(_Sized):
 
     resizes = True
 
+    @override
     def apply(self, geometry: Geometry, keys: Keys) -> None:
-        shape = geometry.shape
-        shorter_side = shape * self._pair[0] // shape.min(1, keepdims=True)
-        geometry.resize(self._pair if np.ndim(self.size) else shorter_side)
+        if np.ndim(self.size):
+            geometry.resize(self._pair)
+        else:
+            shape = geometry.shape
+            geometry.resize(shape * self._pair[0] // shape.min(1, keepdims=True))
 
+    @override
     def output_size(self, size: tuple[int, int] | None) -> tuple[int, int] | None:
         if np.ndim(self.size):
             return self._pair
-        side = self._pair[0]
-        return size and (size[0] * side // min(size), size[1] * side // min(size))
+        if size is None:
+            return None
+        height, width = size
+        side, shorter = self._pair[0], min(size)
+        return height * side // shorter, width * side // shorter
 
 
 @dataclass(frozen=True)
 class CenterCrop(_Sized):
     """Cut out the middle."""
 
+    @override
     def apply(self, geometry: Geometry, keys: Keys) -> None:
         geometry.crop(np.round((geometry.shape - self._pair) / 2), self._pair)
 
@@ -81,8 +96,10 @@ class CenterCrop(_Sized):
 class RandomCrop(_Sized):
     """Cut at a random place."""
 
+    @override
     def apply(self, geometry: Geometry, keys: Keys) -> None:
-        geometry.crop(np.floor(uniform(keys, 2) * (geometry.shape - self._pair + 1)), self._pair)
+        places = geometry.shape - self._pair + 1
+        geometry.crop(np.floor(uniform(keys, 2) * places), self._pair)
 
 
 @dataclass(frozen=True)
@@ -99,20 +116,25 @@ class RandomResizedCrop(_Sized):
             if np.shape(pair) != (2,) or not 0 < pair[0] <= pair[1]:
                 raise UsageError(f"{name} must be (low, high) above zero, not {pair}")
 
+    @override
     def apply(self, geometry: Geometry, keys: Keys) -> None:
-        shape, draws = geometry.shape, uniform(keys, 2 + 2 * _CROP_ATTEMPTS)
-        area = shape.prod(1, keepdims=True) * np.interp(draws[:, 2::2], (0, 1), self.scale)
-        ratio = np.exp(np.interp(draws[:, 3::2], (0, 1), np.log(self.ratio)))
+        shape = geometry.shape
+        # For each sample, two draws place the crop, and two more size each attempt.
+        draws = uniform(keys, 2 + 2 * _CROP_ATTEMPTS)
+        place_draws, area_draws, ratio_draws = draws[:, :2], draws[:, 2::2], draws[:, 3::2]
+        area = shape.prod(1, keepdims=True) * np.interp(area_draws, (0, 1), self.scale)
+        ratio = np.exp(np.interp(ratio_draws, (0, 1), np.log(self.ratio)))
         attempts = np.round(np.sqrt(np.stack([area / ratio, area * ratio], 2)))
         fits = ((attempts >= 1) & (attempts <= shape[:, None])).all(2)
         found = fits.any(1, keepdims=True)
 
-        # With no luck, the largest central crop of an allowed ratio.
+        # If no attempt fits, the largest central crop of an allowed ratio.
         height, width = shape.T
         widest = np.stack([width / self.ratio[0], height * self.ratio[1]], 1)
         fallback = np.clip(np.round(widest), 1, shape)
-        size = np.where(found, attempts[np.arange(len(shape)), fits.argmax(1)], fallback)
-        offset = np.where(found, draws[:, :2] * (shape - size + 1), (shape - size) / 2)
+        first_fitting = attempts[np.arange(len(shape)), fits.argmax(1)]
+        size = np.where(found, first_fitting, fallback)
+        offset = np.where(found, place_draws * (shape - size + 1), (shape - size) / 2)
         geometry.crop(np.floor(offset), size.astype(np.int64))
         geometry.resize(self._pair)
 
@@ -130,26 +152,30 @@ class _Flip(Geometric):
 class RandomHorizontalFlip(_Flip):
     """Swap left and right, with probability `p`."""
 
+    @override
     def apply(self, geometry: Geometry, keys: Keys) -> None:
-        geometry.mirror((uniform(keys, 1) < self.p) & np.array([False, True]))
+        geometry.mirror((uniform(keys, 1) < self.p) & _X_AXIS)
 
 
 @dataclass(frozen=True)
 class RandomVerticalFlip(_Flip):
     """Swap top and bottom, with probability `p`."""
 
+    @override
     def apply(self, geometry: Geometry, keys: Keys) -> None:
-        geometry.mirror((uniform(keys, 1) < self.p) & np.array([True, False]))
+        geometry.mirror((uniform(keys, 1) < self.p) & _Y_AXIS)
 
 
 @dataclass(frozen=True)
 class RandomQuarterTurn(Geometric):
     """Turn by 0, 90, 180 or 270 degrees."""
 
+    @override
     def apply(self, geometry: Geometry, keys: Keys) -> None:
         flips = uniform(keys, 2) < 0.5
         geometry.mirror(flips)
         geometry.transpose(flips[:, 0] ^ flips[:, 1])  # Two reflections make a turn.
 
+    @override
     def output_size(self, size: tuple[int, int] | None) -> tuple[int, int] | None:
         return size if size and size[0] == size[1] else None

@@ -24,6 +24,7 @@ class Cut(NamedTuple):
     transposed: bool
 
     def of_image(self, pixels: Pixels) -> Pixels:
+        """Cut an image of shape (height, width, 3)."""
         pixels = pixels[self.rows, self.columns]
         if self.box:
             pixels = resize_image(pixels, self.box, self.size[0], self.size[1])
@@ -37,7 +38,9 @@ class Cut(NamedTuple):
         return self._oriented(planes)
 
     def _oriented(self, planes: NDArray[Any]) -> NDArray[Any]:
-        planes = planes[..., :: -1 if self.flip[0] else 1, :: -1 if self.flip[1] else 1]
+        row_step = -1 if self.flip[0] else 1
+        column_step = -1 if self.flip[1] else 1
+        planes = planes[..., ::row_step, ::column_step]
         return planes.swapaxes(-1, -2) if self.transposed else planes
 
 
@@ -64,8 +67,10 @@ class Geometry:
         return self._swapped(self.size)
 
     def crop(self, offset: ArrayLike, shape: ArrayLike) -> None:
+        """Keep `shape` pixels from `offset` on, both in the axes of the result so far."""
         size, offset = self._swapped(shape), self._swapped(offset)
-        if (too_large := (size > self.size).any(1)).any():
+        too_large = (size > self.size).any(1)
+        if too_large.any():
             raise DataError(
                 f"a crop of {self._swapped(size)[too_large][0].tolist()} does not fit into "
                 f"{self.shape[too_large][0].tolist()}; put a Resize before it"
@@ -77,12 +82,15 @@ class Geometry:
         self._high = np.where(scale == 1, np.ceil(self.start + self.extent), self._high)
 
     def resize(self, shape: ArrayLike) -> None:
+        """Resample the result so far to this height and width."""
         self.size = self._swapped(shape)
 
     def mirror(self, axes: ArrayLike) -> None:
+        """Reverse the result so far along the axes, (y, x), that are true for each sample."""
         self.flip ^= self._swapped(axes)
 
     def transpose(self, chosen: NDArray[np.bool_]) -> None:
+        """Swap the rows and the columns of the chosen samples."""
         self.transposed ^= chosen
 
     def regions(self) -> tuple[Indices, Indices, NDArray[np.float64], NDArray[np.float64]]:
@@ -99,11 +107,13 @@ class Geometry:
         return np.hstack([*self.regions(), self.size, self.flip, self.transposed[:, None]])
 
     def cuts(self) -> Iterator[Cut]:
+        """Each sample's geometry, to apply without the kernel."""
         low, high, start, end = self.regions()
         resampled = ((high - low != self.size) | (self.extent != self.size)).any(1)
-        columns = (low, high, start, end, resampled, self.size, self.flip, self.transposed)
-        for (y0, x0), (y1, x1), (top, left), (bottom, right), resample, *rest in zip(
-            *(column.tolist() for column in columns), strict=True
-        ):
-            box = (left, top, right, bottom) if resample else None
-            yield Cut(slice(y0, y1), slice(x0, x1), box, *rest)
+        regions = np.hstack([low, high])
+        boxes = np.hstack([start[:, ::-1], end[:, ::-1]])  # Pillow's boxes have x first.
+        columns = (regions, boxes, resampled, self.size, self.flip, self.transposed)
+        samples = zip(*(column.tolist() for column in columns), strict=True)
+        for (top, left, bottom, right), box, is_resampled, size, flip, transposed in samples:
+            box = tuple(box) if is_resampled else None
+            yield Cut(slice(top, bottom), slice(left, right), box, size, flip, transposed)

@@ -1,6 +1,6 @@
 """Standardising each channel."""
 
-from typing import Literal
+from typing import Literal, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,15 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 Layout = Literal["CHW", "HWC"]
 FloatType = Literal["float32", "float16"]
+
+
+class NormalizeOptions(TypedDict, total=False):
+    """The arguments of `Normalize`."""
+
+    mean: ArrayLike
+    std: ArrayLike
+    layout: Layout
+    dtype: FloatType
 
 
 class Normalize:
@@ -32,9 +41,8 @@ class Normalize:
         self.mean, self.std = (np.array(given, np.float64, ndmin=1) for given in (mean, std))
         self.layout, self.dtype = layout, np.dtype(dtype)
         self._only_for_images = mean is IMAGENET_MEAN or std is IMAGENET_STD or layout == "HWC"
-        if not (
-            np.isfinite(self.mean).all() and np.isfinite(self.std).all() and self.std.min() > 0
-        ):
+        is_finite = np.isfinite(self.mean).all() and np.isfinite(self.std).all()
+        if not is_finite or self.std.min() <= 0:
             raise UsageError(f"mean must be finite and std above zero, not {mean!r} and {std!r}")
         if layout not in ("CHW", "HWC") or self.dtype not in (np.float32, np.float16):
             raise UsageError("layout is 'CHW' or 'HWC', and dtype is 'float32' or 'float16'")
@@ -44,23 +52,26 @@ class Normalize:
 
     def in_stored_units(self, field: Field) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Mean and std in the units of a field's values, shaped to broadcast over one of them."""
-        channels, after, scale = 3, 0, 255
+        channels, axes_after, scale = 3, 0, 255
         if isinstance(field, Array):
             if self._only_for_images:
                 raise UsageError(
                     "an Array is normalised in its own units and layout: give Normalize its mean "
                     "and std, such as those in ds.stats, and no layout"
                 )
-            channels = (field.shape or (1,))[field.channel_axis] or 1
-            after, scale = max(len(field.shape) - field.channel_axis - 1, 0), 1
+            shape = field.shape or (1,)
+            channels = shape[field.channel_axis] or 1  # None if the number varies.
+            axes_after = max(len(field.shape) - field.channel_axis - 1, 0)
+            scale = 1
         elif not isinstance(field, Image):
             raise UsageError(f"Normalize takes an Image or an Array, not {field}")
         elif max(self.mean.max(), self.std.max()) > 1:
             raise UsageError(f"{self}: images are scaled to [0, 1] first; divide these by 255")
         if {self.mean.shape, self.std.shape} - {(1,), (channels,)}:
             raise UsageError(f"{self} does not have one value for each of {channels} channels")
-        mean, std = (
-            (scale * values).astype(np.float32).reshape(-1, *[1] * after)
-            for values in np.broadcast_arrays(self.mean, self.std)
+        mean, std = np.broadcast_arrays(scale * self.mean, scale * self.std)
+        per_channel = (-1,) + (1,) * axes_after
+        return (
+            mean.astype(np.float32).reshape(per_channel),
+            std.astype(np.float32).reshape(per_channel),
         )
-        return mean, std

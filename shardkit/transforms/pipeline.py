@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import override
 
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError, UsageError
@@ -32,7 +33,10 @@ class Seeded:
 
 
 Transform = Geometric | Normalize | Seeded | Callable[[Any], Any]
+Dense = tuple[tuple[int, ...], np.dtype[Any]]
+"""The shape and dtype that all the values of a column share."""
 _Salted = tuple[Any, Keys]
+"""A step, and the salt that gives it a random stream of its own."""
 
 
 class FieldPipeline:
@@ -55,6 +59,7 @@ class FieldPipeline:
             self.mean, self.std = self.normalize.in_stored_units(field)
         self.steps = _salted(steps)
         self.runs = _foldable_runs(self.steps)
+        """The steps in groups that are applied as one."""
         for step in steps:
             self._check(step)
         self.has_functions = not all(isinstance(step, Geometric) for step in steps)
@@ -79,34 +84,42 @@ class FieldPipeline:
 
     @property
     def _channels_last(self) -> bool:
-        if isinstance(self.field, Array):
-            return (
-                len(self.field.shape) > 2 and self.field.channel_axis == len(self.field.shape) - 1
-            )
-        return True
+        if not isinstance(self.field, Array):
+            return True
+        axes = len(self.field.shape)
+        return axes > 2 and self.field.channel_axis == axes - 1
 
     @property
     def _to_chw(self) -> bool:
-        return isinstance(self.field, Image) and getattr(self.normalize, "layout", "") == "CHW"
+        if self.normalize is None:
+            return False
+        return isinstance(self.field, Image) and self.normalize.layout == "CHW"
 
-    def _dense(self, image_size: tuple[int, int] | None) -> Any:
+    def _dense(self, image_size: tuple[int, int] | None) -> Dense | None:
+        shape: list[Any]
         if isinstance(self.field, Array):
             shape, dtype = list(self.field.shape), self.field.dtype
         else:
-            shape, dtype = [*(image_size or (None, None)), 3], np.dtype(np.uint8)
+            height, width = image_size or (None, None)
+            shape, dtype = [height, width, 3], np.dtype(np.uint8)
         plane = np.s_[-3:-1] if self._channels_last else np.s_[-2:]
         for step, _ in self.steps:
             size = None if None in shape[plane] else tuple(shape[plane])
             shape[plane] = step.output_size(size) or (None, None)
+        if None in shape:
+            return None
         if self._to_chw:
             shape.insert(0, shape.pop())
-        return None if None in shape else (tuple(shape), getattr(self.normalize, "dtype", dtype))
+        return tuple(shape), self.normalize.dtype if self.normalize else dtype
 
     def geometry(
         self, sizes: ArrayLike, keys: Keys, steps: Iterable[_Salted] | None = None
     ) -> Geometry:
+        """What geometric `steps`, by default all, do to samples of these sizes and random keys."""
+        if steps is None:
+            steps = self.steps
         geometry = Geometry(sizes)
-        for step, salt in self.steps if steps is None else steps:
+        for step, salt in steps:
             step.apply(geometry, keys ^ salt)
         return geometry
 
@@ -118,12 +131,7 @@ class FieldPipeline:
         if isinstance(self.field, Image) and self.is_one_cut and accelerated():
             return self._render(list(stored), keys, out)
         is_only_normalized = self.normalize and not self.steps
-        if (
-            is_only_normalized
-            and out is not None
-            and isinstance(stored, np.ndarray)
-            and stored.ndim > 1
-        ):
+        if is_only_normalized and out is not None and _is_stacked(stored):
             standardize(stored, self.mean, self.std, out)
             return []
         targets = itertools.repeat(None) if out is None else out
@@ -137,8 +145,9 @@ class FieldPipeline:
             for value in stored
         )
         for number, steps in enumerate(self.runs):
-            if not isinstance(steps[0][0], Geometric):
-                values = _call(steps[0][0], values, keys ^ steps[0][1])
+            first_step, salt = steps[0]
+            if not isinstance(first_step, Geometric):
+                values = _call(first_step, values, keys ^ salt)
             elif is_image and number == 0:
                 geometry = self.geometry(codec.sizes_of(list(stored)), keys, steps)
                 values = cut_each(stored, geometry, self.fast)
@@ -160,7 +169,8 @@ class FieldPipeline:
         if out is not None and not self.steps:
             render(images, None, out, self._finish, self.fast)
             return []
-        geometry, results = self.geometry(codec.sizes_of(images), keys), []
+        geometry = self.geometry(codec.sizes_of(images), keys)
+        results = []
         if out is None:
             dtype = self.normalize.dtype if self.normalize else np.uint8
             results = empty_results(geometry.shape, self._finish, dtype)
@@ -176,19 +186,23 @@ class FieldPipeline:
         """About how much of each LazyArray it reads, if the field has one shape; otherwise 1."""
         if not self.field.dense:
             return 1
-        size, keys = self._plane_of(self.field.dense[0]), derive(make_key("trial"), np.arange(16))
+        size = self._plane_of(self.field.dense[0])
+        keys = derive(make_key("trial"), np.arange(16))
         try:
             low, high, _, _ = self.geometry([size] * len(keys), keys, self.runs[0]).regions()
         except DataError:  # The first batch will report it, with the sample.
             return 1
-        return float((high - low)[:, 0].mean() / size[0])
+        rows_read = (high - low)[:, 0]
+        return float(rows_read.mean() / size[0])
 
     def _plane_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The height and width within the shape of a value."""
         return shape[-3:-1] if self._channels_last else shape[-2:]
 
     def _read_cuts(
         self, arrays: Sequence[LazyArray], keys: Keys, steps: list[_Salted]
     ) -> Iterable[Any]:
+        """Each array after the steps, with only the region under its crop read from storage."""
         geometry = self.geometry([self._plane_of(array.shape) for array in arrays], keys, steps)
         for array, cut in zip(arrays, geometry.cuts(), strict=True):
             axis = len(array.shape) - (3 if self._channels_last else 2)
@@ -209,6 +223,7 @@ class FieldPipeline:
         return cut.of_planes(value, blend)
 
     def _deliver(self, value: Any, target: NDArray[Any] | None) -> Any:
+        """Normalise a value if asked to, and write it into `target` or into memory of its own."""
         if self._to_chw:
             value = np.asarray(value).transpose(2, 0, 1)
         if target is not None and value.shape != target.shape:
@@ -223,9 +238,12 @@ class FieldPipeline:
             standardize(value, mean, std, target)
         elif target is None:
             is_view = isinstance(value, np.ndarray) and value.base is not None
-            return np.array(value, order="C") if is_view else _owned(value)  # Or it keeps a frame.
+            if is_view:  # It would keep the whole of its frame in memory.
+                return np.array(value, order="C")
+            return _owned(value)
         elif value.ndim == 3 and value.strides[1] < 0 < value.strides[2] and value.shape[2] == 3:
-            for channel in range(3):  # NumPy would copy a mirrored image three bytes at a time.
+            # A mirrored RGB image, which NumPy would copy three bytes at a time.
+            for channel in range(3):
                 target[..., channel] = value[..., channel]
         else:
             target[...] = value
@@ -241,14 +259,22 @@ class NullablePipeline(FieldPipeline):
         super().__init__(field, transforms, None, fast)
         self.dense, self.has_functions = None, False
 
+    @override
     def run(self, stored: Sequence[Any], keys: Keys, out: NDArray[Any] | None) -> list[Any]:
         rows = [row for row, value in enumerate(stored) if value is not None]
-        made = iter(super().run([stored[row] for row in rows], keys[rows], None) if rows else ())
-        return [None if value is None else next(made) for value in stored]
+        results: list[Any] = [None] * len(stored)
+        if rows:
+            made = super().run([stored[row] for row in rows], keys[rows], None)
+            for row, result in zip(rows, made, strict=True):
+                results[row] = result
+        return results
 
 
 def _salted(steps: Sequence[Transform]) -> list[_Salted]:
-    """Give each step its own random stream, which is the same in every field's list."""
+    """Give each step its own random stream, which is the same in every field's list.
+
+    The salt is the name of the step's class and its number among its kind. Seeded runs rely on it.
+    """
     seen: Counter[str] = Counter()
     salted = []
     for step in steps:
@@ -259,21 +285,33 @@ def _salted(steps: Sequence[Transform]) -> list[_Salted]:
 
 
 def _foldable_runs(steps: Sequence[_Salted]) -> list[list[_Salted]]:
-    """Each function alone, and geometric steps together up to a second resize, which blurs."""
+    """Group the steps: each function alone, and consecutive geometric steps together."""
     runs: list[list[_Salted]] = []
-    for step, salt in steps:
-        joined = [*(each for each, _ in runs[-1]), step] if runs else []
-        folds = joined and all(isinstance(each, Geometric) for each in joined)
-        if not folds or sum(each.resizes for each in joined) > 1:
-            runs.append([])
-        runs[-1].append((step, salt))
+    for salted in steps:
+        if runs and _can_fold([*runs[-1], salted]):
+            runs[-1].append(salted)
+        else:
+            runs.append([salted])
     return runs
 
 
+def _can_fold(run: Sequence[_Salted]) -> bool:
+    """Whether steps can be applied as one. Two resizes cannot, since the first loses detail."""
+    if not all(isinstance(step, Geometric) for step, _ in run):
+        return False
+    resizes = [step for step, _ in run if step.resizes]
+    return len(resizes) <= 1
+
+
 def _seems_channels_last(field: Field) -> bool:
+    """Whether an array that declares no axes has the shape of an image, such as (H, W, 3)."""
     if not isinstance(field, Array) or field.dims or field.channels or len(field.shape) < 3:
         return False
     return field.shape[-1] in (1, 2, 3, 4) and field.shape[-3] not in (1, 2, 3, 4)
+
+
+def _is_stacked(column: object) -> TypeGuard[NDArray[Any]]:
+    return isinstance(column, np.ndarray) and column.ndim > 1
 
 
 def _is_rgb(value: NDArray[Any]) -> bool:

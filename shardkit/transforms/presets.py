@@ -1,6 +1,6 @@
 """The usual lists for image classification."""
 
-from typing import Any
+from typing import Unpack
 
 from shardkit.transforms.geometric import (
     CenterCrop,
@@ -8,14 +8,17 @@ from shardkit.transforms.geometric import (
     RandomResizedCrop,
     Resize,
 )
-from shardkit.transforms.normalize import Normalize
+from shardkit.transforms.normalize import Normalize, NormalizeOptions
+from shardkit.transforms.pipeline import Transform
 
 
-def train_transforms(size: int = 224, **normalize: Any) -> list[Any]:
+def train_transforms(size: int = 224, **normalize: Unpack[NormalizeOptions]) -> list[Transform]:
     """Random resized crop, flip, and `Normalize(**normalize)`, by default ImageNet's in CHW."""
     return [RandomResizedCrop(size), RandomHorizontalFlip(), Normalize(**normalize)]
 
 
-def eval_transforms(size: int = 224, resize: int | None = None, **normalize: Any) -> list[Any]:
+def eval_transforms(
+    size: int = 224, resize: int | None = None, **normalize: Unpack[NormalizeOptions]
+) -> list[Transform]:
     """Shorter side to `resize` (256 for 224), centre crop, and `Normalize(**normalize)`."""
     return [Resize(resize or round(size * 256 / 224)), CenterCrop(size), Normalize(**normalize)]

@@ -23,6 +23,7 @@ from shardkit.operations.bench.suite.inputs import (
 from shardkit.operations.bench.suite.streamers import litdata_epochs, streaming_epochs
 from shardkit.operations.bench.workload import BATCH_SIZE, CROP, Epoch
 from shardkit.transforms import train_transforms
+from shardkit.transforms.normalize import FloatType
 
 _PAIRS, _PATCHES = 4, 32
 
@@ -36,7 +37,7 @@ def _ours(
     return epoch_of_keys(loader)
 
 
-def _for_training(dtype: str, path: str, threads: int) -> Epoch:
+def _for_training(dtype: FloatType, path: str, threads: int) -> Epoch:
     transforms = {"image": train_transforms(CROP, dtype=dtype)}
     return _ours(opening.open(path), BATCH_SIZE, threads, transforms=transforms)
 
