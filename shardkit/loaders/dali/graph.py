@@ -25,15 +25,20 @@ def runs_in_dali(pipeline: FieldPipeline) -> bool:
 
 @dataclass(frozen=True)
 class ImageBranch:
-    """Encoded bytes in, pixels out. The boxes come from our generator, as in `Loader`."""
+    """The part of the graph that decodes and transforms one image field.
+
+    Its crops are drawn on the host, so they are the same as in `Loader`.
+    """
 
     pipeline: FieldPipeline
 
     @property
     def input_count(self) -> int:
+        """How many inputs it takes: the files, and five arrays that describe any crops."""
         return 6 if self.pipeline.steps else 1
 
     def inputs(self, images: Sequence[codec.StoredImage], keys: Keys) -> list[Any]:
+        """The values to feed for one batch, in the order in which `node` takes them."""
         files = [np.frombuffer(_as_file(image), np.uint8) for image in images]
         if not self.pipeline.steps:
             return [files]
@@ -45,6 +50,7 @@ class ImageBranch:
         return [files, low.astype(np.int32), (high - low).astype(np.int32), *floats]
 
     def node(self, inputs: Sequence[Any], on_gpu: bool) -> Any:
+        """Add the branch to the current pipeline, and return its output."""
         pipeline = self.pipeline
         decoding: dict[str, Any] = {"device": "cpu", "use_fast_idct": pipeline.fast}
         if on_gpu:
@@ -69,6 +75,7 @@ class ImageBranch:
         )
 
     def tensors(self, output: Any) -> Any:
+        """The branch's output as one tensor, or as a list if sizes can vary."""
         return _from_dali(output, stacked=bool(self.pipeline.dense))
 
 
@@ -81,22 +88,25 @@ def _as_file(image: codec.StoredImage) -> bytes:
 
 @dataclass(frozen=True)
 class ArrayBranch:
-    """Numbers that are ready on the host, and only have to reach the device."""
+    """The part of the graph for numbers that are ready, and only have to reach the device."""
 
     stacked: bool
     is_complex: bool
     input_count = 1
 
     def inputs(self, values: Any, keys: Keys) -> list[Any]:
+        """The values to feed for one batch."""
         if not self.is_complex:
             return [values]
         # DALI has no complex type, so the two parts travel along a last axis.
         return [[np.stack([value.real, value.imag], -1) for value in values]]
 
     def node(self, inputs: Sequence[Any], on_gpu: bool) -> Any:
+        """Add the branch to the current pipeline, and return its output."""
         return inputs[0].gpu() if on_gpu else inputs[0]
 
     def tensors(self, output: Any) -> Any:
+        """The branch's output as one tensor if `stacked`, and otherwise as a list."""
         values = _from_dali(output, self.stacked)
         if not self.is_complex:
             return values
@@ -105,7 +115,7 @@ class ArrayBranch:
 
 
 def _from_dali(output: Any, stacked: bool) -> Any:
-    """No copy: under the dynamic executor, an output's memory lives as long as it is held."""
+    """An output as tensors on the same memory, which the dynamic executor keeps while held."""
     if stacked and output.is_dense_tensor():
         return from_dlpack(output.as_tensor())
     samples = [from_dlpack(sample) for sample in output]

@@ -12,13 +12,14 @@ def index_for(shard: Path) -> Path:
 
     DALI trusts an index blindly, and crashes on one that is stale or belongs to a cut file.
     """
-    indexing = detect(file := OpenFile(shard)).indexing
+    file = OpenFile(shard)
+    indexing = detect(file).indexing
     assert indexing
     return derived([shard], "index", lambda: indexing.make(file)[0])
 
 
 def recordio_index(files: list[Path]) -> Path:
-    """DALI takes one index for all the files, with offsets that count through them."""
+    """One index for all the files, with offsets that count through them, as DALI takes it."""
 
     def make() -> bytes:
         offsets, start = [], 0

@@ -28,6 +28,9 @@ from shardkit.storage.reading import OpenFile
 
 READER_NAME = "reader"
 
+_Fields = Sequence[str] | Mapping[str, str] | None
+_Features = Mapping[str, Spec] | None
+
 
 def reader_nodes(
     data: native.Shards,
@@ -55,13 +58,14 @@ def reader_nodes(
         inherited = Pipeline.current().seed
         options["seed"] = secrets.randbits(62) if inherited in (None, -1) else inherited
     options.setdefault("stick_to_shard", not options.get("shuffle_after_epoch"))
-    if found := native.foreign_paths(data, "DALI's reader"):
+    found = native.foreign_paths(data, "DALI's reader")
+    if found:
         return _foreign_nodes(found, fields, features, options)
     return _dataset_nodes(native.whole_shards(data, "DALI"), fields, features, options)
 
 
 def _dataset_nodes(
-    data: Dataset, fields: Any, features: Any, options: dict[str, Any]
+    data: Dataset, fields: _Fields, features: _Features, options: dict[str, Any]
 ) -> dict[str, Any]:
     format = data.shards[0].format
     if not format.indexing:
@@ -88,7 +92,7 @@ def _dataset_nodes(
 
 
 def _foreign_nodes(
-    found: list[Path], fields: Any, features: Any, options: dict[str, Any]
+    found: list[Path], fields: _Fields, features: _Features, options: dict[str, Any]
 ) -> dict[str, Any]:
     files = [paths.local(file, "DALI") for file in shard_files(found)]
     if not files:
@@ -119,7 +123,7 @@ def _image_folder_nodes(found: list[Path], options: dict[str, Any]) -> dict[str,
         )
     labels = folder.labels.tolist() if "label" in folder.schema else None
     image, label = fn.readers.file(files=folder.files, labels=labels, **options)
-    return {"image": image} | ({"label": label[0]} if labels else {})
+    return {"image": image, "label": label[0]} if labels else {"image": image}
 
 
 def epoch_iterator(
@@ -136,6 +140,8 @@ def epoch_iterator(
     settings = {"reader_name": reader_name, "last_batch_policy": LastBatchPolicy.PARTIAL}
     if not ragged:
         return DALIGenericIterator(pipeline, list(names), **settings)
-    tags = {True: DALIRaggedIterator.SPARSE_LIST_TAG, False: DALIRaggedIterator.DENSE_TAG}
-    kinds = [tags[name in ragged] for name in names]
+    kinds = [
+        DALIRaggedIterator.SPARSE_LIST_TAG if name in ragged else DALIRaggedIterator.DENSE_TAG
+        for name in names
+    ]
     return DALIRaggedIterator(pipeline, list(names), output_types=kinds, **settings)

@@ -15,10 +15,14 @@ _IMAGE_NAMES = IMAGE_EXTENSIONS.split(";")
 
 def extensions_in(index: Path) -> dict[str, str]:
     """The members of a tar's first sample, with `jpg` and `png` taken as one field."""
-    first = index.read_bytes().split(b"\n")[1].split()[::4]
-    names = [extension.decode() for extension in first if extension != KEY_EXTENSION]
-    is_one_image = sum(name in _IMAGE_NAMES for name in names) == 1
-    return {n: IMAGE_EXTENSIONS if is_one_image and n in _IMAGE_NAMES else n for n in names}
+    first_sample = index.read_bytes().split(b"\n")[1]  # The line after the header.
+    extensions = first_sample.split()[::4]  # Each is followed by an offset, a size and a name.
+    names = [extension.decode() for extension in extensions if extension != KEY_EXTENSION]
+    found = {name: name for name in names}
+    images = [name for name in names if name in _IMAGE_NAMES]
+    if len(images) == 1:
+        found[images[0]] = IMAGE_EXTENSIONS
+    return found
 
 
 def tar_nodes(
@@ -27,6 +31,7 @@ def tar_nodes(
     extensions: Mapping[str, str],
     options: dict[str, Any],
 ) -> dict[str, Any]:
+    """A node for each name in `extensions`. `cls` and `npy` members are decoded."""
     outputs = fn.readers.webdataset(
         paths=list(map(str, files)),
         index_paths=list(map(str, indexes)),

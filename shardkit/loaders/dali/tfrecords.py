@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 from nvidia.dali import fn, tfrecord, types
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.core.fields import Array, Scalar
+from shardkit.core.fields import Array, Field, Scalar
 from shardkit.formats.base import Layout
 from shardkit.formats.protobuf import encode_varint
 from shardkit.formats.tfrecord import framing
@@ -71,7 +72,8 @@ class VariableLength:
 Spec = FixedLength | VariableLength
 
 
-def dali_type(dtype: Any) -> Any:
+def dali_type(dtype: DTypeLike) -> Any:
+    """DALI's type for a NumPy dtype. A complex one raises UsageError."""
     if np.dtype(dtype).kind == "c":
         raise UsageError("DALI has no complex type; leave the field out, or use DaliLoader")
     return types.to_dali_type(np.dtype(dtype).type)
@@ -81,29 +83,37 @@ def schema_nodes(
     files: list[Path], indexes: list[Path], layout: Layout, options: dict[str, Any]
 ) -> dict[str, Any]:
     """Nodes for shardkit's own files, whose records are known to be whole."""
-    specs: dict[str, Spec] = {}
+    specs = {}
     for name, field in layout.schema.items():
-        stored, kind = layout.names[name], kind_of(field)
-        if not isinstance(field, Array | Scalar):
-            specs[stored] = FixedLength("bytes")
-            continue
-        shape_from = None if field.dense else stored + SHAPE_SUFFIX
-        if kind == Kind.BYTES:
-            specs[stored] = FixedLength("bytes", view_as=field.dtype.name, shape_from=shape_from)
-        else:
-            specs[stored] = VariableLength(
-                "int64" if kind == Kind.INT64 else "float32", (), shape_from
-            )
+        specs[layout.names[name]] = _spec_of(field, layout.names[name])
     found = _shaped(specs, _read(files, _with_shapes(specs), options, indexes))
-    nodes = {name: found[layout.names[name]] for name in layout.schema}
-    for name, field in layout.schema.items():
-        if field.dense:
-            shape, dtype = field.dense
-            nodes[name] = fn.reshape(nodes[name], shape=list(shape)) if shape else nodes[name][0]
-            if kind_of(field) == Kind.INT64 and dtype != np.int64:
-                change = fn.reinterpret if dtype == np.uint64 else fn.cast
-                nodes[name] = change(nodes[name], dtype=dali_type(dtype))
-    return nodes
+    return {
+        name: _as_declared(found[layout.names[name]], field)
+        for name, field in layout.schema.items()
+    }
+
+
+def _spec_of(field: Field, stored_name: str) -> Spec:
+    if not isinstance(field, Array | Scalar):
+        return FixedLength("bytes")
+    kind = kind_of(field)
+    shape_from = None if field.dense else stored_name + SHAPE_SUFFIX
+    if kind == Kind.BYTES:
+        return FixedLength("bytes", view_as=field.dtype.name, shape_from=shape_from)
+    return VariableLength("int64" if kind == Kind.INT64 else "float32", shape_from=shape_from)
+
+
+def _as_declared(node: Any, field: Field) -> Any:
+    """The node of a dense field, with the field's shape and dtype. Others are already right."""
+    if not field.dense:
+        return node
+    shape, dtype = field.dense
+    node = fn.reshape(node, shape=list(shape)) if shape else node[0]
+    if kind_of(field) != Kind.INT64 or dtype == np.int64:
+        return node
+    if dtype == np.uint64:
+        return fn.reinterpret(node, dtype=dali_type(dtype))
+    return fn.cast(node, dtype=dali_type(dtype))
 
 
 def feature_nodes(
@@ -128,11 +138,14 @@ def feature_nodes(
             derived([file], f"repaired {repaired}", functools.partial(_repair, file, repaired))
             for file in files
         ]
-        nodes |= _read(copies, repaired, options | ({"name": None} if whole else {}))
+        if whole:
+            options = options | {"name": None}  # The first reader has the name.
+        nodes |= _read(copies, repaired, options)
     return _shaped(features, nodes)
 
 
 def _with_shapes(features: Mapping[str, Spec]) -> dict[str, Spec]:
+    """The features, checked, together with those that hold their shapes."""
     for name, spec in features.items():
         if not isinstance(spec, Spec) or spec.dtype not in _KINDS:
             raise UsageError(
@@ -156,9 +169,12 @@ def _read(
         kind = _DALI_LISTS[_KINDS[spec.dtype]]
         if isinstance(spec, FixedLength):
             declared[name] = tfrecord.FixedLenFeature(list(spec.shape), *kind)
+        elif spec.row:
+            declared[name] = tfrecord.VarLenFeature(list(spec.row), *kind)
         else:
-            declared[name] = tfrecord.VarLenFeature(*([list(spec.row)] if spec.row else []), *kind)
-    paths, index_paths = list(map(str, files)), list(map(str, indexes or map(index_for, files)))
+            declared[name] = tfrecord.VarLenFeature(*kind)
+    indexes = indexes or [index_for(file) for file in files]
+    paths, index_paths = list(map(str, files)), list(map(str, indexes))
     return dict(
         fn.readers.tfrecord(path=paths, index_path=index_paths, features=declared, **options)
     )
@@ -221,13 +237,18 @@ def _check(
 def _presence(file: Path, specs: Mapping[str, Spec]) -> bytes:
     """The features that some record lacks, and those that some record has."""
     records = _records(file, specs, read=False)
-    seen = {(name, value is None) for record in records for name, value in record.items()}
-    return json.dumps(
-        [sorted(n for n, absent in seen if absent == wanted) for wanted in (True, False)]
-    ).encode()
+    absent, present = set(), set()
+    for record in records:
+        for name, value in record.items():
+            if value is None:
+                absent.add(name)
+            else:
+                present.add(name)
+    return json.dumps([sorted(absent), sorted(present)]).encode()
 
 
 def _repair(file: Path, specs: Mapping[str, Spec]) -> bytes:
+    """A TFRecord file with only these features, and their defaults where a record lacks them."""
     defaults = {name: _packed_default(spec) for name, spec in specs.items()}
     pieces = []
     for record in _records(file, specs, read=True):
@@ -244,8 +265,6 @@ def _packed_default(spec: Spec) -> bytes:
     if spec.dtype == "bytes":
         return spec.default.encode() if isinstance(spec.default, str) else bytes(spec.default)
     values = np.broadcast_to(np.array(spec.default, spec.dtype), spec.shape).ravel()
-    return (
-        values.tobytes()
-        if spec.dtype == "float32"
-        else b"".join(map(encode_varint, values.tolist()))
-    )
+    if spec.dtype == "float32":
+        return values.tobytes()
+    return b"".join(map(encode_varint, values.tolist()))
