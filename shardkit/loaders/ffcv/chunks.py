@@ -1,13 +1,14 @@
 """Many betons made to look like one, so that FFCV compiles once and batches span chunks."""
 
 import ctypes
+import functools
 import logging
+import math
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,8 @@ _MAP_FIXED = 0x10  # The same on Linux and macOS; the mmap module does not expor
 
 @dataclass(frozen=True)
 class Chunk:
+    """One beton file, with its size in bytes and its parsed header and rows."""
+
     path: Path
     size: int
     structure: Structure
@@ -38,17 +41,7 @@ def find_chunks(
     data: native.Shards, skip_bad: bool
 ) -> tuple[list[Chunk], Layout | None, list[str]]:
     """The usable chunks, their layout if shardkit wrote them, and why the others were skipped."""
-    openers: list[Any]
-    if not (found := native.foreign_paths(data, "FFCV")):
-        data = native.whole_shards(data, "ChunkedLoader")
-        data.require_format("beton", "FFCV")
-        openers, layout = [shard.open for shard in data.shards], data.shards[0].layout
-    else:
-        files = [f for p in found for f in (sorted(p.rglob("[!.]*.beton")) if p.is_dir() else [p])]
-        if not files:
-            raise UsageError(f"{found[0]} holds no .beton files; check the path")
-        openers, layout = [lambda file=file: OpenFile(file) for file in files], None
-
+    openers, layout = _openers(data)
     chunks: list[Chunk] = []
     skipped = []
     for opener in openers:
@@ -59,9 +52,25 @@ def find_chunks(
                 raise DataError(f"{error}\nTo go on without it, pass on_error='skip'.") from None
             _log.warning("Skipping a chunk: %s", error)
             skipped.append(str(error))
-    if not (chunks := [chunk for chunk in chunks if len(chunk.structure.rows)]):
+    chunks = [chunk for chunk in chunks if len(chunk.structure.rows)]
+    if not chunks:
         raise DataError("\n".join(["there is no usable chunk with a sample in it", *skipped]))
     return chunks, layout, skipped
+
+
+def _openers(data: native.Shards) -> tuple[list[Callable[[], File]], Layout | None]:
+    """A function that opens each beton, and their layout if shardkit wrote them."""
+    given = native.foreign_paths(data, "FFCV")
+    if not given:
+        dataset = native.whole_shards(data, "ChunkedLoader")
+        dataset.require_format("beton", "FFCV")
+        return [shard.open for shard in dataset.shards], dataset.shards[0].layout
+    files = []
+    for path in given:
+        files += sorted(path.rglob("[!.]*.beton")) if path.is_dir() else [path]
+    if not files:
+        raise UsageError(f"{given[0]} holds no .beton files; check the path")
+    return [functools.partial(OpenFile, file) for file in files], None
 
 
 def _checked(file: File, earlier: Sequence[Chunk]) -> Chunk:
@@ -80,7 +89,7 @@ class JoinedChunks:
         self.names = [os.path.relpath(path, folder) for path in self.paths]
         self.slots = chunks[0].structure.slots
         self.counts = [len(chunk.structure.rows) for chunk in chunks]
-        rooms = [chunk.size + -chunk.size % mmap.PAGESIZE for chunk in chunks]
+        rooms = [math.ceil(chunk.size / mmap.PAGESIZE) * mmap.PAGESIZE for chunk in chunks]
         starts = np.cumsum(rooms) - rooms
         self._mapping = mmap.mmap(-1, sum(rooms), mmap.MAP_PRIVATE, mmap.PROT_READ)
         self.memory = np.frombuffer(self._mapping, np.uint8)
@@ -112,13 +121,17 @@ class JoinedChunks:
         return offsets[order].astype(np.uint64), sizes[order].astype(np.uint64)
 
     def payloads(self, name: str, rows: NDArray[np.int64]) -> list[bytes]:
+        """The stored bytes of the slot `name` in each of these rows."""
         offsets, sizes = self.extents[name].take(rows)
         bounds = zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True)
         return [self._mapping[start:end] for start, end in bounds]
 
 
 def _map_file_at(chunk: Chunk, address: int) -> None:
-    """Python's mmap cannot choose the address, and would keep a descriptor for every chunk."""
+    """Map a chunk at a given address, with the C library's mmap.
+
+    Python's mmap cannot choose the address, and would keep a descriptor for every chunk.
+    """
     call = ctypes.CDLL(None, use_errno=True).mmap
     call.restype = ctypes.c_void_p
     call.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]

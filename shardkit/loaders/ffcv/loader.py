@@ -1,11 +1,11 @@
-"""ChunkedLoader."""
+"""The loader that runs FFCV over many betons, in exact epochs."""
 
 import copy
 import dataclasses
 import itertools
 import queue
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal, Unpack
@@ -72,8 +72,10 @@ class ChunkedLoader(RanksFromTorch):
         if rotate and has_weights:
             raise UsageError("weights draw from all the chunks, so they do not go with rotate")
         chunks, layout, self.skipped = find_chunks(data, skip_bad=on_error == "skip")
-        self._chunks, self._has_keys = JoinedChunks(chunks), layout is not None
-        self._partition, self._rotate = Partition(self._chunks.counts), rotate
+        self._chunks = JoinedChunks(chunks)
+        self._has_keys = layout is not None
+        self._partition = Partition(self._chunks.counts)
+        self._rotate = rotate
         self._outputs = _outputs(self._chunks, layout, pipelines or {})
         wanted_threads = usable_cores() if threads is None else whole_number("threads", threads)
         self.threads = min(wanted_threads, usable_cores())  # numba refuses more.
@@ -85,10 +87,13 @@ class ChunkedLoader(RanksFromTorch):
         return self._chunks.fingerprint + (" in rotation" if self._rotate else "")
 
     def _chunk_of(self, epoch: int) -> int:
+        """The chunk that an epoch reads under `rotate`."""
         count = len(self._chunks.counts)
         round_number, turn = divmod(epoch, count)
+        if not self._order.shuffle:
+            return turn
         key = make_key("rotation", self._order.seed, round_number)
-        return int(permute(np.array([turn]), count, key)[0]) if self._order.shuffle else turn
+        return int(permute(np.array([turn]), count, key)[0])
 
     def _current_order(self) -> Order:
         order = super()._current_order()
@@ -129,7 +134,8 @@ class ChunkedLoader(RanksFromTorch):
         finally:
             decoded.close()
 
-    def _decoded(self, batches: list[Indices]) -> Any:
+    def _decoded(self, batches: list[Indices]) -> Generator[dict[str, Any], None, None]:
+        """What FFCV makes of each batch of rows, by the names of the slots."""
         if not batches or self._ffcv is None:
             yield from itertools.repeat({})
             return
@@ -139,10 +145,10 @@ class ChunkedLoader(RanksFromTorch):
                 try:
                     values = next(epoch)
                 except StopIteration:
+                    chunk, _ = self._partition.locate(rows[0])
                     raise SampleError(
                         f"FFCV failed on the batch that starts with {self._keys(rows[:1])[0]!r} in "
-                        f"{self._chunks.paths[self._partition.locate(rows[0])[0]]}: "
-                        f"{cause_of(epoch.failure)}"
+                        f"{self._chunks.paths[chunk]}: {cause_of(epoch.failure)}"
                     ) from epoch.failure
                 yield dict(zip(self._ffcv.pipeline_specs, values, strict=True))
         finally:
@@ -159,22 +165,26 @@ class ChunkedLoader(RanksFromTorch):
 def _outputs(
     chunks: JoinedChunks, layout: Layout | None, pipelines: Mapping[str, Sequence[Any] | None]
 ) -> dict[str, Output]:
+    """The output of each field that is not left out: the user's pipeline, or else the default."""
     slots = value_slots(layout) if layout else {slot.name: slot for slot in chunks.slots}
     fields, shapes = (layout.schema, shape_slots(layout)) if layout else ({}, {})
-    if unknown := pipelines.keys() - slots.keys():
+    unknown = pipelines.keys() - slots.keys()
+    if unknown:
         raise UsageError(f"there is no field {min(unknown)!r}; the fields are {', '.join(slots)}")
     outputs = {}
     for name, slot in slots.items():
         if name not in pipelines:
             outputs[name] = default_output(chunks, slot, fields.get(name), shapes.get(name))
-        elif (operations := pipelines[name]) is not None:
-            if not operations:
-                raise UsageError(f"the pipeline of {name!r} is empty; None leaves a field out")
-            is_half = slot.dtype and getattr(fields.get(name), "dtype", None) == np.float16
-            # FFCV keeps a file's rows in its operations, so loaders cannot share them.
-            outputs[name] = Output(
-                slot, list(map(copy.copy, operations)), as_half if is_half else own_copy
-            )
+            continue
+        operations = pipelines[name]
+        if operations is None:
+            continue
+        if not operations:
+            raise UsageError(f"the pipeline of {name!r} is empty; None leaves a field out")
+        is_half = slot.dtype and getattr(fields.get(name), "dtype", None) == np.float16
+        # FFCV keeps a file's rows in its operations, so loaders cannot share them.
+        own_operations = [copy.copy(operation) for operation in operations]
+        outputs[name] = Output(slot, own_operations, as_half if is_half else own_copy)
     return outputs
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from ffcv.fields.decoders import NDArrayDecoder, SimpleRGBImageDecoder
 from ffcv.pipeline.allocation_query import AllocationQuery
+from typing_extensions import override
 
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
@@ -20,6 +21,8 @@ from shardkit.loaders.ffcv.chunks import JoinedChunks
 
 @dataclass(frozen=True)
 class Output:
+    """How one field gets from its slot in the file into a batch."""
+
     slot: Slot
     pipeline: list[Any] | None
     """None for a field that has nothing to decode, and is taken from the file as it is."""
@@ -30,6 +33,7 @@ class Output:
 class AnySizeDecoder(SimpleRGBImageDecoder):  # type: ignore[misc]
     """FFCV's plain decoder, writing each image at the start of room for the largest."""
 
+    @override
     def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, Any]:
         areas = self.metadata["height"].astype(np.int64) * self.metadata["width"]
         shape, dtype = (3 * int(areas.max()),), np.dtype(np.uint8)
@@ -38,7 +42,7 @@ class AnySizeDecoder(SimpleRGBImageDecoder):  # type: ignore[misc]
 
 
 def own_copy(value: Any, rows: Indices) -> torch.Tensor:
-    """FFCV writes over a batch a few steps later."""
+    """A value as a tensor with its own memory, since FFCV reuses a batch's a few steps later."""
     if not isinstance(value, torch.Tensor):
         return torch.from_numpy(np.array(value))
     if value.device.type == "cpu" and value.dtype != torch.bfloat16:
@@ -47,7 +51,7 @@ def own_copy(value: Any, rows: Indices) -> torch.Tensor:
 
 
 def as_half(value: Any, rows: Indices) -> torch.Tensor:
-    """A float16 array goes through FFCV as its bits, in int16."""
+    """A copy of a value as float16. Such an array goes through FFCV as its bits, in int16."""
     bits = own_copy(value, rows)
     if bits.dtype != torch.int16:
         raise UsageError(
@@ -63,7 +67,8 @@ def default_output(
     if slot.type == SlotType.IMAGE:
         return _image_output(chunks, slot)
     if slot.dtype:
-        shape, dtype = (field and field.dense) or (slot.shape, np.dtype(slot.dtype))
+        declared = field.dense if field else None
+        shape, dtype = declared or (slot.shape, np.dtype(slot.dtype))
 
         def restore(values: Any, rows: Indices) -> torch.Tensor:
             return torch.from_numpy(np.array(values).view(dtype).reshape(len(rows), *shape))
@@ -79,9 +84,8 @@ def default_output(
             return parse_json(payloads)
         if not (isinstance(field, Array) and shape_slot):
             return payloads
-        shapes = (
-            np.frombuffer(s, np.int64).tolist() for s in chunks.payloads(shape_slot.name, rows)
-        )
+        stored_shapes = chunks.payloads(shape_slot.name, rows)
+        shapes = [np.frombuffer(stored, np.int64).tolist() for stored in stored_shapes]
         arrays = [torch.from_numpy(array) for array in map(field.from_bytes, payloads, shapes)]
         return torch.stack(arrays) if field.dense else arrays
 
@@ -89,9 +93,8 @@ def default_output(
 
 
 def _image_output(chunks: JoinedChunks, slot: Slot) -> Output:
-    heights, widths = (
-        chunks.rows[slot.name][side].astype(np.int64) for side in ("height", "width")
-    )
+    heights = chunks.rows[slot.name]["height"].astype(np.int64)
+    widths = chunks.rows[slot.name]["width"].astype(np.int64)
     if not np.ptp(heights) and not np.ptp(widths):
         return Output(slot, [SimpleRGBImageDecoder()], own_copy)
 
