@@ -15,7 +15,7 @@ from shardkit.core.schema import KEY, VALID, Allocate, Columns
 from shardkit.core.source import Source, sample_error
 from shardkit.loaders.buffers import BufferPool
 from shardkit.order import Step
-from shardkit.transforms.pipeline import FieldPipeline, NullablePipeline, Transform
+from shardkit.transforms.pipeline import Dense, FieldPipeline, NullablePipeline, Transform
 
 Batch = dict[str, Any]
 Transforms = Mapping[str, Sequence[Transform] | Transform]
@@ -83,12 +83,15 @@ class Assembler:
         return needed < stored / 2
 
     @cached_property
-    def delivered(self) -> dict[str, Any]:
+    def delivered(self) -> dict[str, Dense | None]:
         """The shape and dtype of each column of a batch, or None for a list."""
-        makers: dict[str, Any] = {**self.source.schema, **self.pipelines}
-        return {KEY: None} | {name: maker.dense for name, maker in makers.items()}
+        delivered: dict[str, Dense | None] = {KEY: None}
+        for name, field in self.source.schema.items():
+            delivered[name] = self.pipelines[name].dense if name in self.pipelines else field.dense
+        return delivered
 
     def begin(self, step: Step, allocate: Allocate) -> Draft:
+        """An empty draft of a step's batch, with its arrays from `allocate`."""
         count = len(step.indices)
         columns = {
             name: allocate((count, *dense[0]), dense[1]) if dense else [None] * count
@@ -109,10 +112,11 @@ class Assembler:
     def _fill(self, draft: Draft, rows: slice) -> None:
         to_read = list(self.pipelines)
         for name in self._croppable:
-            if arrays := self.source.read_lazily(name, draft.step.indices[rows]):
+            arrays = self.source.read_lazily(name, draft.step.indices[rows])
+            if arrays:
                 self._transform(name, arrays, draft, rows)
                 to_read.remove(name)
-        at_once = self._rows_at_once(to_read) or rows.stop - rows.start
+        at_once = self._rows_at_once(to_read) or (rows.stop - rows.start)
         for start in range(rows.start, rows.stop, at_once):
             piece = slice(start, min(start + at_once, rows.stop))
             for name, stored in self._read(to_read, draft, piece).items():
@@ -125,6 +129,7 @@ class Assembler:
 
     @cached_property
     def _held_bytes(self) -> dict[str, int]:
+        """For each pipeline, the bytes of one sample's array that waits for it; 0 for no array."""
         sizes = dict.fromkeys(self.pipelines, 0)
         for name, pipeline in self.pipelines.items():
             if isinstance(pipeline.field, Array):
@@ -151,6 +156,7 @@ class Assembler:
             results[rows] = pipeline.run(stored, keys, None)
 
     def finish(self, draft: Draft) -> Batch:
+        """The batch of a filled draft. It adds `__valid__`, and stacks functions' results."""
         batch = {**draft.columns, VALID: draft.step.valid.copy()}
         for name, pipeline in self.pipelines.items():
             if pipeline.has_functions:
@@ -164,7 +170,7 @@ class Assembler:
         return self.finish(draft)
 
 
-def row_bytes(dense: tuple[tuple[int, ...], np.dtype[Any]] | None) -> int:
+def row_bytes(dense: Dense | None) -> int:
     """The bytes of one row of a dense column, or 0 for a list."""
     return math.prod(dense[0]) * dense[1].itemsize if dense else 0
 

@@ -11,22 +11,26 @@ Shards = Dataset | paths.Inputs
 
 
 def foreign_paths(data: Shards, reader: str) -> list[Path]:
-    """The paths, if they are other tools' files and not a shardkit dataset."""
-    found: list[paths.Location] = []
+    """The local paths of other tools' files. A shardkit dataset or another source gives none."""
+    return [paths.local(path, reader) for path in _foreign_locations(data)]
+
+
+def _foreign_locations(data: Shards) -> list[paths.Location]:
     if isinstance(data, Dataset):
-        found = [shard.path for shard in data.shards] if data.is_foreign else []
-    elif not (
-        hasattr(data, "schema")
-        or all(isinstance(each, opening.Ours) for each in opening.locate_datasets(data))
-    ):
-        found = paths.expand(data)
-    return [paths.local(path, reader) for path in found]
+        return [shard.path for shard in data.shards] if data.is_foreign else []
+    if hasattr(data, "schema"):
+        return []
+    if all(isinstance(found, opening.Ours) for found in opening.locate_datasets(data)):
+        return []
+    return paths.expand(data)
 
 
 def whole_shards(data: Shards, reader: str) -> Dataset:
+    """The data as a shardkit dataset. A view or other tools' files raise UsageError."""
     if not isinstance(data, Dataset) and hasattr(data, "schema"):
         raise UsageError(f"{reader} reads whole shards; for a view, use DaliLoader or TorchLoader")
-    if found := foreign_paths(data, reader):
+    found = foreign_paths(data, reader)
+    if found:
         raise UsageError(
             f"this {reader} adapter needs a manifest, and {found[0]} has none; "
             "run `shardkit convert shards`, or use TorchLoader"
@@ -35,7 +39,10 @@ def whole_shards(data: Shards, reader: str) -> Dataset:
 
 
 def open_as(data: Shards, format: str, reader: str) -> Dataset:
-    """The sizes are checked here, since such a reader may not notice a cut."""
+    """The data as a shardkit dataset in `format`, for the library named `reader`.
+
+    Each shard's size is checked here, since that library may not notice a file that is cut short.
+    """
     data = whole_shards(data, reader)
     data.require_format(format, reader)
     for shard in data.shards:

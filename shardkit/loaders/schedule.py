@@ -45,13 +45,13 @@ class OrderOptions(TypedDict, total=False):
 
 
 def suited_to(source: Source, order: OrderOptions) -> OrderOptions:
-    """Remote data gets the block shuffle, with windows small enough for a quick first batch."""
+    """The options, adapted to a source: remote data gets the block shuffle.
+
+    Its windows are small enough for a quick first batch.
+    """
     size = source.remote_sample_bytes
-    if (
-        not size
-        or order.get("shuffle", True) not in (True, "block")
-        or order.get("weights") is not None
-    ):
+    allows_blocks = order.get("shuffle", True) in (True, "block") and order.get("weights") is None
+    if not size or not allows_blocks:
         return order
     window = max(1, min(int(_REMOTE_WINDOW_BYTES / size), 2 * max(source.shard_counts)))
     return order | {"shuffle": "block", "shuffle_window": order.get("shuffle_window") or window}
@@ -106,10 +106,12 @@ class Schedule:
         return 0, 1
 
     def _fingerprint(self) -> str:
+        """What identifies the data in a saved state."""
         raise NotImplementedError
 
     @property
     def dealer(self) -> Dealer:
+        """What cuts an epoch into this rank's steps. Ranks that were not given are looked up."""
         ranks = choose_ranks(self._rank, self._world_size, self._ranks_of_process())
         return Dealer(self.batch_size, *ranks, self.last_batch)
 
@@ -144,7 +146,8 @@ class Schedule:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next loop. A state just loaded for that epoch is kept."""
-        if whole_number("epoch", epoch, 0) != self._epoch or self._pass:
+        has_begun = self._pass is not None
+        if whole_number("epoch", epoch, 0) != self._epoch or has_begun:
             self._go_to(int(epoch))
 
     @property
@@ -156,6 +159,7 @@ class Schedule:
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
+        """What must be the same in the loader that saves a state and the one that loads it."""
         order = self._order
         weights = order.cumulative_weights
         return {
@@ -203,7 +207,7 @@ class Schedule:
 
         Nothing happens before the first `next`, as frameworks call `iter` ahead of `set_epoch`.
         """
-        if self._pass:
+        if self._pass:  # The last loop was left before its end.
             self._go_to(self._epoch + 1)
         self._pass = this_pass = object()
         order = self._current_order()
@@ -215,7 +219,8 @@ class Schedule:
                     self._position = step.position
                 yield batch
         finally:
-            getattr(produced, "close", lambda: None)()
+            if hasattr(produced, "close"):
+                produced.close()
         if self._pass is this_pass:
             self._go_to(self._epoch + 1)
 

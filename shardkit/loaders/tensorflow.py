@@ -35,7 +35,8 @@ def tf_dataset(
     """
     shards = native.open_as(data, "tfrecord", "tf.data")
     rank, world_size = choose_ranks(rank, world_size)
-    stored, names = shards.shards[0].layout.schema, shards.shards[0].layout.names
+    layout = shards.shards[0].layout
+    stored, names = layout.schema, layout.names
     stored.require(fields or ())
     schema = {name: stored[name] for name in fields or stored}
 
@@ -58,14 +59,17 @@ def tf_dataset(
 
     def parse(record: Any) -> dict[str, Any]:
         found = tf.io.parse_single_example(record, features)
-        values = {n: _value(found, names[n], f, decode_images) for n, f in schema.items()}
-        return {KEY: found[KEY], **values}
+        sample = {KEY: found[KEY]}
+        for name, field in schema.items():
+            sample[name] = _value(found, names[name], field, decode_images)
+        return sample
 
     parse = tf.autograph.experimental.do_not_convert(parse)
     return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
 
 
 def _features(name: str, field: Field) -> dict[str, Any]:
+    """What to parse for the field stored as `name`: its values, and its shape if that varies."""
     dtype = {Kind.BYTES: tf.string, Kind.FLOAT: tf.float32, Kind.INT64: tf.int64}[kind_of(field)]
     features = {name: tf.io.FixedLenFeature((), dtype)}
     if isinstance(field, Array):
@@ -77,6 +81,7 @@ def _features(name: str, field: Field) -> dict[str, Any]:
 
 
 def _value(found: dict[str, Any], name: str, field: Field, decode_images: bool) -> Any:
+    """A field's tensor, with its own dtype and shape, from the parsed features."""
     value = found[name]
     if isinstance(field, Image) and decode_images:
         # This operator reads PNG too.

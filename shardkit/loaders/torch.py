@@ -25,7 +25,7 @@ __all__ = ["BatchSampler", "TorchDataset", "TorchLoader"]
 
 
 class RanksFromTorch(Schedule):
-    """Takes the ranks from `torch.distributed`, or from torchrun's variables before it starts."""
+    """A schedule whose ranks come from `torch.distributed`, or before it starts from torchrun."""
 
     def _ranks_of_process(self) -> tuple[int, int]:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -49,6 +49,7 @@ def _tensors_in(batch: Batch) -> Iterator[torch.Tensor]:
 
 
 def moved(value: Any, device: torch.device) -> Any:
+    """A tensor on `device`, also inside a list. Any other value is returned as it is."""
     if isinstance(value, list):
         return [moved(item, device) for item in value]
     if isinstance(value, torch.Tensor):
@@ -71,9 +72,8 @@ class TorchLoader(RanksFromTorch, Loader):
         device: torch.device | str | int | None = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
-        self.device = torch.device(
-            "cpu" if device is None else "cuda" if device == "gpu" else device
-        )
+        wanted = "cuda" if device == "gpu" else device
+        self.device = torch.device("cpu" if wanted is None else wanted)
         if self.device.type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device={device!r}, but torch sees no GPU; leave `device` out")
         super().__init__(source, batch_size, **options)
@@ -87,7 +87,9 @@ class TorchLoader(RanksFromTorch, Loader):
 
     def _on_device(self, draft: Draft, device: torch.device) -> Batch:
         batch = {name: to_tensors(value) for name, value in self._assembler.finish(draft).items()}
-        return batch if device.type == "cpu" else {n: moved(v, device) for n, v in batch.items()}
+        if device.type == "cpu":
+            return batch
+        return {name: moved(value, device) for name, value in batch.items()}
 
     def _produce(self, order: Order, steps: Iterator[Step]) -> Iterator[tuple[Step, Batch]]:
         if self.device.type == "cuda":
@@ -139,8 +141,8 @@ class BatchSampler(RanksFromTorch):
     def _produce(self, order: Order, steps: Iterator[Step]) -> Iterator[tuple[Step, list[int]]]:
         self._loop_start = self.state_dict()
         for step in steps:
-            rows = (step.indices, step.valid, step.keys)
-            yield step, list(map(_Draw, *(column.tolist() for column in rows)))
+            draws = map(_Draw, step.indices.tolist(), step.valid.tolist(), step.keys.tolist())
+            yield step, list(draws)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """The state after `consumed` batches of the latest loop.
@@ -174,7 +176,8 @@ class TorchDataset(torch.utils.data.Dataset[Sample]):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
-        rows = np.array([range(len(self))[index] for index in indices])
+        every_row = range(len(self))  # It resolves negative indices, and raises IndexError.
+        rows = np.array([every_row[index] for index in indices])
         draws = [index for index in indices if isinstance(index, _Draw)]
         if len(draws) == len(indices):
             valid = np.array([draw.valid for draw in draws])
@@ -187,6 +190,9 @@ class TorchDataset(torch.utils.data.Dataset[Sample]):
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
         """A `collate_fn` that gives `TorchLoader`'s batches: fields that can vary stay lists."""
-        batch = {name: [sample[name] for sample in samples] for name in samples[0]}
-        stacked = {n: stack_if_alike(batch[n]) for n in batch if n not in self._assembler.varying}
-        return {name: to_tensors(column) for name, column in (batch | stacked).items()}
+        batch = {}
+        for name in samples[0]:
+            column = [sample[name] for sample in samples]
+            can_vary = name in self._assembler.varying
+            batch[name] = to_tensors(column if can_vary else stack_if_alike(column))
+        return batch

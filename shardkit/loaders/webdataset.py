@@ -38,20 +38,20 @@ def webdataset_pipeline(
     unless given. With `decode_images=False`, images stay encoded bytes.
     """
     shards = native.open_as(data, "tar", "webdataset")
-    # Settled here, since a spawned worker has no process group.
+    # Chosen here, since a spawned worker has no process group.
     ranks = choose_ranks(rank, world_size, pytorch_worker_info()[:2])
     paths = [str(shard.path) for shard in shards.shards]
-    return webdataset.DataPipeline(
-        functools.partial(_own_samples, paths, ranks, shuffle),
-        *([webdataset.shuffle(shuffle_buffer)] if shuffle else []),
-        webdataset.map(functools.partial(_decoded, shards.shards[0].layout, decode_images)),
-    )
+    stages = [functools.partial(_own_samples, paths, ranks, shuffle)]
+    if shuffle:
+        stages.append(webdataset.shuffle(shuffle_buffer))
+    decode = functools.partial(_decoded, shards.shards[0].layout, decode_images)
+    return webdataset.DataPipeline(*stages, webdataset.map(decode))
 
 
 def _own_samples(
     paths: list[str], ranks: tuple[int, int], shuffle: bool
 ) -> Iterator[dict[str, Any]]:
-    """Split by shard while there are enough of them, and by sample from then on."""
+    """This worker's samples: split by shard while there are enough, and by sample after that."""
     _, _, worker, workers = pytorch_worker_info()
     first, step = 0, 1
     for part, parts in (ranks, (worker, workers)):
