@@ -18,6 +18,8 @@ from shardkit.transforms import (
     RandomVerticalFlip,
     Seeded,
 )
+from tests.support import needs
+from tests.support.sources import Numbers
 
 # Seed, epoch, rank and world size. Each of the first three changes alone once.
 RUNS = [(0, 0, 0, 2), (7, 0, 0, 2), (7, 3, 0, 2), (7, 3, 1, 2)]
@@ -150,3 +152,18 @@ def test_the_keys_for_random_transforms():
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_what_a_random_transform_draws(name):
     assert [top_left_pixels(name, *run) for run in RUNS] == TOP_LEFT_PIXELS[name]
+
+
+def rotated_chunks(folder, seed):
+    """The chunk that each of the first ten epochs reads, of five chunks with one sample each."""
+    from shardkit.loaders.ffcv import ChunkedLoader
+
+    loader = ChunkedLoader(folder, 1, rotate=True, seed=seed)
+    return [int(batch["number"][0]) for _ in range(10) for batch in loader]
+
+
+def test_the_rotation_of_chunks(tmp_path):
+    needs.extra("ffcv")
+    shardkit.convert(Numbers(5), tmp_path, "beton", shard_samples=1, workers=1)
+    assert rotated_chunks(tmp_path, seed=0) == [4, 2, 3, 0, 1, 1, 4, 3, 0, 2]
+    assert rotated_chunks(tmp_path, seed=7) == [4, 0, 2, 1, 3, 4, 0, 3, 2, 1]
