@@ -15,7 +15,8 @@ from shardkit.core.schema import KEY, VALID, Allocate, Columns
 from shardkit.core.source import Source, sample_error
 from shardkit.loaders.buffers import BufferPool
 from shardkit.order import Step
-from shardkit.transforms.pipeline import Dense, FieldPipeline, NullablePipeline, Transform
+from shardkit.transforms.pipeline import Dense, FieldPipeline, NullablePipeline
+from shardkit.transforms.steps import Transform
 
 Batch = dict[str, Any]
 Transforms = Mapping[str, Sequence[Transform] | Transform]

@@ -15,8 +15,8 @@ from shardkit.transforms.geometric import (
     Resize,
 )
 from shardkit.transforms.normalize import Normalize
-from shardkit.transforms.pipeline import Seeded
 from shardkit.transforms.presets import eval_transforms, train_transforms
+from shardkit.transforms.steps import Seeded
 
 __all__ = [
     "CenterCrop",

@@ -1,9 +1,7 @@
 """One field's way from its stored values to a batch."""
 
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeGuard
 
@@ -23,20 +21,10 @@ from shardkit.transforms.geometric import Geometric
 from shardkit.transforms.geometry import Cut, Geometry
 from shardkit.transforms.images import cut_each, empty_results
 from shardkit.transforms.normalize import Normalize
+from shardkit.transforms.steps import Salted, Seeded, Transform, foldable_runs, with_salts
 
-
-@dataclass(frozen=True)
-class Seeded:
-    """Your own random transform, `function(value, rng)`, made repeatable like the built-in ones."""
-
-    function: Callable[[Any, np.random.Generator], Any]
-
-
-Transform = Geometric | Normalize | Seeded | Callable[[Any], Any]
 Dense = tuple[tuple[int, ...], np.dtype[Any]]
 """The shape and dtype that all the values of a column share."""
-_Salted = tuple[Any, Keys]
-"""A step, and the salt that gives it a random stream of its own."""
 
 
 class FieldPipeline:
@@ -57,8 +45,8 @@ class FieldPipeline:
         if self.normalize:
             steps.pop()
             self.mean, self.std = self.normalize.in_stored_units(field)
-        self.steps = _salted(steps)
-        self.runs = _foldable_runs(self.steps)
+        self.steps = with_salts(steps)
+        self.runs = foldable_runs(self.steps)
         """The steps in groups that are applied as one."""
         for step in steps:
             self._check(step)
@@ -113,7 +101,7 @@ class FieldPipeline:
         return tuple(shape), self.normalize.dtype if self.normalize else dtype
 
     def geometry(
-        self, sizes: ArrayLike, keys: Keys, steps: Iterable[_Salted] | None = None
+        self, sizes: ArrayLike, keys: Keys, steps: Iterable[Salted] | None = None
     ) -> Geometry:
         """What geometric `steps`, by default all, do to samples of these sizes and random keys."""
         if steps is None:
@@ -200,7 +188,7 @@ class FieldPipeline:
         return shape[-3:-1] if self._channels_last else shape[-2:]
 
     def _read_cuts(
-        self, arrays: Sequence[LazyArray], keys: Keys, steps: list[_Salted]
+        self, arrays: Sequence[LazyArray], keys: Keys, steps: list[Salted]
     ) -> Iterable[Any]:
         """Each array after the steps, with only the region under its crop read from storage."""
         geometry = self.geometry([self._plane_of(array.shape) for array in arrays], keys, steps)
@@ -209,7 +197,7 @@ class FieldPipeline:
             region = array.crop(axis, cut.rows, cut.columns)
             yield self._cut(region, cut._replace(rows=slice(None), columns=slice(None)))
 
-    def _cut_all(self, values: list[Any], keys: Keys, steps: list[_Salted]) -> Iterable[Any]:
+    def _cut_all(self, values: list[Any], keys: Keys, steps: list[Salted]) -> Iterable[Any]:
         geometry = self.geometry([self._plane_of(value.shape) for value in values], keys, steps)
         if isinstance(self.field, Image) and all(map(_is_rgb, values)):
             return cut_each(values, geometry, self.fast)
@@ -268,39 +256,6 @@ class NullablePipeline(FieldPipeline):
             for row, result in zip(rows, made, strict=True):
                 results[row] = result
         return results
-
-
-def _salted(steps: Sequence[Transform]) -> list[_Salted]:
-    """Give each step its own random stream, which is the same in every field's list.
-
-    The salt is the name of the step's class and its number among its kind. Seeded runs rely on it.
-    """
-    seen: Counter[str] = Counter()
-    salted = []
-    for step in steps:
-        kind = type(step).__name__
-        seen[kind] += 1
-        salted.append((step, make_key(kind, seen[kind])))
-    return salted
-
-
-def _foldable_runs(steps: Sequence[_Salted]) -> list[list[_Salted]]:
-    """Group the steps: each function alone, and consecutive geometric steps together."""
-    runs: list[list[_Salted]] = []
-    for salted in steps:
-        if runs and _can_fold([*runs[-1], salted]):
-            runs[-1].append(salted)
-        else:
-            runs.append([salted])
-    return runs
-
-
-def _can_fold(run: Sequence[_Salted]) -> bool:
-    """Whether steps can be applied as one. Two resizes cannot, since the first loses detail."""
-    if not all(isinstance(step, Geometric) for step, _ in run):
-        return False
-    resizes = [step for step, _ in run if step.resizes]
-    return len(resizes) <= 1
 
 
 def _seems_channels_last(field: Field) -> bool:

@@ -9,7 +9,7 @@ from shardkit.transforms.geometric import (
     Resize,
 )
 from shardkit.transforms.normalize import Normalize, NormalizeOptions
-from shardkit.transforms.pipeline import Transform
+from shardkit.transforms.steps import Transform
 
 
 def train_transforms(size: int = 224, **normalize: Unpack[NormalizeOptions]) -> list[Transform]:
