@@ -1,75 +1,15 @@
-"""From pieces to channels: which variables and levels there are, and where each time of them is."""
+"""From pieces to channels: which variables and levels there are, and which were asked for."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.base.randomness import Indices
 from shardkit.series.names import channel_name, short_name
-from shardkit.series.times import format_time
-from shardkit.sources.era5.pieces import NO_TIME, Piece, Unusable
-from shardkit.sources.era5.planes import Plane
-
-ReadPlane = Callable[[Plane], NDArray[np.float32]]
-
-
-@dataclass(frozen=True)
-class Table:
-    """For each distinct time, ascending: which of some pieces holds it, and where."""
-
-    times: Indices
-    pieces: Indices
-    places: Indices
-    repeats: list[tuple[int, int, int]]
-    """Row of the table, piece and place, for each further copy of a time."""
-
-    @classmethod
-    def of(cls, pieces: Sequence[Piece], first: int, last: int) -> "Table":
-        stamps = [np.array([NO_TIME]) if piece.times is None else piece.times for piece in pieces]
-        places = [np.flatnonzero((each >= first) & (each <= last)) for each in stamps]
-        times = np.concatenate([each[kept] for each, kept in zip(stamps, places, strict=True)])
-        order = np.argsort(times, kind="stable")
-        numbers = np.repeat(np.arange(len(pieces)), list(map(len, places)))
-        times, numbers, at = times[order], numbers[order], np.concatenate(places)[order]
-        new = np.diff(times, prepend=first - 1) != 0
-        repeats = zip(
-            *(each[~new].tolist() for each in (new.cumsum() - 1, numbers, at)), strict=True
-        )
-        return cls(times[new], numbers[new], at[new], list(repeats))
-
-    def places_by_piece(self, times: Indices) -> dict[int, Indices]:
-        """Where some of the times are, ascending within each piece that holds any."""
-        rows = np.searchsorted(self.times, times)
-        rows = rows[np.lexsort((self.places[rows], self.pieces[rows]))]
-        numbers, starts = np.unique(self.pieces[rows], return_index=True)
-        return dict(zip(numbers.tolist(), np.split(self.places[rows], starts[1:]), strict=True))
-
-
-@dataclass(frozen=True, eq=False)
-class Track:
-    """One channel of one member."""
-
-    pieces: list[Piece]
-    member: int | None
-    level: float | None
-    table: Table
-
-    def plane(self, number: int, place: int) -> Plane:
-        piece = self.pieces[number]
-        member = (
-            piece.members.index(self.member) if piece.members and self.member is not None else 0
-        )
-        level = piece.levels.index(self.level) if piece.levels and self.level is not None else 0
-        return Plane(piece, place, member, level)
-
-    def at(self, time: int) -> Plane:
-        row = np.searchsorted(self.table.times, time)
-        return self.plane(int(self.table.pieces[row]), int(self.table.places[row]))
+from shardkit.sources.era5.pieces import Piece, Unusable
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +22,6 @@ class Channel:
     @property
     def name(self) -> str:
         return channel_name(self.variable, self.level)
-
-    def track(
-        self, member: int | None, first: int, last: int, tables: dict[tuple[int, ...], Table]
-    ) -> Track:
-        pieces = [p for p in self.pieces if member is None or not p.members or member in p.members]
-        if not pieces:
-            raise DataError(
-                f"{self.name} lacks member {member}; choose members that all variables have"
-            )
-        if (key := tuple(id(piece.times) for piece in pieces)) not in tables:
-            tables[key] = Table.of(pieces, first, last)
-        return Track(pieces, member, self.level, tables[key])
 
 
 def choose_channels(
@@ -169,27 +97,3 @@ def _require_alike(channel: Channel) -> None:
             raise DataError(
                 f"{channel.name} has different {what}: {where}; convert them separately"
             )
-
-
-def same_values(a: Plane, b: Plane, read: ReadPlane) -> bool:
-    """Equal, but for what their packings and single precision can explain."""
-    slack = 1.01 * (a.piece.precision + b.piece.precision)
-    return bool(np.allclose(read(a), read(b), rtol=3e-7, atol=slack, equal_nan=True))
-
-
-def check_repeats(name: str, track: Track, times: Indices, read: ReadPlane) -> set[int]:
-    """Those of `times` that come more than once. Raises if their copies differ."""
-    repeated = set()
-    rows = np.array([row for row, _, _ in track.table.repeats], np.int64)
-    for row, number, place in itertools.compress(
-        track.table.repeats, np.isin(track.table.times[rows], times)
-    ):
-        time = int(track.table.times[row])
-        kept, other = track.at(time), track.plane(number, place)
-        if not same_values(kept, other, read):
-            raise DataError(
-                f"{name} at {format_time(time)} differs between {kept.piece.origin} and "
-                f"{other.piece.origin}; remove one of them, or leave that time out"
-            )
-        repeated.add(time)
-    return repeated

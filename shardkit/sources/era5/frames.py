@@ -26,10 +26,12 @@ from shardkit.series.times import (
     format_time,
 )
 from shardkit.sources.era5 import timing
-from shardkit.sources.era5.channels import Channel, Table, Track, check_repeats
+from shardkit.sources.era5.channels import Channel
 from shardkit.sources.era5.grid import Placement
 from shardkit.sources.era5.pieces import NO_TIME, Piece
 from shardkit.sources.era5.planes import PlaneReader
+from shardkit.sources.era5.repeats import check_repeats
+from shardkit.sources.era5.tracks import Track, find_tracks
 from shardkit.storage.checksums import checksum
 
 Accumulate = Literal["sum", "sample"]
@@ -61,12 +63,9 @@ class Frames(ColumnSource):
         self.notes: list[str] = []
         grid = next(iter(placements.values()))
         first, last = date_range(choice.start, choice.end)
-        tables: dict[tuple[int, ...], Table] = {}
         # A sum reaches back before the start.
-        self._tracks = [
-            [c.track(m, first - (choice.step or 0), last, tables) for m in members]
-            for c in channels
-        ]
+        tracks = find_tracks(channels, members, first - (choice.step or 0), last)
+        self._tracks = list(tracks.values())
 
         times = self._shared_times(channels, first, choice)
         native = timing.usual_step(times)
@@ -268,7 +267,7 @@ class Frames(ColumnSource):
         tracks = [tracks[0] for tracks in self._tracks]
         track = max(tracks, key=lambda each: max(piece.chunks[0] for piece in each.pieces))
         rows = np.searchsorted(track.table.times, self._times)
-        pieces = track.table.pieces[rows]
+        pieces = track.table.piece_numbers[rows]
         chunks = track.table.places[rows] // np.array([p.chunks[0] for p in track.pieces])[pieces]
         starts = np.flatnonzero(np.diff(pieces, prepend=-1) | np.diff(chunks, prepend=-1))
         units: list[int] = (np.diff(starts, append=len(rows)) * len(self._members)).tolist()

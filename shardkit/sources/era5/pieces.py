@@ -16,7 +16,11 @@ NO_TIME = np.iinfo(np.int64).min
 
 @dataclass(eq=False)
 class Piece(ABC):
-    """Values on the five `AXES`. An axis that the variable lacks is None, and has length one."""
+    """One variable in one file, as an array on the five `AXES`.
+
+    An axis that the variable lacks has None for its coordinates, and a length of one. An index
+    along an axis is called a place, and pieces compare and hash by identity.
+    """
 
     origin: str
     """The file, as messages name it."""
@@ -34,6 +38,14 @@ class Piece(ABC):
     is_accumulated: bool
     precision: float
     """How far packing may have moved a value."""
+
+    def member_place(self, member: int | None) -> int:
+        """Where a member is along the member axis; 0 if there is no member or no such axis."""
+        return self.members.index(member) if self.members and member is not None else 0
+
+    def level_place(self, level: float | None) -> int:
+        """Where a level is along the level axis; 0 if there is no level or no such axis."""
+        return self.levels.index(level) if self.levels and level is not None else 0
 
     @abstractmethod
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import itertools
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,9 @@ class Plane(NamedTuple):
     time: int
     member: int
     level: int
+
+
+ReadPlane = Callable[[Plane], NDArray[np.float32]]
 
 
 class PlaneReader:

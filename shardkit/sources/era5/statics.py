@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.series.names import INVARIANT
-from shardkit.sources.era5.channels import Channel, ReadPlane, same_values
+from shardkit.sources.era5.channels import Channel
 from shardkit.sources.era5.pieces import NO_TIME, Piece
-from shardkit.sources.era5.planes import Plane
+from shardkit.sources.era5.planes import Plane, ReadPlane
+from shardkit.sources.era5.repeats import same_values
 
 
 def find_static(channels: Sequence[Channel], read: ReadPlane) -> dict[str, NDArray[np.float32]]:
@@ -45,6 +46,6 @@ def _count_times(channel: Channel) -> int:
 
 
 def _ends(piece: Piece, channel: Channel) -> list[Plane]:
-    level = piece.levels.index(channel.level) if piece.levels and channel.level is not None else 0
+    level = piece.level_place(channel.level)
     places = [0] if piece.times is None else np.flatnonzero(piece.times != NO_TIME).tolist()
     return [Plane(piece, place, 0, level) for place in sorted({*places[:1], *places[-1:]})]
