@@ -32,6 +32,14 @@ class Plane(NamedTuple):
     level: int
 
 
+class Places(NamedTuple):
+    """Ascending places along the time, member and level axes of one piece."""
+
+    times: Indices
+    members: Indices
+    levels: Indices
+
+
 ReadPlane = Callable[[Plane], NDArray[np.float32]]
 
 
@@ -41,7 +49,7 @@ class PlaneReader:
     def __init__(
         self,
         placements: Mapping[Piece, Placement],
-        used: Mapping[Piece, tuple[Indices, ...]],
+        used: Mapping[Piece, Places],
         channels: int,
     ) -> None:
         self._placements, self._used = placements, used
@@ -77,9 +85,6 @@ class PlaneReader:
         )
         inside = [int(np.searchsorted(used, i)) for used, i in zip(together, place, strict=True)]
         slab.read(int(np.ravel_multi_index(inside, counts)), out)
-
-    def read_new(self, plane: Plane) -> NDArray[np.float32]:
-        return read_placed(self._placements, plane)
 
 
 def read_placed(

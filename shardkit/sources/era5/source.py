@@ -15,11 +15,13 @@ from shardkit.series.times import Date, Duration, date_range, parse_duration
 from shardkit.sources.era5 import arrays
 from shardkit.sources.era5.channels import Channel, choose_channels
 from shardkit.sources.era5.files import InputFile, find_files
-from shardkit.sources.era5.frames import Accumulate, Frames, TimeChoice
+from shardkit.sources.era5.frames import Frames
 from shardkit.sources.era5.grid import Region, check_region, place_all
 from shardkit.sources.era5.pieces import Piece, Unusable
+from shardkit.sources.era5.plan import plan_frames
 from shardkit.sources.era5.planes import read_placed
 from shardkit.sources.era5.statics import find_static
+from shardkit.sources.era5.timing import Accumulate, TimeChoice
 from shardkit.storage import paths
 from shardkit.storage.process_cache import ProcessCache
 
@@ -78,15 +80,16 @@ class ERA5(Filtered):
         channels = choose_channels(found, _listed(vars), _listed(levels))
         pieces = list(dict.fromkeys(itertools.chain(*(channel.pieces for channel in channels))))
         placements = place_all(pieces, region)
-        static = find_static(channels, functools.partial(read_placed, placements))
+        read = functools.partial(read_placed, placements)
+        static = find_static(channels, read)
         if len(static) == len(channels):  # Asked for alone, they are the samples.
             static = {c.name: static[c.name] for c in channels if c.pieces[0].times is None}
         if not (dynamic := [channel for channel in channels if channel.name not in static]):
             raise DataError(f"{', '.join(static)} have no times; add a variable that has")
 
-        frames = Frames(
-            dynamic, placements, _members(dynamic, _listed(members)), choice, nan_steps == "gap"
-        )
+        grid = placements[pieces[0]]
+        plan = plan_frames(dynamic, _members(dynamic, _listed(members)), choice, grid, read)
+        frames = Frames(plan, placements, omits_empty=nan_steps == "gap")
         frames.static = static
         frames.notes += [f"Stored once, as static: {', '.join(static)}"] * bool(static)
         frames.notes += (
