@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,8 @@ from shardkit.sources.era5.pieces import Piece, Unusable
 
 @dataclass(frozen=True, eq=False)
 class Channel:
+    """One variable at one level, and the pieces that hold it."""
+
     variable: str
     level: float | None
     pieces: list[Piece]
@@ -21,51 +23,68 @@ class Channel:
 
     @property
     def name(self) -> str:
+        """What the schema calls it, such as "t2m" or "z_500"."""
         return channel_name(self.variable, self.level)
 
 
 def choose_channels(
     found: Sequence[Piece | Unusable], names: Sequence[str] | None, levels: Sequence[float] | None
 ) -> list[Channel]:
-    """Variables in the order asked for, or else by name; levels ascend."""
-    by_variable: defaultdict[str, defaultdict[float | None, list[Piece]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    for piece in (each for each in found if isinstance(each, Piece)):
-        for level in piece.levels or [None]:  # type: ignore[list-item]
-            by_variable[piece.name][level].append(piece)
-    present = [
-        Channel(variable, level, sorted(by_level[level], key=lambda piece: piece.precision))
-        for variable, by_level in by_variable.items()
-        for level in sorted(by_level, key=lambda level: -np.inf if level is None else level)
-    ]
+    """The channels asked for: variables in the order of `names`, or else sorted; levels ascend."""
+    present = _by_variable([each for each in found if isinstance(each, Piece)])
     unusable = {each.name: each for each in found if isinstance(each, Unusable)}
+    if names is None:
+        names = sorted(present)
     chosen: list[Channel] = []
-    for name in sorted(by_variable) if names is None else names:
-        short = short_name(name)
-        if bad := unusable.get(short):
+    for name in names:
+        bad = unusable.get(short_name(name))
+        if bad:
             raise DataError(f"{bad.name} in {bad.origin} cannot be used: {bad.reason}")
-        of_variable = [channel for channel in present if channel.variable == short]
-        if of_variable:
-            chosen += _at_levels(of_variable, levels)
-        elif one := [channel for channel in present if channel.name == short]:
-            chosen += one
-        else:
-            raise UsageError(
-                f"there is no variable {name!r}; the inputs have {', '.join(sorted(by_variable))}"
-            )
+        chosen += _named(name, present, levels)
     if not chosen:
-        why = "".join(
-            f"; {bad.name}: {bad.reason}" for bad in itertools.islice(unusable.values(), 1)
-        )
-        raise DataError(
-            f"{found[0].origin if found else 'the input'} has no variable to convert{why}"
-        )
+        where = found[0].origin if found else "the input"
+        bad = next(iter(unusable.values()), None)
+        why = f"; {bad.name}: {bad.reason}" if bad else ""
+        raise DataError(f"{where} has no variable to convert{why}")
     if levels and all(channel.level is None for channel in chosen):
         raise UsageError("levels were given, but none of the chosen variables has levels")
     for channel in chosen:
-        _require_alike(channel)
+        _require_alike(channel, "units", _plain_units)
+        _require_alike(channel, "kinds of level", lambda piece: piece.level_kind)
     return list(dict.fromkeys(chosen))
+
+
+def _by_variable(pieces: Sequence[Piece]) -> dict[str, list[Channel]]:
+    """Each variable's channels: the one with no level first, and then by ascending level."""
+    grouped: dict[str, defaultdict[float | None, list[Piece]]] = {}
+    for piece in pieces:
+        by_level = grouped.setdefault(piece.name, defaultdict(list))
+        levels: Sequence[float | None] = piece.levels or [None]
+        for level in levels:
+            by_level[level].append(piece)
+    channels = {}
+    for variable, by_level in grouped.items():
+        ascending = sorted(by_level, key=lambda level: -np.inf if level is None else level)
+        channels[variable] = [
+            Channel(variable, level, sorted(by_level[level], key=lambda piece: piece.precision))
+            for level in ascending
+        ]
+    return channels
+
+
+def _named(
+    name: str, present: Mapping[str, list[Channel]], levels: Sequence[float] | None
+) -> list[Channel]:
+    """A variable's channels at `levels`, or the one channel that a name such as "z_500" means."""
+    short = short_name(name)
+    if short in present:
+        return _at_levels(present[short], levels)
+    matching = [channel for channel in itertools.chain(*present.values()) if channel.name == short]
+    if not matching:
+        raise UsageError(
+            f"there is no variable {name!r}; the inputs have {', '.join(sorted(present))}"
+        )
+    return matching
 
 
 def _at_levels(channels: list[Channel], levels: Sequence[float] | None) -> list[Channel]:
@@ -73,7 +92,8 @@ def _at_levels(channels: list[Channel], levels: Sequence[float] | None) -> list[
     if levels is None or not have:
         return channels
     wanted = np.round(np.array(levels, np.float64), 4).tolist()
-    if missing := [level for level in wanted if level not in have]:
+    missing = [level for level in wanted if level not in have]
+    if missing:
         raise UsageError(
             f"{channels[0].variable} has no level {missing[0]:g}; "
             f"it has {', '.join(f'{level:g}' for level in have)}"
@@ -82,18 +102,13 @@ def _at_levels(channels: list[Channel], levels: Sequence[float] | None) -> list[
 
 
 def _plain_units(piece: Piece) -> str:
-    """Files spell the same units as "m**2 s**-2", "m2 s-2" or "m^2 s^-2"."""
+    """The units in one spelling, since files have "m**2 s**-2", "m2 s-2" or "m^2 s^-2"."""
     return "".join(character for character in piece.units.lower() if character not in "*^ ")
 
 
-def _require_alike(channel: Channel) -> None:
-    for what, value in (
-        ("units", _plain_units),
-        ("kinds of level", lambda piece: piece.level_kind),
-    ):
-        kinds = {value(piece): piece for piece in channel.pieces if value(piece)}
-        if len(kinds) > 1:
-            where = " and ".join(f"{kind!r} in {piece.origin}" for kind, piece in kinds.items())
-            raise DataError(
-                f"{channel.name} has different {what}: {where}; convert them separately"
-            )
+def _require_alike(channel: Channel, what: str, value_of: Callable[[Piece], str]) -> None:
+    """Raise if the channel's pieces differ in a property. Those that do not state it agree."""
+    kinds = {value_of(piece): piece for piece in channel.pieces if value_of(piece)}
+    if len(kinds) > 1:
+        where = " and ".join(f"{kind!r} in {piece.origin}" for kind, piece in kinds.items())
+        raise DataError(f"{channel.name} has different {what}: {where}; convert them separately")

@@ -23,6 +23,8 @@ _DATA_SUFFIXES = (".nc", ".nc4", ".netcdf", ".grib", ".grb", ".grib2", ".grb2", 
 
 @dataclass(frozen=True, eq=False)
 class InputFile:
+    """One NetCDF file, GRIB file or Zarr store, which may be remote or inside a ZIP."""
+
     path: str
     kind: Kind
     member: str | None = None
@@ -45,7 +47,8 @@ class InputFile:
         try:
             with _archive(self.path) as archive, archive.open(self.member) as member:
                 require_within("unpacked_bytes", archive.getinfo(self.member).file_size, str(self))
-                yield from iter(lambda: member.read(_CHUNK_BYTES), b"")
+                while chunk := member.read(_CHUNK_BYTES):
+                    yield chunk
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise DataError(f"{self} is damaged ({error}); download it again") from None
 
@@ -62,18 +65,24 @@ def _kind(file: IO[bytes]) -> Kind | None:
 
 
 def find_files(inputs: paths.Inputs) -> tuple[list[InputFile], list[str]]:
-    """The inputs, sorted so that their given order plays no part, and what was passed over."""
-    named: dict[str, bool] = {}
+    """The data files, and the names of the other files, which are passed over.
+
+    Both are sorted, so the order of the inputs plays no part. A file that was named directly, or
+    has the suffix of a data file, must be one.
+    """
+    is_required: dict[str, bool] = {}
     for path in paths.expand(inputs):
         if path.is_dir() and not is_zarr(path):
-            named |= {paths.absolute(path / n): False for n in trees.walk(path, GROUP_MARKS)}
-        else:
-            named[paths.absolute(path)] = path.suffix != ".idx"
+            for name in trees.walk(path, GROUP_MARKS):
+                is_required[paths.absolute(path / name)] = False
+        else:  # A glob also catches the indexes that cfgrib leaves.
+            is_required[paths.absolute(path)] = path.suffix != ".idx"
     files, others = [], []
-    for name in sorted(named):
-        if found := list(_inside(name)):
+    for name in sorted(is_required):
+        found = list(_inside(name))
+        if found:
             files += found
-        elif named[name] or name.lower().endswith(_DATA_SUFFIXES):
+        elif is_required[name] or name.lower().endswith(_DATA_SUFFIXES):
             raise DataError(
                 f"{name} is not NetCDF, GRIB, Zarr or a whole ZIP of them; "
                 "if it is a download that failed or was cut short, fetch it again"
@@ -86,14 +95,18 @@ def find_files(inputs: paths.Inputs) -> tuple[list[InputFile], list[str]]:
 
 
 def _inside(path: str) -> Iterator[InputFile]:
+    """The data at a path: the file or store itself, the members of a ZIP, or nothing."""
     if paths.locate(path).is_dir():
         yield InputFile(path, "zarr")
         return
-    if kind := _kind(stream := open_file(path).stream()):
+    stream = open_file(path).stream()
+    kind = _kind(stream)
+    if kind:
         yield InputFile(path, kind)
     elif zipfile.is_zipfile(stream):
         with _archive(path) as archive:
             for name in sorted(archive.namelist()):
                 with archive.open(name) as member:
-                    if kind := _kind(member):
-                        yield InputFile(path, kind, name)
+                    kind = _kind(member)
+                if kind:
+                    yield InputFile(path, kind, name)

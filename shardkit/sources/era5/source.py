@@ -82,33 +82,36 @@ class ERA5(Filtered):
         placements = place_all(pieces, region)
         read = functools.partial(read_placed, placements)
         static = find_static(channels, read)
-        if len(static) == len(channels):  # Asked for alone, they are the samples.
-            static = {c.name: static[c.name] for c in channels if c.pieces[0].times is None}
-        if not (dynamic := [channel for channel in channels if channel.name not in static]):
+        if len(static) == len(channels):  # Asked for alone, those that have times are the samples.
+            timeless = [channel.name for channel in channels if channel.pieces[0].times is None]
+            static = {name: static[name] for name in timeless}
+        dynamic = [channel for channel in channels if channel.name not in static]
+        if not dynamic:
             raise DataError(f"{', '.join(static)} have no times; add a variable that has")
 
         grid = placements[pieces[0]]
         plan = plan_frames(dynamic, _members(dynamic, _listed(members)), choice, grid, read)
         frames = Frames(plan, placements, omits_empty=nan_steps == "gap")
         frames.static = static
-        frames.notes += [f"Stored once, as static: {', '.join(static)}"] * bool(static)
-        frames.notes += (
-            [f"Passed over {plural(len(others), 'other file')}, such as {others[0]}"]
-            if others
-            else []
-        )
-        unusable = {each.name: each.reason for each in found if isinstance(each, Unusable)}
-        frames.notes += [
-            f"Left out {name}: {why}" for name, why in sorted(unusable.items()) if vars is None
-        ]
+        if static:
+            frames.notes += [f"Stored once, as static: {', '.join(static)}"]
+        if others:
+            frames.notes += [
+                f"Passed over {plural(len(others), 'other file')}, such as {others[0]}"
+            ]
+        if vars is None:
+            frames.notes += _unusable_notes(found)
         figures = Normalization.of(frames) if normalize is True else normalize or None
         super().__init__(stored_as(frames, dtype, figures), may_omit=nan_steps == "gap")
 
 
 def _listed(given: Any) -> list[Any] | None:
+    """An argument as a list, from one value, several, or names with commas between them."""
+    if given is None:
+        return None
     if isinstance(given, str):
         return [name.strip() for name in given.split(",")]
-    return None if given is None else list(given) if hasattr(given, "__len__") else [given]
+    return list(given) if hasattr(given, "__len__") else [given]
 
 
 def _scan(file: InputFile, opened: ProcessCache[Any]) -> list[Piece | Unusable]:
@@ -120,9 +123,15 @@ def _scan(file: InputFile, opened: ProcessCache[Any]) -> list[Piece | Unusable]:
 
 
 def _members(channels: Sequence[Channel], wanted: list[int] | None) -> Sequence[int | None]:
-    present = sorted(
-        {m for channel in channels for piece in channel.pieces for m in piece.members or ()}
-    )
-    if missing := [member for member in wanted or () if member not in present]:
-        raise UsageError(f"there is no member {missing[0]}; the inputs have {present or 'none'}")
+    """The chosen ensemble members, ascending; or just None if the inputs have none."""
+    pieces = [piece for channel in channels for piece in channel.pieces]
+    present = sorted({member for piece in pieces for member in piece.members or ()})
+    for member in wanted or ():
+        if member not in present:
+            raise UsageError(f"there is no member {member}; the inputs have {present or 'none'}")
     return sorted(set(wanted or present)) or [None]
+
+
+def _unusable_notes(found: Sequence[Piece | Unusable]) -> list[str]:
+    reasons = {each.name: each.reason for each in found if isinstance(each, Unusable)}
+    return [f"Left out {name}: {reason}" for name, reason in sorted(reasons.items())]
