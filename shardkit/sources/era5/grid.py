@@ -33,6 +33,7 @@ class Placement:
 
 
 def check_region(region: Region) -> None:
+    """Raise unless there are four numbers, with north and south in order and on the globe."""
     if len(region) != 4 or not 90 >= region[0] >= region[2] >= -90:
         raise UsageError(f"a region is north, west, south, east, as in 60,-10,35,30; got {region}")
 
@@ -46,7 +47,8 @@ def place_all(pieces: Sequence[Piece], region: Region | None) -> dict[Piece, Pla
         if key not in known:
             own = _place(piece, region)
             first = next(iter(known.values()), own)
-            if not (aligned := _aligned(own, first)):
+            aligned = _aligned(own, first)
+            if aligned is None:
                 raise DataError(
                     f"the grids differ: {pieces[0].name} in {pieces[0].origin} has {first}, and "
                     f"{piece.name} in {piece.origin} has {own}; choose variables or a region that "
@@ -63,10 +65,10 @@ def _place(piece: Piece, region: Region | None) -> Placement:
         columns, longitude = _west_to_east(piece.longitude)
         return Placement(rows, columns, piece.latitude[rows], longitude)
     north, west, south, east = region
-    rows = rows[
-        (piece.latitude[rows] <= north + TOLERANCE) & (piece.latitude[rows] >= south - TOLERANCE)
-    ]
+    latitude = piece.latitude[rows]
+    rows = rows[(latitude <= north + TOLERANCE) & (latitude >= south - TOLERANCE)]
     width = 360 if east - west >= 360 else (east - west) % 360
+    # Whole turns are taken off, so that every longitude is within 360 degrees east of `west`.
     turns = np.floor((piece.longitude - west + TOLERANCE) / 360)
     longitude, columns = np.unique(piece.longitude - 360 * turns, return_index=True)
     inside = longitude <= west + width + TOLERANCE
@@ -79,33 +81,37 @@ def _place(piece: Piece, region: Region | None) -> Placement:
 
 
 def _west_to_east(longitude: NDArray[np.float64]) -> tuple[Indices, NDArray[np.float64]]:
-    """Ascending, with the file's own numbers, unless a region is stored cut by the wrap-around."""
+    """The columns from west to east, and their longitudes.
+
+    These are the file's own numbers, unless its area lies across the place where they wrap
+    around. Then the two parts are joined, and one of them is moved by 360 degrees.
+    """
     columns = np.argsort(longitude, kind="stable")
     ordered = longitude[columns]
     gaps = np.diff(ordered, append=ordered[0] + 360)
-    if (
-        gaps.max() < 1.5 * max(gaps[-1], np.sort(gaps)[(len(gaps) - 1) // 2])
-        or gaps[-1] < TOLERANCE
-    ):
+    wrap_gap, median_gap = gaps[-1], np.sort(gaps)[(len(gaps) - 1) // 2]
+    is_in_one_part = gaps.max() < 1.5 * max(wrap_gap, median_gap)
+    repeats_first_column = wrap_gap < TOLERANCE
+    if is_in_one_part or repeats_first_column:
         return columns, ordered
     first = int(gaps.argmax()) + 1
     joined = np.concatenate([ordered[first:], ordered[:first] + 360])
-    return np.roll(columns, -first), joined - 360 * (joined[0] >= 180)
+    if joined[0] >= 180:
+        joined -= 360
+    return np.roll(columns, -first), joined
 
 
 def _aligned(own: Placement, first: Placement) -> Placement | None:
-    """`own` with the coordinates of `first`, turned about the axis if it starts elsewhere."""
+    """`own` with its columns rolled to start where `first` does; None if their points differ."""
     if (len(own.rows), len(own.columns)) != (len(first.rows), len(first.columns)):
         return None
-    turn = -int(_apart(own.longitude, first.longitude[0]).argmin())
-    off = (
-        np.abs(own.latitude - first.latitude),
-        _apart(np.roll(own.longitude, turn), first.longitude),
-    )
-    if max(each.max() for each in off) > TOLERANCE:
+    shift = -int(_degrees_apart(own.longitude, first.longitude[0]).argmin())
+    latitude_error = np.abs(own.latitude - first.latitude).max()
+    longitude_error = _degrees_apart(np.roll(own.longitude, shift), first.longitude).max()
+    if max(latitude_error, longitude_error) > TOLERANCE:
         return None
-    return Placement(own.rows, np.roll(own.columns, turn), first.latitude, first.longitude)
+    return Placement(own.rows, np.roll(own.columns, shift), first.latitude, first.longitude)
 
 
-def _apart(a: NDArray[np.float64], b: NDArray[np.float64] | float) -> NDArray[np.float64]:
+def _degrees_apart(a: NDArray[np.float64], b: NDArray[np.float64] | float) -> NDArray[np.float64]:
     return np.abs((a - b + 180) % 360 - 180)

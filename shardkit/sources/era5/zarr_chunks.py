@@ -16,54 +16,56 @@ from shardkit.storage.paths import as_text, locate
 from shardkit.storage.reading import read_file
 
 _DECODED_BY_XARRAY = {"scale_factor", "add_offset", "missing_value"}
+_BLOSC_SIZE_FIELD = slice(12, 16)
 
 
 @dataclass(frozen=True)
 class PlainChunks:
+    """The chunk files of a Zarr 2 array of float32 that needs no decoding but decompression."""
+
     folder: str
     shape: tuple[int, ...]
+    """Of one chunk."""
     separator: str
-    codec: Any
+    codec: numcodecs.abc.Codec
 
     @classmethod
     def of(cls, store: str, variable: str, encoding: dict[Any, Any]) -> "PlainChunks | None":
-        """None unless the chunks hold float32 values just as xarray would return them."""
+        """A variable's chunks, or None unless they hold just the values that xarray would give."""
         path = locate(store) / variable / ".zarray"
         if not path.exists() or _DECODED_BY_XARRAY & encoding.keys():
             return None
-        described = json.loads(path.read_bytes())
-        compressor = described["compressor"] or {}
-        is_plain = (described["dtype"], described["order"]) == ("<f4", "C") and not described[
-            "filters"
-        ]
+        metadata = json.loads(path.read_bytes())
+        compressor = metadata["compressor"] or {}
+        is_plain = (
+            metadata["dtype"] == "<f4" and metadata["order"] == "C" and not metadata["filters"]
+        )
         masks_nothing = np.isnan(encoding.get("_FillValue", np.nan))
         if not (is_plain and masks_nothing and compressor.get("id") in ("blosc", "zstd")):
             return None
-        separator = described.get("dimension_separator") or "."
         return cls(
-            as_text(path.parent),
-            tuple(described["chunks"]),
-            separator,
-            numcodecs.get_codec(compressor),
+            folder=as_text(path.parent),
+            shape=tuple(metadata["chunks"]),
+            separator=metadata.get("dimension_separator") or ".",
+            codec=numcodecs.get_codec(compressor),
         )
 
     def read(self, box: list[slice]) -> NDArray[np.float32] | None:
-        """None if the box spans several chunks, or its chunk was never written."""
-        numbers = [each.start // size for each, size in zip(box, self.shape, strict=True)]
-        corner = np.multiply(numbers, self.shape).tolist()
-        inside = [
-            slice(each.start - at, each.stop - at) for each, at in zip(box, corner, strict=True)
-        ]
-        if any(each.stop > size for each, size in zip(inside, self.shape, strict=True)):
-            return None
+        """The values in a box; None if it spans several chunks, or its chunk was never written."""
+        numbers, inside = [], []
+        for span, size in zip(box, self.shape, strict=True):
+            number, start = divmod(span.start, size)
+            stop = span.stop - number * size
+            if stop > size:
+                return None
+            numbers.append(number)
+            inside.append(slice(start, stop))
         try:
             content = read_file(f"{self.folder}/{self.separator.join(map(str, numbers))}")
         except FileNotFoundError:
             return None
-        if self.codec.codec_id == "blosc" and int.from_bytes(content[12:16], "little") != len(
-            content
-        ):
-            raise ValueError(
-                f"chunk {numbers} of {self.folder} is cut short"
-            )  # Blosc would read on.
+        if self.codec.codec_id == "blosc":  # It trusts its header, and would read past the end.
+            declared_size = int.from_bytes(content[_BLOSC_SIZE_FIELD], "little")
+            if declared_size != len(content):
+                raise ValueError(f"chunk {numbers} of {self.folder} is cut short")
         return np.frombuffer(self.codec.decode(content), np.float32).reshape(self.shape)[*inside]
