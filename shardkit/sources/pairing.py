@@ -11,7 +11,11 @@ _Keys = list[tuple[str, ...]]
 
 
 def pair_by_name(scenes: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
-    """For each scene, the labels that fit it, by the reading of the names that pairs the most."""
+    """For each scene, the numbers of the labels whose names fit its name.
+
+    Names are compared in several ways, from strict to loose. The first way that gives the most
+    scenes exactly one label is used for all of them.
+    """
     best: list[list[int]] = [[] for _ in scenes]
     for scene_keys, label_keys in _readings(scenes, labels):
         by_key = defaultdict(list)
@@ -19,28 +23,33 @@ def pair_by_name(scenes: Sequence[str], labels: Sequence[str]) -> list[list[int]
             by_key[key].append(number)
         found = [by_key[key] if key else [] for key in scene_keys]
         best = max(best, found, key=_score)
-        if _score(best)[0] == len(scenes):
+        if all(len(fitting) == 1 for fitting in best):
             break
     return best
 
 
 def _score(found: list[list[int]]) -> tuple[int, int]:
-    return sum(len(each) == 1 for each in found), sum(map(bool, found))
+    """How many scenes have exactly one label, and how many have any."""
+    counts = [len(fitting) for fitting in found]
+    return counts.count(1), len(counts) - counts.count(0)
 
 
 def _readings(scenes: Sequence[str], labels: Sequence[str]) -> Iterator[tuple[_Keys, _Keys]]:
-    """Whole names first, then ever looser."""
+    """The keys to compare the two sides by: whole names first, and then ever looser ones."""
     for pattern in (_WORDS, _LETTERS_OR_DIGITS):
         for with_folders in (True, False):
             ours, theirs = (
-                [
-                    tuple(pattern.findall(name if with_folders else name.rpartition("/")[2]))
-                    for name in names
-                ]
-                for names in (scenes, labels)
+                _keys(scenes, pattern, with_folders),
+                _keys(labels, pattern, with_folders),
             )
             yield ours, theirs
             yield _without_marks(ours, theirs), _without_marks(theirs, ours)
+
+
+def _keys(names: Sequence[str], word: re.Pattern[str], with_folders: bool) -> _Keys:
+    if not with_folders:
+        names = [name.rpartition("/")[2] for name in names]
+    return [tuple(word.findall(name)) for name in names]
 
 
 def _without_marks(keys: _Keys, others: _Keys) -> _Keys:
