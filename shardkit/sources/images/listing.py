@@ -20,6 +20,8 @@ _SYSTEM_FILES = re.compile(r"(?:^|/)(?:thumbs\.db|desktop\.ini|@eaDir/.*)$", re.
 
 @dataclass
 class Listing:
+    """The images that were found, and the names of what was passed over."""
+
     files: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     """Each file's path below its input."""
@@ -28,12 +30,13 @@ class Listing:
     hidden: list[str] = field(default_factory=list)
 
     def notes(self) -> Iterator[str]:
+        """A note on the other files, and one on the hidden items, if there are any."""
         for noun, names in (("other file", self.others), ("hidden item", self.hidden)):
             if names:
                 yield f"Passed over {plural(len(names), noun)}, such as {min(names)}"
 
     def admits_unnamed(self, root: str, name: str) -> bool:
-        """Whether a file that is not named like an image is one. If not, it is noted."""
+        """Whether a file not named like an image is one. If not, it is listed as passed over."""
         if _SYSTEM_FILES.search(name):
             self.hidden.append(name)
             return False
@@ -43,11 +46,16 @@ class Listing:
         return is_image
 
     def keep(self, places: list[int]) -> None:
-        self.files, self.names = ([each[n] for n in places] for each in (self.files, self.names))
+        """Keep only the images at these places, in this order."""
+        self.files = [self.files[place] for place in places]
+        self.names = [self.names[place] for place in places]
 
 
 def find_images(inputs: paths.Inputs) -> Listing:
-    """A file that is named like an image counts as one, so that a damaged one is reported."""
+    """List the images in some folders and files. Raises if there are none.
+
+    A file that is named like an image counts as one, so that a damaged one is reported.
+    """
     listing = Listing()
     for root, tree in _trees(paths.expand(inputs)):
         listing.hidden += tree.hidden
@@ -55,8 +63,7 @@ def find_images(inputs: paths.Inputs) -> Listing:
         images = [
             name
             for name in tree.files
-            if (name.lower().endswith(IMAGE_SUFFIXES) and "@eaDir/" not in name)
-            or listing.admits_unnamed(root, name)
+            if _is_image_name(name) or listing.admits_unnamed(root, name)
         ]
         listing.names += images
         listing.files += [f"{root}/{name}" for name in images]
@@ -73,29 +80,43 @@ def find_images(inputs: paths.Inputs) -> Listing:
     return listing
 
 
+def _is_image_name(name: str) -> bool:
+    # Synology's servers keep thumbnails in folders called @eaDir.
+    return name.lower().endswith(IMAGE_SUFFIXES) and "@eaDir/" not in name
+
+
 def _starts_like_image(path: str) -> bool:
-    return paths.locate(path).is_file() and codec.starts_like_image(
-        open_file(path).head(codec.SIGNATURE_BYTES)
-    )
+    if not paths.locate(path).is_file():
+        return False
+    return codec.starts_like_image(open_file(path).head(codec.SIGNATURE_BYTES))
 
 
 def _trees(found: list[paths.Location]) -> list[tuple[str, Tree]]:
-    """Absolute roots, each with what lies below it."""
-    are_folders = dict(zip(found, paths.for_each(lambda p: p.is_dir(), found), strict=True))
-    below = [(paths.absolute(path), trees.tree(path)) for path in found if are_folders[path]]
+    """Absolute roots, each with what lies below it. Files named directly share one root."""
+    is_folder = dict(zip(found, paths.for_each(lambda path: path.is_dir(), found), strict=True))
+    below = [(paths.absolute(path), trees.tree(path)) for path in found if is_folder[path]]
     parents = {os.path.dirname(root) for root, _ in below}
     if len(below) > 1 and len(parents) == 1 and _are_parts(below):
-        joined = Tree([], [], [])
-        for root, tree in sorted(below):
-            prefix = os.path.basename(root)
-            for whole, part in zip(joined, tree, strict=True):
-                whole += [f"{prefix}/{name}" for name in part]
-            joined.empty_folders.extend([] if tree.files else [prefix])
-        below = [(parents.pop(), joined)]
-    if files := [paths.absolute(path) for path in found if not are_folders[path]]:
-        root = paths.common_folder(map(os.path.dirname, files))
-        below.append((root[:-1], Tree([file.removeprefix(root) for file in files], [], [])))
+        below = [(parents.pop(), _joined(below))]
+    files = [paths.absolute(path) for path in found if not is_folder[path]]
+    if files:
+        folder = paths.common_folder(map(os.path.dirname, files))
+        names = [file.removeprefix(folder) for file in files]
+        below.append((folder.removesuffix("/"), Tree(names, [], [])))
     return below
+
+
+def _joined(siblings: list[tuple[str, Tree]]) -> Tree:
+    """The tree that the parent of some folders would have, if it held only them."""
+    joined = Tree([], [], [])
+    for root, tree in sorted(siblings):
+        folder = os.path.basename(root)
+        joined.files.extend(f"{folder}/{name}" for name in tree.files)
+        joined.hidden.extend(f"{folder}/{name}" for name in tree.hidden)
+        joined.empty_folders.extend(f"{folder}/{name}" for name in tree.empty_folders)
+        if not tree.files:
+            joined.empty_folders.append(folder)
+    return joined
 
 
 def _are_parts(siblings: list[tuple[str, Tree]]) -> bool:

@@ -10,6 +10,7 @@ from shardkit.storage.naming import without_suffix
 
 
 def _plain(name: str) -> str:
+    """A name in Unicode's composed form, with forward slashes and no empty or "." parts."""
     name = unicodedata.normalize("NFC", name.strip()).replace("\\", "/")
     if "//" in name or "./" in name:
         return "/".join(part for part in name.split("/") if part not in ("", "."))
@@ -17,13 +18,25 @@ def _plain(name: str) -> str:
 
 
 def _tails(name: str) -> list[str]:
-    """The name, then ever less of its folders."""
+    """The name, then the name without its first folder, and so on down to the file's own."""
     parts = name.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
+def _caseless_spellings(name: str) -> list[str]:
+    return [name.lower(), without_suffix(name).lower()]
+
+
+def _shortened_spellings(name: str) -> list[str]:
+    return [tail for spelling in _caseless_spellings(name) for tail in _tails(spelling)[1:]]
+
+
 class ImageNames:
-    """Lists leave out suffixes and folders, add folders above, and come from Windows."""
+    """An index of the images' names, which also finds them by the ways in which lists write them.
+
+    A list may leave out suffixes or leading folders, add folders above, change the case, or use
+    backslashes.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
@@ -38,27 +51,28 @@ class ImageNames:
 
     @cached_property
     def _caseless(self) -> dict[str, list[int]]:
-        return self._table(lambda name: [name.lower(), without_suffix(name).lower()])
+        return self._table(_caseless_spellings)
 
     @cached_property
     def _by_tail(self) -> dict[str, list[int]]:
-        return self._table(
-            lambda name: _tails(name.lower())[1:] + _tails(without_suffix(name).lower())[1:]
-        )
+        return self._table(_shortened_spellings)
 
     def find(self, written: str) -> list[int]:
-        """The images that fit, by the strictest reading that finds any."""
+        """The numbers of the images that a name fits, by the strictest reading that finds any."""
         name = _plain(written)
-        if found := self._whole.get(name):
-            return found
+        if name in self._whole:
+            return self._whole[name]
         lower = name.lower()
-        if found := self._caseless.get(lower) or self._by_tail.get(lower):
+        found = self._caseless.get(lower) or self._by_tail.get(lower)
+        if found:
             return found
         for tail in _tails(name)[1:]:
-            if found := self._whole.get(tail) or self._caseless.get(tail.lower()):
+            found = self._whole.get(tail) or self._caseless.get(tail.lower())
+            if found:
                 return found
         return []
 
 
 def looks_like_a_file(written: str) -> bool:
+    """Whether a name ends in the suffix of an image."""
     return written.strip().lower().endswith(IMAGE_SUFFIXES)
