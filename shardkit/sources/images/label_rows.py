@@ -12,67 +12,92 @@ from shardkit.sources.images.matching import ImageNames, looks_like_a_file
 from shardkit.storage.paths import Location
 from shardkit.storage.text import read_text
 
-_DELIMITERS = "\t,;|"
+_DELIMITERS = "\t,;| "
 _LINES_TRIED = 300
 _GAP = re.compile(r"\s+")
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{])')
+_VALUE_START = re.compile(r"[^\s,]")
+_QUOTED = re.compile(r"""=?"(.*)"|'(.*)'|“(.*)”""")
 
 
 class Row(NamedTuple):
+    """One row of a label file, and the number of the line that messages should point to."""
+
     line: int
     cells: list[str]
 
+    def cell(self, column: int) -> str:
+        """The text in a column, which is empty if the row ends before it."""
+        return self.cells[column] if column < len(self.cells) else ""
+
 
 def read_rows(path: Location, images: ImageNames) -> list[Row]:
-    """The rows that are not blank. JSON gets a header row of its names."""
+    """The rows that are not blank. JSON objects get a header row of their names."""
     text = read_text(path)
-    if re.match(r'\s*(\{\s*["}]|\[\s*[\[{])', text):
+    if _JSON_START.match(text):
         return _json_rows(path, text)
     lines = text.split("\n")
     tried = "\n".join(lines[:: max(1, len(lines) // _LINES_TRIED)])
-
-    def score(delimiter: str) -> int:
-        try:
-            rows = [row for row in _divided(tried, delimiter, images) if len(row.cells) > 1]
-        except csv.Error:
-            return 0
-        return sum(any(map(images.find, row.cells)) for row in rows)
-
+    delimiter = max(_DELIMITERS, key=lambda each: _rows_naming_images(tried, each, images))
     try:
-        return list(_divided(text, max([*_DELIMITERS, " "], key=score), images, strict=True))
+        return list(_divided(text, delimiter, images, strict=True))
     except csv.Error as error:
         raise DataError(f"{path} has a stray or missing quote ({error}); mend it") from None
 
 
+def _rows_naming_images(text: str, delimiter: str, images: ImageNames) -> int:
+    """How many rows a delimiter divides into several cells, of which one names an image."""
+    try:
+        rows = [row for row in _divided(text, delimiter, images) if len(row.cells) > 1]
+    except csv.Error:
+        return 0
+    return sum(1 for row in rows if any(map(images.find, row.cells)))
+
+
 def _divided(text: str, delimiter: str, images: ImageNames, strict: bool = False) -> Iterator[Row]:
+    """The rows that are not blank. With `strict`, a quote that is never closed is an error."""
     if delimiter == " ":
-        rows = (
-            Row(n, _at_a_gap(line.strip(), images)) for n, line in enumerate(text.split("\n"), 1)
-        )
+        lines = enumerate(text.split("\n"), 1)
+        rows = (Row(number, _at_a_gap(line.strip(), images)) for number, line in lines)
     else:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         rows = (Row(reader.line_num, cells) for cells in reader)
-    for line, cells in rows:
-        if strict and cells and cells[-1].count("\n") > 1 and cells[-1].endswith("\n"):
+    for line, written in rows:
+        if strict and written and _has_swallowed_lines(written[-1]):
             raise csv.Error(f"one is still open at line {line}")
-        if any(cells := [_unquoted(cell) for cell in cells]):
+        cells = [_unquoted(cell) for cell in written]
+        if any(cells):
             yield Row(line, cells)
+
+
+def _has_swallowed_lines(cell: str) -> bool:
+    """Whether a cell looks like the rest of the file, which is what an open quote takes in."""
+    return cell.count("\n") > 1 and cell.endswith("\n")
 
 
 def _unquoted(cell: str) -> str:
     cell = cell.strip()
-    if match := re.fullmatch(r"""=?"(.*)"|'(.*)'|“(.*)”""", cell):
+    if match := _QUOTED.fullmatch(cell):
         return match[match.lastindex or 0].strip()
     return cell
 
 
 def _at_a_gap(line: str, images: ImageNames) -> list[str]:
-    """Paths and class names may both hold spaces, so the cut goes where a known path ends."""
-    cuts = [[line[: gap.start()], line[gap.end() :]] for gap in _GAP.finditer(line)]
-    for fits in (images.find, looks_like_a_file):
-        for side, ordered in ((0, cuts[::-1]), (1, cuts)):
-            if found := next((cut for cut in ordered if fits(_unquoted(cut[side]))), None):
-                return [line] if side and images.find(line) else found
-    return cuts[-1] if cuts else [line]
+    """Cut a line in two at white space.
+
+    Paths and class names may both hold spaces, so the cut goes where the longest path ends, or
+    else where it begins. A path is one of the images, or failing that has an image's suffix.
+    """
+    cuts = [(line[: gap.start()], line[gap.end() :]) for gap in _GAP.finditer(line)]
+    for is_path in (images.find, looks_like_a_file):
+        for before, after in reversed(cuts):
+            if is_path(_unquoted(before)):
+                return [before, after]
+        for before, after in cuts:
+            if is_path(_unquoted(after)):
+                # The whole line may be one path with a space in it, and no label.
+                return [line] if images.find(line) else [before, after]
+    return list(cuts[-1]) if cuts else [line]
 
 
 def _json_rows(path: Location, text: str) -> list[Row]:
@@ -85,26 +110,36 @@ def _json_rows(path: Location, text: str) -> list[Row]:
             values = [(line, list(pair)) for pair in whole.items()]
     if all(isinstance(value, list) for _, value in values):
         return [Row(line, list(map(_cell, value))) for line, value in values]
-    if odd := [line for line, value in values if not isinstance(value, dict)]:
-        raise DataError(f"{path}, line {odd[0]}: this is not a JSON object; mend or remove it")
+    return _object_rows(path, values)
+
+
+def _object_rows(path: Location, values: list[tuple[int, Any]]) -> list[Row]:
+    """A header of all the names that the objects have, and then a row for each object."""
+    for line, value in values:
+        if not isinstance(value, dict):
+            raise DataError(f"{path}, line {line}: this is not a JSON object; mend or remove it")
     header = list(dict.fromkeys(name for _, value in values for name in value))
-    rows = [Row(line, [_cell(value.get(name)) for name in header]) for line, value in values]
-    return [Row(0, header), *rows]
+    rows = [Row(0, header)]
+    for line, value in values:
+        rows.append(Row(line, [_cell(value.get(name)) for name in header]))
+    return rows
 
 
 def _json_values(path: Location, text: str) -> Iterator[tuple[int, Any]]:
-    decoder, position, line, counted = json.JSONDecoder(), 0, 1, 0
-    start = re.compile(r"[^\s,]")
-    while found := start.search(text, position):
-        line, counted = line + text.count("\n", counted, found.start()), found.start()
+    """Each top-level value with the line on which it starts. Commas between them are allowed."""
+    decoder = json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while match := _VALUE_START.search(text, end):
+        line += text.count("\n", start, match.start())
+        start = match.start()
         try:
-            value, position = decoder.raw_decode(text, found.start())
+            value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             raise DataError(f"{path} is not valid JSON ({error}); mend it there") from None
         yield line, value
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if value is None:
         return ""
     return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
