@@ -2,10 +2,10 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
@@ -25,7 +25,6 @@ from shardkit.storage.naming import keys_for
 from shardkit.storage.paths import Location
 
 _LARGEST_ID = 100_000
-_BOX, _CATEGORY, _CROWD = slice(4), 4, 5
 _OVERHANG = 0.011  # Boxes are rounded to hundredths of a pixel.
 
 
@@ -80,56 +79,52 @@ class Coco(ImageFiles):
             )
         ids = sorted(categories) if contiguous else range(max(categories, default=-1) + 1)
         self.attrs = {"classes": [categories.get(id, "") for id in ids]}
-        self.attrs |= {"category_ids": list(ids)} if contiguous else {}
+        if contiguous:
+            self.attrs |= {"category_ids": list(ids)}
         self._clip = clip_boxes
-        self.files, self._keys, self._entries = [], [], list[Annotated]()
+        self.files, self._keys = [], []
+        self._entries: list[Annotated] = []
         self._parts: dict[str, Source] = {}
-        notes, faults = list[str](), list[str]()
+        notes: list[str] = []
+        faults: list[str] = []
         for name, file in zip(_split_names(paths_found), files, strict=True):
             part = self._part(file, find_images(images or folders or _folder_near(file.path)))
             self._parts[name] = part
-            self.files, self._keys = self.files + part.files, self._keys + part._keys
-            self._entries = self._entries + part._entries
-            notes, faults = [*notes, *part.notes], [*faults, *part.faults]
+            self.files += part.files
+            self._keys += part._keys
+            self._entries += part._entries
+            notes += part.notes
+            faults += part.faults
         self.notes, self.faults = notes, faults
 
     def _part(self, file: CocoFile, listing: Listing) -> "Coco":
-        names, found = ImageNames(listing.names), dict[int, Annotated]()
-        for entry in file.images:
-            fitting = names.find(entry.file_name)
-            if len(fitting) == 1 and fitting[0] not in found:
-                found[fitting[0]] = entry
-                continue
-            cause = "is not among the images" if not fitting else "fits two images, or comes twice"
-            file.faults.append(f"{file.path}: {entry.file_name} {cause}; check --images")
-        if not found:
-            raise DataError(file.faults[0])
-        if unlisted := [name for n, name in enumerate(listing.names) if n not in found]:
-            count = plural(len(unlisted), "image")
-            file.notes.append(
-                f"Left out {count} with no entry in {file.path.name}, such as {unlisted[0]}"
-            )
-        if outside := [entry.file_name for entry in found.values() if _reaches_outside(entry)]:
+        """A source of the images that one annotation file lists, in the file's order."""
+        found = _match_images(file, listing.names)
+        entries = list(found.values())
+        outside = [entry.file_name for entry in entries if _reaches_outside(entry)]
+        if outside:
             what = "They were cut" if self._clip else "--clip-boxes cuts them"
             count = plural(len(outside), "image")
             file.notes.append(f"Boxes reach outside {count}, such as {outside[0]}. {what}")
         part = copy.copy(self)
         listing.keep(list(found))
-        part.files, part._keys = listing.files, keys_for([_relative(e) for e in found.values()])
-        part._entries, part._parts = list(found.values()), {}
+        part.files, part._keys = listing.files, keys_for(list(map(_relative, entries)))
+        part._entries, part._parts = entries, {}
         part.notes, part.faults = file.notes, file.faults
         return part
 
     @property
+    @override
     @recorded
     def splits(self) -> dict[str, Source]:  # type: ignore[override]
         return self._parts if len(self._parts) > 1 else {}
 
+    @override
     def annotation_state(self, indices: Indices) -> object:
-        return [
-            (self._entries[n].size, self._entries[n].objects.tolist()) for n in indices.tolist()
-        ]
+        entries = [self._entries[index] for index in indices.tolist()]
+        return [(entry.size, entry.objects.tolist()) for entry in entries]
 
+    @override
     def annotate(
         self, indices: Indices, pictures: Pictures, columns: Columns, slots: Indices
     ) -> None:
@@ -137,30 +132,66 @@ class Coco(ImageFiles):
         if "boxes" in columns:
             scatter(columns["boxes"], slots, list(map(self._boxes, entries, pictures)))
         if "labels" in columns:
-            labels = [entry.objects[:, _CATEGORY].astype(np.int64) for entry in entries]
+            labels = [entry.category_ids for entry in entries]
             if self._ids is not None:
                 labels = [np.searchsorted(self._ids, each) for each in labels]
             scatter(columns["labels"], slots, labels)
         if "crowd" in columns:
-            scatter(columns["crowd"], slots, [entry.objects[:, _CROWD] != 0 for entry in entries])
+            scatter(columns["crowd"], slots, [entry.is_crowd for entry in entries])
 
     def _boxes(self, entry: Annotated, picture: Picture) -> NDArray[np.float32]:
-        corners = entry.objects[:, _BOX].reshape(-1, 2, 2).cumsum(1)  # (object, corner, x and y)
-        extent = np.array(picture.upright_size[::-1])
+        """An image's boxes, rotated and shrunk as it was."""
+        corners = entry.corners
+        extent = np.array(picture.upright_size[::-1])  # As x and y, like the corners.
+        if self._is_on_file_pixels(entry, picture):
+            corners = _upright(corners, picture.orientation, extent)
+        clipped = corners.clip(0, extent)
+        is_rounding = np.abs(clipped - corners) < _OVERHANG
+        corners = clipped if self._clip else np.where(is_rounding, clipped, corners)
+        scale = codec.size_of(picture.stored)[::-1] / extent
+        boxes: NDArray[np.float64] = corners * scale
+        return boxes.reshape(-1, 4).astype(np.float32)
+
+    def _is_on_file_pixels(self, entry: Annotated, picture: Picture) -> bool:
+        if not entry.size:
+            return self._annotated_on == "file"
         try:
-            is_turned = self._annotated_on == "file"
-            if entry.size:
-                is_turned = is_on_file_pixels(picture, entry.size, self._annotated_on)
+            return is_on_file_pixels(picture, entry.size, self._annotated_on)
         except DataError as error:
             raise DataError(f"its annotation: {error}") from None
-        if is_turned:
-            swaps, *flips = TURNS[picture.orientation]
-            corners = corners[..., ::-1] if swaps else corners
-            corners = np.sort(np.where(flips[::-1], extent - corners, corners), 1)
-        inside = corners.clip(0, extent)
-        corners = np.where(self._clip | (np.abs(inside - corners) < _OVERHANG), inside, corners)
-        boxes: NDArray[Any] = corners * (codec.size_of(picture.stored)[::-1] / extent)
-        return boxes.reshape(-1, 4).astype(np.float32)
+
+
+def _match_images(file: CocoFile, names: Sequence[str]) -> dict[int, Annotated]:
+    """A file's entries by the number of their image. The rest go into its notes and faults."""
+    images = ImageNames(names)
+    found: dict[int, Annotated] = {}
+    for entry in file.images:
+        fitting = images.find(entry.file_name)
+        if len(fitting) == 1 and fitting[0] not in found:
+            found[fitting[0]] = entry
+        else:
+            cause = "fits two images, or comes twice" if fitting else "is not among the images"
+            file.faults.append(f"{file.path}: {entry.file_name} {cause}; check --images")
+    if not found:
+        raise DataError(file.faults[0])
+    unlisted = [name for number, name in enumerate(names) if number not in found]
+    if unlisted:
+        count = plural(len(unlisted), "image")
+        file.notes.append(
+            f"Left out {count} with no entry in {file.path.name}, such as {unlisted[0]}"
+        )
+    return found
+
+
+def _upright(
+    corners: NDArray[np.float64], orientation: int, extent: Indices
+) -> NDArray[np.float64]:
+    """Corners on a file's pixels, moved onto the picture as it is when rotated by EXIF."""
+    swaps_axes, flips_y, flips_x = TURNS[orientation]
+    if swaps_axes:
+        corners = corners[..., ::-1]
+    flipped = np.where([flips_x, flips_y], extent - corners, corners)
+    return np.sort(flipped, axis=1)
 
 
 def _relative(entry: Annotated) -> str:
@@ -168,7 +199,7 @@ def _relative(entry: Annotated) -> str:
 
 
 def _reaches_outside(entry: Annotated) -> bool:
-    corners = entry.objects[:, _BOX].reshape(-1, 2, 2).cumsum(1)
+    corners = entry.corners
     limit = entry.size[::-1] if entry.size else np.inf
     return bool(((corners < -_OVERHANG) | (corners > np.add(limit, _OVERHANG))).any())
 
@@ -182,30 +213,40 @@ def _find_annotations(inputs: paths.Inputs) -> tuple[list[Location], list[Locati
             continue
         names = [name for name in trees.walk(path) if name.lower().endswith(".json")]
         names = [name for name in names if "instances" in name] or names
-        files += [path / name for name in names]
-        folders += [] if names else [path]
+        if names:
+            files += [path / name for name in names]
+        else:
+            folders.append(path)
     if not files:
         raise UsageError(f"{folders[0]} holds no .json file; give the annotation file too")
     return files, folders
 
 
 def _split_names(files: Sequence[Location]) -> list[str]:
+    """A distinct name for each file: from its own name, or else from its folder's."""
     stems = [file.name.partition(".")[0].removeprefix("instances_") for file in files]
-    names = stems if len(set(stems)) == len(files) else [f.absolute().parent.name for f in files]
-    if len(set(names)) < len(files):
-        raise UsageError(f"{files[0]} and the others give no distinct split names; rename them")
-    return names
+    if len(set(stems)) == len(files):
+        return stems
+    folders = [file.absolute().parent.name for file in files]
+    if len(set(folders)) == len(files):
+        return folders
+    raise UsageError(f"{files[0]} and the others give no distinct split names; rename them")
 
 
 def _folder_near(file: Location) -> Location:
-    """Where COCO itself, CVAT and Roboflow put the images."""
-    here, (split,) = file.absolute().parent, _split_names([file])
+    """The folder with a file's images, in the layouts of COCO itself, CVAT and Roboflow."""
+    here = file.absolute().parent
+    (split,) = _split_names([file])
     roots = [here, here.parent] if here.name.lower() == "annotations" else [here]
-    near = (root / name for name in (split, f"images/{split}", "images") for root in roots)
-    return next((folder for folder in near if folder.is_dir()), roots[-1])
+    for name in (split, f"images/{split}", "images"):
+        for root in roots:
+            if (root / name).is_dir():
+                return root / name
+    return roots[-1]
 
 
 def _common_categories(files: Sequence[CocoFile]) -> dict[int, str]:
+    """The names of all the files' categories by id. Raises if two files disagree on one."""
     categories: dict[int, str] = {}
     for file in files:
         for id, name in file.categories.items():

@@ -13,18 +13,40 @@ from shardkit.base.units import plural
 from shardkit.storage.paths import Location
 from shardkit.storage.text import read_text
 
+_Entry = dict[str, Any]
+"""A category, image or annotation, as the JSON has it."""
+
 
 @dataclass(frozen=True)
 class Annotated:
-    """One image's entry, with a row of x, y, width, height, category and crowd for each object."""
+    """One image's entry in an annotation file, with its objects."""
 
     file_name: str
     size: tuple[int, int] | None
+    """The height and width that the file states."""
     objects: NDArray[np.float64]
+    """A row of x, y, width, height, category and crowd for each."""
+
+    @property
+    def corners(self) -> NDArray[np.float64]:
+        """The boxes as (object, top left or bottom right, x or y)."""
+        return self.objects[:, :4].reshape(-1, 2, 2).cumsum(axis=1)
+
+    @property
+    def category_ids(self) -> NDArray[np.int64]:
+        """The category of each object, as the file numbers them."""
+        return self.objects[:, 4].astype(np.int64)
+
+    @property
+    def is_crowd(self) -> NDArray[np.bool_]:
+        """For each object, whether its box is around a crowd and not one thing."""
+        return self.objects[:, 5].astype(bool)
 
 
 @dataclass
 class CocoFile:
+    """What one annotation file holds. An image with a bad annotation is in `faults` instead."""
+
     path: Location
     categories: dict[int, str] = field(default_factory=dict)
     images: list[Annotated] = field(default_factory=list)
@@ -33,38 +55,40 @@ class CocoFile:
 
     @classmethod
     def read(cls, path: Location) -> "CocoFile":
-        try:
-            content = json.loads(read_text(path))
-        except (ValueError, RecursionError) as error:
-            raise DataError(f"{path} is not valid JSON ({error}); mend it there") from None
-        if not isinstance(content, dict) or not content.get("images"):
-            raise DataError(f'{path} has no list of "images", so it is not a COCO annotation file')
-        found, entry = cls(path), None
+        """Read and check a file. Raises if the damage cannot be put down to one image."""
+        content = _load(path)
+        file = cls(path)
+        annotations: defaultdict[str, list[_Entry]] = defaultdict(list)
+        image_ids: set[str] = set()
+        entry = None  # All the loops use this name, so that the error can show the one at fault.
         try:
             for entry in content.get("categories") or ():
-                name = "" if entry["name"] is None else str(entry["name"]).strip()
-                if found.categories.setdefault(_whole(entry["id"]), name) != name:
-                    raise ValueError("another category has its id")
-            rows = defaultdict(list)
+                file._add_category(entry)
             for entry in content.get("annotations") or ():
-                rows[_id(entry["image_id"])].append(entry)
-            seen: set[str] = set()
+                annotations[_id(entry["image_id"])].append(entry)
             for entry in content["images"]:
-                if (id := _id(entry["id"])) in seen:
+                image_id = _id(entry["id"])
+                if image_id in image_ids:
                     raise ValueError("another image has its id")
-                seen.add(id)
-                found._add(entry, rows.pop(id, []))
+                image_ids.add(image_id)
+                file._add_image(entry, annotations.pop(image_id, []))
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise DataError(f"{path}: {entry!r:.200} cannot be used ({cause}); mend it") from None
-        if rows:
-            count = plural(sum(map(len, rows.values())), "annotation")
-            found.notes.append(
-                f"Left out {count} whose image is not listed, such as id {min(rows)}"
+            raise DataError(
+                f"{path}: {entry!r:.200} cannot be used ({_cause(error)}); mend it"
+            ) from None
+        if annotations:
+            count = plural(sum(map(len, annotations.values())), "annotation")
+            file.notes.append(
+                f"Left out {count} whose image is not listed, such as id {min(annotations)}"
             )
-        return found
+        return file
 
-    def _add(self, image: dict[str, Any], annotations: list[dict[str, Any]]) -> None:
+    def _add_category(self, category: _Entry) -> None:
+        name = "" if category["name"] is None else str(category["name"]).strip()
+        if self.categories.setdefault(_whole(category["id"]), name) != name:
+            raise ValueError("another category has its id")
+
+    def _add_image(self, image: _Entry, annotations: list[_Entry]) -> None:
         name = str(image.get("file_name") or image["coco_url"])
         size = (_whole(image.get("height") or 0), _whole(image.get("width") or 0))
         objects = np.empty((len(annotations), 6))
@@ -72,19 +96,33 @@ class CocoFile:
             try:
                 row[:] = self._row(annotation)
             except (KeyError, TypeError, ValueError, OverflowError) as error:
-                cause = f"it lacks {error}" if isinstance(error, KeyError) else error
                 where = f"{self.path}: annotation {annotation.get('id', '')} of {name}"
-                self.faults.append(f"{where} cannot be used ({cause}); mend it")
+                self.faults.append(f"{where} cannot be used ({_cause(error)}); mend it")
                 return
         self.images.append(Annotated(name, size if all(size) else None, objects))
 
-    def _row(self, annotation: dict[str, Any]) -> list[float]:
+    def _row(self, annotation: _Entry) -> list[float]:
         box = np.array(annotation["bbox"], np.float64)
         if box.shape != (4,) or not np.isfinite(box).all() or box[2:].min() < 0:
             raise ValueError(f"its bbox {annotation['bbox']!r:.80} is not x, y, width and height")
-        if (category := _whole(annotation["category_id"])) not in self.categories:
+        category = _whole(annotation["category_id"])
+        if category not in self.categories:
             raise ValueError(f"the categories lack its id {category}")
         return [*box, category, _whole(annotation.get("iscrowd") or 0)]
+
+
+def _load(path: Location) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not valid JSON ({error}); mend it there") from None
+    if not isinstance(content, dict) or not content.get("images"):
+        raise DataError(f'{path} has no list of "images", so it is not a COCO annotation file')
+    return content
+
+
+def _cause(error: Exception) -> str:
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)
 
 
 def _whole(value: Any) -> int:
@@ -93,6 +131,8 @@ def _whole(value: Any) -> int:
     return int(float(value))
 
 
-def _id(value: Any) -> str:
-    """Exporters write ids as numbers and as text, sometimes both in one file."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+def _id(value: object) -> str:
+    """An id as text. Exporters write numbers or text, and sometimes both in one file."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
@@ -20,19 +21,26 @@ AnnotatedOn = Literal["file", "upright"]
 
 
 def is_on_file_pixels(picture: Picture, size: tuple[int, int], annotated_on: AnnotatedOn) -> bool:
-    """Whether an annotation of this size was made before the EXIF turn. Raises if it fits none."""
+    """Whether an annotation of this size lies on the pixels as stored, before rotation by EXIF.
+
+    Where the size fits both those and the upright picture, `annotated_on` decides. Raises if it
+    fits neither.
+    """
     fits_file, fits_upright = size == picture.size_in_file, size == picture.upright_size
     if not (fits_file or fits_upright):
-        found = picture.upright_size
+        height, width = picture.upright_size
         raise DataError(
-            f"it is for {size[1]}x{size[0]} pixels, and the image has {found[1]}x{found[0]}; "
+            f"it is for {size[1]}x{size[0]} pixels, and the image has {width}x{height}; "
             "use the images that were annotated"
         )
     return fits_file and (annotated_on == "file" or not fits_upright)
 
 
 class ImageFiles(ColumnSource):
-    """Fills `__key__` and `image`. Subclasses fill their other fields in `annotate`."""
+    """The base of sources with one image file for each sample.
+
+    It fills `__key__` and `image`, and subclasses fill their other fields in `annotate`.
+    """
 
     shuffle_on_write = True  # Class-sorted shards defeat the buffer shuffles of other readers.
     measures_itself = True
@@ -40,7 +48,7 @@ class ImageFiles(ColumnSource):
     files: list[str]
     _keys: list[str]
     _following: Sequence[str] = ()
-    """The fields that move with the image."""
+    """The fields that are rotated and shrunk with the image, so that reading them reads it."""
 
     def __init__(self, preparation: Preparation, annotated_on: AnnotatedOn) -> None:
         if annotated_on not in ("file", "upright"):
@@ -53,12 +61,14 @@ class ImageFiles(ColumnSource):
     @abstractmethod
     def annotate(
         self, indices: Indices, pictures: Pictures, columns: Columns, slots: Indices
-    ) -> None: ...
+    ) -> None:
+        """Fill the other columns. `pictures` is empty unless a column depends on the image."""
 
     @abstractmethod
     def annotation_state(self, indices: Indices) -> object:
         """JSON that changes when the other fields of these samples do."""
 
+    @override
     def input_state(self, indices: Indices) -> InputState:
         files = [self.files[index] for index in indices.tolist()]
         keys = [self._keys[index] for index in indices.tolist()]
@@ -76,9 +86,11 @@ class ImageFiles(ColumnSource):
         self.annotate(indices, pictures, columns, slots)
         return pictures
 
+    @override
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         self._read(indices, columns, slots)
 
+    @override
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         columns = self.schema.columns(len(indices))
         pictures = self._read(indices, columns, np.arange(len(indices)))
@@ -87,8 +99,10 @@ class ImageFiles(ColumnSource):
         columns[FILE_NAME] = [self.files[i].rpartition(os.sep)[2] for i in indices.tolist()]
         return columns, stats
 
+    @override
     def describe_sample(self, index: int) -> str:
         return self.files[index]
 
+    @override
     def fingerprint(self) -> str:
         return digest(self._keys)

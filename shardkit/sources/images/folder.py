@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
@@ -50,7 +51,7 @@ class ImageFolder(ImageFiles):
         mask_suffix: Files whose names end like this, such as "_mask", are the masks.
         mask_dtype: By default that of the files.
         annotated_on: Whether masks lie on the "file"'s pixels or on the "upright" picture, where
-            an EXIF turn leaves the size the same.
+            rotation by EXIF leaves the size the same.
         max_side: Shrink larger images, keeping their shape.
         encoding: What an image that must change becomes. With "auto", a JPEG or lossy WebP gives
             a JPEG, and the rest stays "lossless". "jpeg" and "raw" apply to every image.
@@ -91,19 +92,20 @@ class ImageFolder(ImageFiles):
         listing = find_images(inputs)
         found_masks, names = take_masks(listing, masks, mask_suffix)
         has_splits = has_split_folders(paths.listed(inputs)[0], names, split_folders)
-        splits = [name.partition("/")[0] for name in names] if has_splits else None
-        notes, faults = list(listing.notes()), list[str]()
-        places: Sequence[int] = range(len(names))
+        splits = [name.partition("/")[0] for name in names] if has_splits else []
+        notes = list(listing.notes())
+        faults: list[str] = []
         if labels is not None:
             table = LabelList(paths.locate(labels), listing.names, label_column)
             places, labelling = table.places, table.labelling
-            splits = table.splits or (splits and [splits[place] for place in places])
             listing.keep(places)
-            names = [names[place] for place in places]
+            names = _at(names, places)
+            splits = table.splits or _at(splits, places)
         elif found_masks:
             labelling = Labelling(np.full(len(names), NO_LABEL))
         else:
-            labelling = from_folders(names, listing.files, listing.empty_folders, has_splits, depth)
+            skip = 1 if has_splits else 0
+            labelling = from_folders(names, listing.files, listing.empty_folders, skip, depth)
         if first_label:
             labelling.start_at(whole_number("first_label", first_label))
 
@@ -117,35 +119,43 @@ class ImageFolder(ImageFiles):
             self._masks = list(paired.values())
             self._mask_field = mask_field(self._masks, mask_dtype)
         self.attrs = {"classes": labelling.classes} if labelling.classes else {}
-        self.attrs |= {"first_label": first_label} if first_label else {}
+        if first_label:
+            self.attrs |= {"first_label": first_label}
         self.notes, self.faults = notes + labelling.notes, faults
         self.schema = self._schema()
 
     def _schema(self) -> Schema:
         fields: dict[str, Field] = {"image": Image()}
-        if (has_label := self.labels != NO_LABEL).any():
+        has_label = self.labels != NO_LABEL
+        if has_label.any():
             fields["label"] = Scalar("int64") if has_label.all() else Nullable(Scalar("int64"))
-        return Schema(fields | ({"mask": self._mask_field} if self._mask_field else {}))
+        if self._mask_field:
+            fields["mask"] = self._mask_field
+        return Schema(fields)
 
     def _keep(self, places: Indices) -> None:
-        self.files, self._keys, self._masks, splits = (
-            [each[place] for place in places.tolist()] if each else []
-            for each in (self.files, self._keys, self._masks, self._splits)
-        )
-        self.labels, self._splits = self.labels[places], splits or None
+        kept = places.tolist()
+        self.files, self._keys = _at(self.files, kept), _at(self._keys, kept)
+        self._masks, self._splits = _at(self._masks, kept), _at(self._splits, kept)
+        self.labels = self.labels[places]
 
     def _part(self, places: Indices) -> "ImageFolder":
+        """A source of some of the images, which has no splits of its own."""
         part = copy.copy(self)
-        part._splits = None
+        part._splits = []
         part._keep(places)
         part.schema = part._schema()
         return part
 
     @property
+    @override
     @recorded
     def splits(self) -> dict[str, Source]:  # type: ignore[override]
-        names, numbers = np.unique(self._splits or [], return_inverse=True)
-        return {n: self._part(np.flatnonzero(numbers == at)) for at, n in enumerate(names.tolist())}
+        names, split_of = np.unique(self._splits, return_inverse=True)
+        return {
+            name: self._part(np.flatnonzero(split_of == number))
+            for number, name in enumerate(names.tolist())
+        }
 
     @recorded
     def split(self, fractions: Mapping[str, float], *, seed: int = 0) -> dict[str, Source]:
@@ -163,18 +173,21 @@ class ImageFolder(ImageFiles):
         whole = given.pop(named[0]) if given else self
         assert isinstance(whole, ImageFolder)
         dealt = stratified(whole.labels, fractions, seed)
-        return {**{name: whole._part(places) for name, places in dealt.items()}, **given}
+        divided = {name: whole._part(places) for name, places in dealt.items()}
+        return {**divided, **given}
 
+    @override
     def annotation_state(self, indices: Indices) -> object:
-        masks = [self._masks[index] for index in indices.tolist()] if self._masks else []
+        masks = _at(self._masks, indices.tolist())
         return self.labels[indices].tolist(), masks, paths.states_of(masks)
 
+    @override
     def annotate(
         self, indices: Indices, pictures: Pictures, columns: Columns, slots: Indices
     ) -> None:
         if "label" in columns:
             labels = self.labels[indices]
-            if isinstance(columns["label"], list):
+            if isinstance(columns["label"], list):  # The field is nullable.
                 labels = np.array([None if each == NO_LABEL else each for each in labels], object)
             scatter(columns["label"], slots, labels)
         if "mask" in columns and self._mask_field:
@@ -183,3 +196,8 @@ class ImageFolder(ImageFiles):
                 for index, picture in zip(indices.tolist(), pictures, strict=True)
             ]
             scatter(columns["mask"], slots, masks)
+
+
+def _at(values: list[str], places: Sequence[int]) -> list[str]:
+    """Some entries of a list that has one for each image, or is empty since it does not apply."""
+    return [values[place] for place in places] if values else []
