@@ -3,20 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.core.origins import recorded
 from shardkit.core.source import Source
 from shardkit.core.views import Filtered
 from shardkit.sources.arrays.cases import Cases
+from shardkit.sources.arrays.columns import HDF5_SUFFIXES, NUMPY_SUFFIXES
 from shardkit.sources.arrays.pairs import PairBy, are_numbered, pair_files
 from shardkit.sources.arrays.rows import Rows
-from shardkit.sources.arrays.tables import HDF5_SUFFIXES, find_tables
+from shardkit.sources.arrays.tables import find_tables
 from shardkit.sources.zarr_stores import MARKS, is_zarr
 from shardkit.storage import paths, trees
 from shardkit.storage.naming import is_split_name
-
-_NUMPY_SUFFIXES = (".npy", ".npz")
 
 
 class Arrays(Filtered):
@@ -48,14 +48,11 @@ class Arrays(Filtered):
             raise UsageError(f"samples is 'files' or 'rows', not {samples!r}")
         given = paths.expand(inputs)
         files, others = _find(given)
-        has_stores = any(not file.lower().endswith(_NUMPY_SUFFIXES) for file in files.values())
-        if (
-            has_stores
-            or samples == "rows"
-            or (not samples and not pair_by and _are_tables(given, files))
-        ):
-            if samples == "files":
-                raise UsageError("Zarr and HDF5 are read by rows; leave out --samples files")
+        has_stores = any(not file.lower().endswith(NUMPY_SUFFIXES) for file in files.values())
+        if has_stores and samples == "files":
+            raise UsageError("Zarr and HDF5 are read by rows; leave out --samples files")
+        layout_decides = not samples and not pair_by
+        if has_stores or samples == "rows" or (layout_decides and _are_tables(given, files)):
             inner: Source = Rows(find_tables(files, fields))
         else:
             inner = Cases(pair_files(files, pair_by), fields)
@@ -68,7 +65,11 @@ class Arrays(Filtered):
 
 
 def _are_tables(given: Sequence[paths.Location], files: Mapping[str, str]) -> bool:
-    """x.npy with y.npy are columns, and x_train.npy a split's. Numbered names are samples."""
+    """Whether NumPy files hold many samples each, and not one.
+
+    x.npy and y.npy are the columns of a table, and x_train.npy is a column of one split's table.
+    Files with numbered names are samples.
+    """
     pairs = pair_files(files, None)
     if all(map(is_split_name, pairs)) and not are_numbered(pairs):
         return True
@@ -77,18 +78,19 @@ def _are_tables(given: Sequence[paths.Location], files: Mapping[str, str]) -> bo
 
 
 def _find(given: Sequence[paths.Location]) -> tuple[dict[str, str], list[str]]:
-    """By their paths below the inputs' common folder; and what was passed over."""
-    found, roots, others = [], [], list[str]()
+    """The files and stores by their paths below the inputs' common folder, and the other files."""
+    found, roots, others = [], [], []
     for path in given:
-        is_folder = path.is_dir() and not is_zarr(path)
-        roots.append(paths.absolute(path if is_folder else path.parent))
-        if not is_folder:
+        if not path.is_dir() or is_zarr(path):
+            roots.append(paths.absolute(path.parent))
             found.append(paths.absolute(path))
-        for name in trees.walk(path, MARKS) if is_folder else ():
-            is_data = (
-                name.lower().endswith((*_NUMPY_SUFFIXES, *HDF5_SUFFIXES)) or (path / name).is_dir()
-            )
-            (found if is_data else others).append(paths.absolute(path / name) if is_data else name)
+            continue
+        roots.append(paths.absolute(path))
+        for name in trees.walk(path, MARKS):  # The only folders that it lists are Zarr stores.
+            if name.lower().endswith((*NUMPY_SUFFIXES, *HDF5_SUFFIXES)) or (path / name).is_dir():
+                found.append(paths.absolute(path / name))
+            else:
+                others.append(name)
     if not found:
         raise DataError(f"{given[0]}: no .npy, .npz, Zarr or HDF5 data there; check the path")
     root = paths.common_folder(roots)
