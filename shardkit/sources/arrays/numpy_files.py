@@ -2,9 +2,10 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,22 +16,27 @@ from shardkit.storage import npy
 from shardkit.storage.reading import open_file
 
 
+class _Member(NamedTuple):
+    """One array of a file: how to open its stream, and that stream's size."""
+
+    open: Callable[[], IO[bytes]]
+    size: int
+
+
 @contextmanager
-def _members(path: str) -> Iterator[dict[str, tuple[Any, int]]]:
-    """How to open each array, and its size. A `.npy` file has one, with no name."""
+def _members(path: str) -> Iterator[dict[str, _Member]]:
+    """A file's arrays by name, with its path added to errors. That of a `.npy` is called ""."""
     file = open_file(path)
     try:
         if file.head(2) != b"PK":
-            yield {"": (file.stream, file.size)}
+            yield {"": _Member(file.stream, file.size)}
             return
         with zipfile.ZipFile(file.stream()) as archive:
-            yield {
-                member.filename.removesuffix(".npy"): (
-                    lambda m=member: archive.open(m),
-                    member.file_size,
-                )
-                for member in archive.infolist()
-            }
+            members = {}
+            for entry in archive.infolist():
+                name = entry.filename.removesuffix(".npy")
+                members[name] = _Member(partial(archive.open, entry), entry.file_size)
+            yield members
     except StorageError:
         raise
     except (DataError, zipfile.BadZipFile, zlib.error, EOFError) as error:
@@ -38,23 +44,26 @@ def _members(path: str) -> Iterator[dict[str, tuple[Any, int]]]:
 
 
 def read_headers(path: str) -> dict[str, npy.Header]:
+    """The header of each array in a file, by name. Raises if one is cut short."""
     with _members(path) as members:
-        headers = {name: npy.read_header(opener()) for name, (opener, _) in members.items()}
+        headers = {name: npy.read_header(member.open()) for name, member in members.items()}
         for name, header in headers.items():
-            if not header.dtype.hasobject:  # That matters only if it is asked for.
-                npy.require_whole(header, members[name][1])
+            if not header.dtype.hasobject:  # A pickled array is a fault only if it is asked for.
+                npy.require_whole(header, members[name].size)
         return headers
 
 
 def read_array(path: str, name: str) -> NDArray[Any]:
+    """One whole array of a file, by its name in `read_headers`."""
     with _members(path) as members:
-        opener, size = members[name]
-        stream: IO[bytes] = opener()
-        return npy.load(stream, size)
+        return npy.load(members[name].open(), members[name].size)
 
 
 def field_for(name: str, dtype: np.dtype[Any], shape: tuple[int | None, ...]) -> Field:
-    if isinstance(element := dict(dtype.metadata or ()).get("vlen"), np.dtype) and not shape:
+    """The field for values of this dtype and shape. `name` is for the error if there is none."""
+    # This is how h5py marks rows of varying length.
+    element = dtype.metadata.get("vlen") if dtype.metadata else None
+    if isinstance(element, np.dtype) and not shape:
         return Array(element, (None,))
     if dtype.kind in "USOT" and not shape:
         return Text()
@@ -67,6 +76,7 @@ def field_for(name: str, dtype: np.dtype[Any], shape: tuple[int | None, ...]) ->
 
 
 def as_value(field: Field, value: Any) -> Any:
+    """What was read, as the field from `field_for` takes it: text as str, and letters as uint8."""
     if isinstance(field, Text):
         text = value.item() if isinstance(value, np.ndarray) else value
         return text.decode() if isinstance(text, bytes) else str(text)
