@@ -11,23 +11,25 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.precision import loss_in
 from shardkit.core.fields import Scalar
 from shardkit.sources.geotiff.layers import Layer, Patch
-from shardkit.sources.geotiff.notation import Range
-from shardkit.sources.geotiff.rasters import Band, BandName, in_dtype
+from shardkit.sources.geotiff.notation import Range, RangesByBand
+from shardkit.sources.geotiff.rasters import Band, in_dtype
 from shardkit.sources.geotiff.scenes import Scene, distinct_kinds
-
-_ByBand = dict[BandName | None, Range]
 
 
 class BandValues:
-    """Applies in turn the file's own scale and offset, `clip`, and `scale` onto [0, 1]."""
+    """How a scene's values become those of `image`, and what stands for a missing one.
+
+    The steps are the file's own scale and offset, then `clip`, then `scale` onto [0, 1], and then
+    the cast to `dtype`. A value that the cast would lose is an error.
+    """
 
     def __init__(
         self,
         bands: Sequence[Band],
         channels: Sequence[str],
         apply_scale: bool,
-        clip: _ByBand,
-        scale: _ByBand,
+        clip: RangesByBand,
+        scale: RangesByBand,
         fill: float | None,
         dtype: DTypeLike | None,
     ) -> None:
@@ -37,10 +39,7 @@ class BandValues:
         if not all(math.isfinite(limit) for limits in scale.values() for limit in limits):
             raise UsageError("scale needs finite limits")
         stored = np.result_type(*(band.dtype for band in bands))
-        usual = np.result_type(stored, np.float32) if stored.itemsize > 4 else np.float32
-        self.dtype = (
-            Scalar(dtype).dtype if dtype else np.dtype(usual if apply_scale or scale else stored)
-        )
+        self.dtype = _output_dtype(stored, dtype, is_scaled=bool(apply_scale or scale))
         if stored.kind == "c" and (apply_scale or clip or scale or dtype):
             raise UsageError("complex bands can only be stored as they are")
         self._fill = in_dtype(fill, self.dtype)
@@ -50,36 +49,49 @@ class BandValues:
             )
 
     def attrs(self, scenes: Sequence[Scene]) -> dict[str, Any]:
-        """What was done to the values, and what stands for a missing one."""
-        done: dict[str, Any] = {
-            option: {c: list(r) for c, r in zip(self._channels, ranges, strict=True) if r}
-            for option, ranges in (("clip", self._clip), ("scale", self._scale))
+        """The source's attributes that say what was done to the values, and what marks nodata."""
+        attrs: dict[str, Any] = {}
+        scaling = {
+            "clip": self._by_channel(self._clip),
+            "scale": self._by_channel(self._scale),
+            "apply_scale": self._apply_scale,
         }
-        done["apply_scale"] = self._apply_scale
-        attrs: dict[str, Any] = {"band_scaling": done} if any(done.values()) else {}
-        if self._unapplied(bands := scenes[0].bands):
-            attrs |= {"scales": [b.scale for b in bands], "offsets": [b.offset for b in bands]}
-        if len(markers := self._markers(scenes)) == 1 and markers[0] is not None:
-            attrs["nodata" if self._fill is None else "fill"] = markers[0].item().real
+        if any(scaling.values()):
+            attrs["band_scaling"] = scaling
+        bands = scenes[0].bands
+        if self._has_unapplied_scale(bands):
+            attrs["scales"] = [band.scale for band in bands]
+            attrs["offsets"] = [band.offset for band in bands]
+        markers = self._markers(scenes)
+        if len(markers) == 1 and markers[0] is not None:
+            name = "nodata" if self._fill is None else "fill"
+            attrs[name] = markers[0].item().real
         return attrs
 
+    def _by_channel(self, ranges: Sequence[Range | None]) -> dict[str, list[float]]:
+        pairs = zip(self._channels, ranges, strict=True)
+        return {channel: list(limits) for channel, limits in pairs if limits}
+
     def notes(self, scenes: Sequence[Scene]) -> Iterator[str]:
-        if self._unapplied(scenes[0].bands):
+        """Notes on a declared scale that is not applied, and on nodata values that differ."""
+        if self._has_unapplied_scale(scenes[0].bands):
             yield "The files declare a scale and offset, which only --apply-scale applies"
-        if len(markers := self._markers(scenes)) > 1:
+        markers = self._markers(scenes)
+        if len(markers) > 1:
             listed = ", ".join(map(str, markers))
             yield f"Missing pixels are marked in different ways ({listed}); see --fill and --mask"
 
-    def _unapplied(self, bands: Sequence[Band]) -> bool:
-        return not self._apply_scale and any((b.scale, b.offset) != (1, 0) for b in bands)
+    def _has_unapplied_scale(self, bands: Sequence[Band]) -> bool:
+        return not self._apply_scale and any((band.scale, band.offset) != (1, 0) for band in bands)
 
     def _markers(self, scenes: Sequence[Scene]) -> list[Any]:
-        found = (
-            self._marker(channel, band, scene.image[0].nodata)
-            for scene in distinct_kinds(scenes)
-            for channel, band in enumerate(scene.bands)
-        )
-        return list({str(marker): marker for marker in found}.values())
+        """The distinct markers of all the scenes' bands."""
+        markers = {}
+        for scene in distinct_kinds(scenes):
+            for channel, band in enumerate(scene.bands):
+                marker = self._marker(channel, band, scene.image[0].nodata)
+                markers[str(marker)] = marker  # By their text, since NaN does not equal itself.
+        return list(markers.values())
 
     def _marker(self, channel: int, band: Band, nodata: float | None) -> Any:
         """What stands for a missing pixel that has no value of its own to keep, if anything."""
@@ -92,8 +104,8 @@ class BandValues:
         return in_dtype(nodata if band.nodata is None else band.nodata, self.dtype)
 
     def _changes(self, channel: int, band: Band) -> bool:
-        is_moved = self._apply_scale or self._clip[channel] or self._scale[channel]
-        return bool(is_moved or band.dtype != self.dtype)
+        is_rescaled = self._apply_scale or self._clip[channel] or self._scale[channel]
+        return bool(is_rescaled or band.dtype != self.dtype)
 
     def store(self, layer: Layer, patch: Patch, first: int, image: NDArray[Any]) -> None:
         """Put a layer's bands into `image`, from channel `first` on."""
@@ -104,7 +116,7 @@ class BandValues:
                 out[...] = plane
                 replaced = patch.outside if self._fill is None else missing
             else:
-                plane = self._moved(channel, band, np.where(missing, 0, plane))
+                plane = self._rescaled(channel, band, np.where(missing, 0, plane))
                 loss = loss_in(self.dtype, plane[~missing], bool(self._scale[channel]))
                 if marker is None and (missing & ~patch.outside).any():
                     loss = f"has missing pixels, which {self.dtype} cannot mark without --fill"
@@ -118,7 +130,7 @@ class BandValues:
                 replaced = missing
             np.copyto(out, self.dtype.type(0) if marker is None else marker, where=replaced)
 
-    def _moved(self, channel: int, band: Band, plane: NDArray[Any]) -> NDArray[Any]:
+    def _rescaled(self, channel: int, band: Band, plane: NDArray[Any]) -> NDArray[Any]:
         clip, scale = self._clip[channel], self._scale[channel]
         if not (self._apply_scale or clip or scale):
             return plane
@@ -134,17 +146,32 @@ class BandValues:
         return wide
 
 
+def _output_dtype(stored: np.dtype[Any], given: DTypeLike | None, is_scaled: bool) -> np.dtype[Any]:
+    """The dtype given; or else the files' own, or for scaled values a float about as wide."""
+    if given:
+        return Scalar(given).dtype
+    if not is_scaled:
+        return stored
+    return np.result_type(stored, np.float32) if stored.itemsize > 4 else np.dtype(np.float32)
+
+
 def _for_each(
-    option: str, ranges: _ByBand, bands: Sequence[Band], channels: Sequence[str]
+    option: str, ranges: RangesByBand, bands: Sequence[Band], channels: Sequence[str]
 ) -> list[Range | None]:
-    """A band goes by its name, or its number in the file; a band file by the number in its name."""
-    names = [
-        (channel, band.description, band.number if band.known_as is None else band.known_as)
-        for band, channel in zip(bands, channels, strict=True)
-    ]
+    """Each band's range. Raises if a range is for a band that the image does not have.
+
+    A band goes by its name or its number in the file, and a band file by the number in its name.
+    """
+    aliases = []
+    for band, channel in zip(bands, channels, strict=True):
+        number = band.number if band.known_as is None else band.known_as
+        aliases.append((channel, band.description, number))
     for given in ranges.keys() - {None}:
-        if not any(given in each for each in names):
-            listed = ", ".join(f"{each[-1]} ({each[0]})" for each in names)
+        if not any(given in names for names in aliases):
+            listed = ", ".join(f"{number} ({channel})" for channel, _, number in aliases)
             raise UsageError(f"{option} names band {given!r}, and the image has {listed}")
-    rest = ranges.get(None)
-    return [next((ranges[n] for n in each if n and n in ranges), rest) for each in names]
+    found = []
+    for names in aliases:
+        own = [ranges[name] for name in names if name and name in ranges]
+        found.append(own[0] if own else ranges.get(None))
+    return found
