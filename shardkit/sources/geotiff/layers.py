@@ -16,6 +16,8 @@ _WARP_MARGIN = 2
 
 
 class Patch(NamedTuple):
+    """A layer's pixels in one box of the scene's grid."""
+
     values: NDArray[Any]
     """(bands, height, width)."""
     missing: NDArray[np.bool_]
@@ -25,17 +27,19 @@ class Patch(NamedTuple):
 
     @classmethod
     def blank(cls, bands: Sequence[Band], box: Box) -> "Patch":
+        """A patch that lies wholly outside the raster."""
         shape = (len(bands), box.height, box.width)
         return cls(np.zeros(shape, bands[0].dtype), np.ones(shape, bool), np.ones(shape[1:], bool))
 
     def paste(self, where: tuple[slice, slice], part: "Patch") -> None:
+        """Copy a smaller patch into these rows and columns."""
         for whole, piece in zip(self, part, strict=True):
             whole[..., *where] = piece
 
 
 @dataclass(frozen=True)
 class Layer:
-    """Bands of one file and one dtype."""
+    """Bands of one file that share a dtype, with how that file lies on the scene's grid."""
 
     raster: Raster
     bands: tuple[Band, ...]
@@ -44,12 +48,13 @@ class Layer:
     offset: tuple[int, int] | None
     """The raster's row and column at the scene's first pixel; None if it must be warped."""
     nodata: float | None
+    """A value that means missing, beside what the file declares."""
 
     @classmethod
     def over(
         cls, base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | None
     ) -> "Layer":
-        """Raises if the raster cannot be laid over `base`."""
+        """Lay bands of `raster` over the grid of `base`. Raises if the two cannot be aligned."""
         grid, own = base.grid, raster.grid
         if own == grid:
             return cls(raster, tuple(bands), grid, (0, 0), nodata)
@@ -69,9 +74,11 @@ class Layer:
         return cls(raster, tuple(bands), grid, grid.offset_in(own), nodata)
 
     def read(self, reader: Reader, box: Box) -> Patch:
+        """The pixels in a box of the scene's grid, which may reach outside scene and file."""
         inside = box.overlap(self.grid.box)
         if inside and self.offset:
-            covered = self.raster.grid.box._replace(row=-self.offset[0], column=-self.offset[1])
+            down, across = self.offset
+            covered = self.raster.grid.box._replace(row=-down, column=-across)
             inside = inside.overlap(covered)
         if inside == box:
             return self._copied(reader, box) if self.offset else self._warped(reader, box)
@@ -87,8 +94,10 @@ class Layer:
         return Patch(values, missing, np.zeros(values.shape[1:], bool))
 
     def _warped(self, reader: Reader, box: Box) -> Patch:
+        """Resample by nearest neighbour, in halves while too much of the file lies under `box`."""
         target = self.grid.part(box)
-        if not (under := target.footprint_in(self.raster.grid, _WARP_MARGIN)):
+        under = target.footprint_in(self.raster.grid, _WARP_MARGIN)
+        if under is None:
             return Patch.blank(self.bands, box)
         if under.height * under.width > _PIXELS_IN_A_WARP and box.height * box.width > 1:
             patch = Patch.blank(self.bands, box)
@@ -96,8 +105,8 @@ class Layer:
                 patch.paste(half.slices_in(box), self._warped(reader, half))
             return patch
         nearest = target.nearest_in(self.raster.grid.part(under))
-        values, missing = (
-            each.reshape(len(self.bands), -1)[:, nearest]
-            for each in reader.read(self.raster, self.bands, under, self.nodata)
-        )
-        return Patch(values, missing | (nearest < 0), nearest < 0)
+        outside = nearest < 0
+        values, missing = reader.read(self.raster, self.bands, under, self.nodata)
+        values = values.reshape(len(self.bands), -1)[:, nearest]
+        missing = missing.reshape(len(self.bands), -1)[:, nearest]
+        return Patch(values, missing | outside, outside)

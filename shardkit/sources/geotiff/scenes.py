@@ -1,9 +1,8 @@
 """Scenes: the chosen bands and their labels, on one grid, and alike from scene to scene."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,12 +11,14 @@ from shardkit.base.units import plural
 from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.layers import Layer
 from shardkit.sources.geotiff.rasters import Band, BandName, Raster, in_dtype
-from shardkit.sources.geotiff.stacks import Stack
+from shardkit.sources.geotiff.stacks import FileBand, Stack
 from shardkit.sources.pairing import pair_by_name
 
 
 @dataclass(frozen=True)
 class Scene:
+    """One place and time: the layers of its image and of its labels, all on one grid."""
+
     name: str
     base: Raster
     """The file with the finest of its bands, which sets the grid."""
@@ -27,24 +28,40 @@ class Scene:
 
     @property
     def grid(self) -> Grid:
+        """The grid that all the layers are read onto."""
         return self.base.grid
 
     @property
     def bands(self) -> list[Band]:
+        """The image's bands, in the order of its channels."""
         return [band for layer in self.image for band in layer.bands]
 
     @property
     def layers(self) -> list[Layer]:
+        """The layers of the image, and then those of the labels."""
         return [*self.image, *self.labels.values()]
+
+    @property
+    def has_warped_labels(self) -> bool:
+        """Whether the labels' pixels do not coincide with the image's, and are resampled."""
+        return any(layer.offset is None for layer in self.labels.values())
 
 
 @dataclass(frozen=True)
 class BandChoice:
+    """The bands that the user chose for the image and the labels. None means the default."""
+
     image: Sequence[BandName] | None
     label: BandName | None
     consulted: Sequence[BandName]
     """Further bands of the labels' raster that the class map reads."""
     nodata: float | None
+
+    @property
+    def names(self) -> list[str]:
+        """All the bands that were chosen by name and not by number."""
+        chosen = [*(self.image or ()), self.label, *self.consulted]
+        return [band for band in chosen if isinstance(band, str)]
 
 
 def build_scenes(
@@ -54,7 +71,7 @@ def build_scenes(
     notes: list[str],
     faults: list[str],
 ) -> list[Scene]:
-    """A scene that lacks a band file or its labels is a fault, which can be skipped."""
+    """A scene for each stack. One that lacks a band file or its labels goes into `faults`."""
     partners = _partners(stacks, labels, notes) if labels else [None] * len(stacks)
     scenes = []
     for stack, found in zip(stacks, partners, strict=True):
@@ -70,59 +87,72 @@ def build_scenes(
 def _partners(
     stacks: Sequence[Stack], labels: Sequence[Raster], notes: list[str]
 ) -> list[list[Raster]]:
+    """For each stack, the label rasters that fit it. One georeferenced raster serves them all."""
     if len(labels) == 1 and (labels[0].grid.is_placed or len(stacks) == 1):
         return [list(labels)] * len(stacks)
     found = pair_by_name([stack.name for stack in stacks], [each.file.name for each in labels])
-    if unused := sorted(set(range(len(labels))).difference(*found)):
+    unused = sorted(set(range(len(labels))).difference(*found))
+    if unused:
         example = labels[unused[0]].file
         notes.append(f"No scene goes with {plural(len(unused), 'label file')}, such as {example}")
     return [[labels[number] for number in numbers] for numbers in found]
 
 
 def _scene(stack: Stack, partners: Sequence[Raster] | None, choice: BandChoice) -> Scene:
+    """`partners` are the label rasters that fit the stack; None if labels are not files apart."""
     own_labels = {}
     if partners is None and choice.label is not None:
         own_labels = {name: stack.band(name) for name in (choice.label, *choice.consulted)}
-    chosen = [stack.band(name) for name in choice.image or stack.all_bands()]
-    if not choice.image:  # A model must not find its answer among its inputs.
-        chosen = [each for each in chosen if each not in own_labels.values()]
-    if not chosen:
-        raise UsageError(f"{stack} has no band left for the image; choose some with --bands")
-    if choice.nodata is not None and all(
-        in_dtype(choice.nodata, b.dtype) is None for _, b in chosen
-    ):
-        raise UsageError(
-            f"{stack} is {chosen[0][1].dtype}, which cannot hold --nodata {choice.nodata}"
-        )
-
-    base = max((raster for raster, _ in chosen), key=lambda raster: raster.grid.width)
+    chosen = _image_bands(stack, choice, own_labels.values())
+    base = max((each.raster for each in chosen), key=lambda raster: raster.grid.width)
     image = []
-    for (raster, _), run in itertools.groupby(chosen, lambda pair: (pair[0], pair[1].dtype)):
+    for (raster, _), run in itertools.groupby(chosen, lambda each: (each.raster, each.band.dtype)):
         _require_same_ground(base, raster)
-        image.append(Layer.over(base, raster, [band for _, band in run], choice.nodata))
-    labels = {
-        name: Layer.over(base, raster, [band], choice.nodata)
-        for name, (raster, band) in own_labels.items()
-    }
-    if partners is not None:
+        image.append(Layer.over(base, raster, [each.band for each in run], choice.nodata))
+    if partners is None:
+        labels = {
+            name: Layer.over(base, raster, [band], choice.nodata)
+            for name, (raster, band) in own_labels.items()
+        }
+    else:
         raster = _only(stack, partners, choice)
-        names = (1 if choice.label is None else choice.label, *choice.consulted)
+        label_band = 1 if choice.label is None else choice.label
+        names = (label_band, *choice.consulted)
         labels = {name: Layer.over(base, raster, [raster.band(name)], None) for name in names}
     return Scene(stack.name, base, image, labels)
 
 
+def _image_bands(stack: Stack, choice: BandChoice, labels: Collection[FileBand]) -> list[FileBand]:
+    chosen = [stack.band(name) for name in choice.image or stack.all_bands()]
+    if not choice.image:  # A model must not find its answer among its inputs.
+        chosen = [each for each in chosen if each not in labels]
+    if not chosen:
+        raise UsageError(f"{stack} has no band left for the image; choose some with --bands")
+    if choice.nodata is not None:
+        dtypes = [each.band.dtype for each in chosen]
+        if all(in_dtype(choice.nodata, dtype) is None for dtype in dtypes):
+            raise UsageError(f"{stack} is {dtypes[0]}, which cannot hold --nodata {choice.nodata}")
+    return chosen
+
+
 def _require_same_ground(base: Raster, raster: Raster) -> None:
-    if raster.grid != base.grid and raster.grid.is_placed:
-        corners = base.grid.outline_in(raster.grid)
-        far = raster.grid.height, raster.grid.width
-        if not len(corners) or np.abs([corners.min(0), corners.max(0) - far]).max() > 1:
-            raise DataError(
-                f"{base.file} and {raster.file} are named like bands of one scene, but cover "
-                "different ground; if they are separate scenes, pass --no-stack"
-            )
+    """Raise unless the corners of two band files agree to within a pixel."""
+    if raster.grid == base.grid or not raster.grid.is_placed:
+        return
+    outline = base.grid.outline_in(raster.grid)
+    if len(outline):
+        corners = np.array([outline.min(axis=0), outline.max(axis=0)])
+        expected = [(0, 0), (raster.grid.height, raster.grid.width)]
+        if np.abs(corners - expected).max() <= 1:
+            return
+    raise DataError(
+        f"{base.file} and {raster.file} are named like bands of one scene, but cover "
+        "different ground; if they are separate scenes, pass --no-stack"
+    )
 
 
 def _only(stack: Stack, partners: Sequence[Raster], choice: BandChoice) -> Raster:
+    """A stack's one label raster. Raises if it has none or several, or if the band is in doubt."""
     if not partners:
         raise DataError(
             f"{stack} has no label file of its name; add one, or make one mosaic of the labels "
@@ -132,7 +162,8 @@ def _only(stack: Stack, partners: Sequence[Raster], choice: BandChoice) -> Raste
         raise DataError(
             f"{stack} fits both {partners[0].file} and {partners[1].file}; rename or remove one"
         )
-    if choice.label is None and sum(not band.is_alpha for band in partners[0].bands) > 1:
+    data_bands = [band for band in partners[0].bands if not band.is_alpha]
+    if choice.label is None and len(data_bands) > 1:
         raise UsageError(
             f"{partners[0].file} has {len(partners[0].bands)} bands; say which holds the labels "
             "with --label-band"
@@ -149,26 +180,36 @@ def distinct_kinds(scenes: Sequence[Scene]) -> list[Scene]:
 
 
 def common_channels(scenes: Sequence[Scene], chosen: bool, applies_scale: bool) -> list[str]:
-    """The names of the bands. Raises if two scenes disagree on what they hold."""
-    alike = distinct_kinds(scenes)
+    """Distinct names for the image's channels. Raises if two scenes disagree on what they hold.
+
+    `chosen` says whether the user chose the bands.
+    """
+    kinds = distinct_kinds(scenes)
     # Against the best described, since a scene with no descriptions agrees with any.
-    model = max(alike, key=lambda scene: sum(bool(band.description) for band in scene.bands))
-    for scene in alike:
+    model = max(kinds, key=_count_descriptions)
+    for scene in kinds:
         _require_alike(model, scene, chosen, applies_scale)
-    described = [[band.description for band in scene.bands] for scene in alike]
-    names = [set(column) - {None} for column in zip(*described, strict=True)]
-    channels = [
-        str(found.pop()) if len(found) == 1 else f"band_{band.number}"
-        for found, band in zip(names, alike[0].bands, strict=True)
-    ]
+    channels = []
+    for bands in zip(*(scene.bands for scene in kinds), strict=True):
+        names = {band.description for band in bands if band.description}
+        channels.append(names.pop() if len(names) == 1 else f"band_{bands[0].number}")
     return [
         name if channels.count(name) == 1 else f"{name}_{place}"
         for place, name in enumerate(channels, 1)
     ]
 
 
+def _count_descriptions(scene: Scene) -> int:
+    return len([band for band in scene.bands if band.description])
+
+
+def _descriptions_in_files(scene: Scene) -> set[str | None]:
+    """The descriptions of all the bands in the image's files, chosen or not."""
+    return {band.description for layer in scene.image for band in layer.raster.bands}
+
+
 def _require_alike(a: Scene, b: Scene, chosen: bool, applies_scale: bool) -> None:
-    def differ(what: str, ours: Any, theirs: Any, remedy: str) -> DataError:
+    def differ(what: str, ours: object, theirs: object, remedy: str) -> DataError:
         return DataError(
             f"the scenes differ in their {what}: {a.base.file} has {ours}, and {b.base.file} has "
             f"{theirs}; {remedy}, or convert them separately"
@@ -176,11 +217,7 @@ def _require_alike(a: Scene, b: Scene, chosen: bool, applies_scale: bool) -> Non
 
     if len(a.bands) != len(b.bands):
         raise differ("bands", len(a.bands), len(b.bands), "choose shared ones with --bands")
-    names = [[band.description for band in scene.bands] for scene in (a, b)]
-    in_a, in_b = (
-        {band.description for layer in scene.image for band in layer.raster.bands}
-        for scene in (a, b)
-    )
+    in_a, in_b = _descriptions_in_files(a), _descriptions_in_files(b)
     for ours, theirs in zip(a.bands, b.bands, strict=True):
         if ours.dtype != theirs.dtype:
             raise differ("dtype", ours.dtype, theirs.dtype, "export them alike")
@@ -191,4 +228,6 @@ def _require_alike(a: Scene, b: Scene, chosen: bool, applies_scale: bool) -> Non
         # Names that hold a date may differ under chosen numbers. Names that moved may not.
         has_moved = ours.description in in_b or theirs.description in in_a
         if is_renamed and (has_moved or not chosen):
-            raise differ("bands", names[0], names[1], "choose shared ones with --bands")
+            our_names = [band.description for band in a.bands]
+            their_names = [band.description for band in b.bands]
+            raise differ("bands", our_names, their_names, "choose shared ones with --bands")

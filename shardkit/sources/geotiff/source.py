@@ -90,7 +90,7 @@ class GeoTiffs(Filtered):
         has_labels = bool(labels or label_suffix) or label_band is not None
         if not has_labels and (class_map or classes or label_dtype):
             raise UsageError("classes need labels: give --labels, --label-suffix or --label-band")
-        ranges = parse_ranges("clip", clip), parse_ranges("scale", scale)
+        clips, scales = parse_ranges("clip", clip), parse_ranges("scale", scale)
         mapping = None if class_map is None else ClassMap(class_map, ignore)
         choice = BandChoice(
             image=None if bands is None else expand_names(bands),
@@ -102,31 +102,27 @@ class GeoTiffs(Filtered):
         notes: list[str] = []
         faults: list[str] = []
         images, masks = _find(inputs, labels, label_suffix, notes, faults)
-        named = [
-            n
-            for n in (*(choice.image or ()), choice.label, *choice.consulted)
-            if isinstance(n, str)
-        ]
-        scenes = build_scenes(
-            find_stacks(images, named, stack, notes), masks, choice, notes, faults
-        )
+        stacks = find_stacks(images, choice.names, stack, notes)
+        scenes = build_scenes(stacks, masks, choice, notes, faults)
         channels = common_channels(scenes, bands is not None, apply_scale)
-        values = BandValues(scenes[0].bands, channels, apply_scale, *ranges, fill, dtype)
+        values = BandValues(scenes[0].bands, channels, apply_scale, clips, scales, fill, dtype)
         labelling = Labels(scenes, mapping, ignore, label_dtype) if has_labels else None
 
-        tiles = Tiles(
-            scenes, tiling, channels, values, labelling, Validity(missing_in, min_valid, mask)
-        )
+        validity = Validity(missing_in, min_valid, is_stored=mask)
+        tiles = Tiles(scenes, tiling, channels, values, labelling, validity)
         if not len(tiles):
             grid = max((scene.grid for scene in scenes), key=lambda g: min(g.height, g.width))
             raise DataError(
                 f"no tile of {tile} pixels fits into {scenes[0].base.file} or any other scene, at "
                 f"most {grid.height}x{grid.width}; choose a smaller --tile, or --edge pad"
             )
-        tiles.attrs = values.attrs(scenes) | (labelling.attrs() if labelling else {})
-        tiles.attrs |= {"classes": list(classes)} if classes else {}
+        tiles.attrs = values.attrs(scenes)
         tiles.notes = [*notes, *_scene_notes(scenes, tiling), *values.notes(scenes)]
-        tiles.notes += labelling.notes() if labelling else []
+        if labelling:
+            tiles.attrs |= labelling.attrs()
+            tiles.notes += labelling.notes()
+        if classes:
+            tiles.attrs |= {"classes": list(classes)}
         tiles.faults = faults
         super().__init__(tiles, may_omit=min_valid > 0)
 
@@ -164,10 +160,13 @@ def _find(
         if not marked.files:
             raise DataError(f"no raster's name ends with {label_suffix!r}; check --label-suffix")
     shown = {file.shown for file in marked.files}
-    if not (files := [file for file in found.files if file.shown not in shown]):
+    files = [file for file in found.files if file.shown not in shown]
+    if not files:
         raise UsageError("every input is among the labels; tell them apart with --label-suffix")
     faults += dict.fromkeys(found.faults + marked.faults)
-    if others := sorted(set(found.others) - {f"{file.name}.png" for file in marked.files}):
+    # A PNG can be a label but not a scene, so the search for scenes passed those over.
+    others = sorted(set(found.others) - {f"{file.name}.png" for file in marked.files})
+    if others:
         notes.append(f"Passed over {plural(len(others), 'other file')}, such as {others[0]}")
     images, masks = read_headers(files, faults), read_headers(marked.files, faults)
     if not images or (marked.files and not masks):
@@ -176,15 +175,17 @@ def _find(
 
 
 def _scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
-    if left_out := sum(tiling.pixels_left_out(scene.grid) for scene in scenes):
+    left_out = sum(tiling.pixels_left_out(scene.grid) for scene in scenes)
+    if left_out:
         share = left_out / np.sum([scene.grid.height * scene.grid.width for scene in scenes])
         remedy = "; --edge pad or shift keeps the edges" if tiling.edge == "drop" else ""
         yield f"Left out {plural(left_out, 'pixel')} ({share:.1%}) that no tile covers{remedy}"
-    small = [s for s in scenes if not tiling.count(s.grid.height) * tiling.count(s.grid.width)]
-    warped = [s for s in scenes if any(layer.offset is None for layer in s.labels.values())]
+    small = [scene for scene in scenes if not tiling.fits(scene.grid)]
+    without_crs = [scene for scene in scenes if not scene.grid.crs]
+    warped = [scene for scene in scenes if scene.has_warped_labels]
     for found, text in (
         (small, "Smaller than a tile, and left out"),
-        ([scene for scene in scenes if not scene.grid.crs], "With no CRS"),
+        (without_crs, "With no CRS"),
         (warped, "With labels warped onto the image's grid"),
     ):
         if found:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
@@ -13,8 +14,17 @@ _USUAL_BAND = r"B\d{1,2}A?"
 _RESOLUTION = re.compile(r"(^|/)R\d+m(?=/)|[_-]\d+m(?![^\W_])")
 
 
+class FileBand(NamedTuple):
+    """A band, and the raster that holds it."""
+
+    raster: Raster
+    band: Band
+
+
 @dataclass(frozen=True)
 class Stack:
+    """The rasters that hold the bands of one scene."""
+
     name: str
     rasters: Mapping[str, Raster]
     """By band name. A file with all the bands stands alone, under the empty name."""
@@ -23,20 +33,25 @@ class Stack:
         return str(next(iter(self.rasters.values())).file)
 
     def all_bands(self) -> list[BandName]:
-        if whole := self.rasters.get(""):
-            return [band.number for band in whole.bands]
+        """The bands taken by default: all of a single file's, or the files named like B04."""
+        if "" in self.rasters:
+            return [band.number for band in self.rasters[""].bands]
         usual = [name for name in self.rasters if re.fullmatch(_USUAL_BAND, name)]
         usual.sort(key=lambda name: (int(name.strip("BA")), name))
         return [*usual]
 
-    def band(self, name: BandName) -> tuple[Raster, Band]:
-        if whole := self.rasters.get(""):
-            return whole, whole.band(name)
+    def band(self, name: BandName) -> FileBand:
+        """Find a band by its name or number. Among band files, 4 means B4 or B04."""
+        if "" in self.rasters:
+            whole = self.rasters[""]
+            return FileBand(whole, whole.band(name))
         spellings = [name] if isinstance(name, str) else [f"B{name}", f"B{name:02}"]
         for spelling in spellings:
-            if raster := self.rasters.get(spelling):
+            if spelling in self.rasters:
+                raster = self.rasters[spelling]
                 number = int(spelling[1:]) if re.fullmatch(r"B\d+", spelling) else 0
-                return raster, replace(raster.bands[0], description=spelling, known_as=number)
+                band = replace(raster.bands[0], description=spelling, known_as=number)
+                return FileBand(raster, band)
         raise DataError(
             f"{self} has no file for band {spellings[0]} beside it, only "
             f"{', '.join(self.rasters)}; add it, or choose other bands"
@@ -46,9 +61,13 @@ class Stack:
 def find_stacks(
     rasters: Sequence[Raster], named: Sequence[str], stack: bool | None, notes: list[str]
 ) -> list[Stack]:
-    """`named` are the band names that the user gave. With `stack=None`, the names decide."""
+    """Group rasters into scenes. With `stack=None`, their names tell whether they are band files.
+
+    `named` are the band names that the user gave, which are recognised beside those like B04.
+    """
     parts = {part for raster in rasters for part in raster.parts}
-    if inside := [raster.file for raster in rasters if raster.file.path in parts]:
+    inside = [raster.file for raster in rasters if raster.file.path in parts]
+    if inside:
         notes.append(f"Read {plural(len(inside), 'file')} only through a VRT, such as {inside[0]}")
         rasters = [raster for raster in rasters if raster.file.path not in parts]
 
@@ -59,18 +78,23 @@ def find_stacks(
         raise UsageError("no single-band file has a band in its name; name them with --bands")
     used = {raster.file for group in groups.values() for raster in group.values()}
     notes.append(f"Stacked {plural(len(used), 'band file')} into {plural(len(groups), 'scene')}")
-    if others := [raster.file for raster in rasters if raster.file not in used]:
+    others = [raster.file for raster in rasters if raster.file not in used]
+    if others:
         notes.append(f"Passed over {plural(len(others), 'other raster')}, such as {others[0]}")
     return [Stack(name, group) for name, group in sorted(groups.items())]
 
 
 def _by_band(rasters: Sequence[Raster], named: Sequence[str]) -> dict[str, dict[str, Raster]]:
+    """The single-band rasters that have a band in their name, by scene and then by band."""
     words = "|".join([*map(re.escape, sorted(named, key=len, reverse=True)), _USUAL_BAND])
-    last_band = re.compile(rf"((?:.*/)?[^/]*?)[_.-]?(?<![^\W_])({words})(?![^\W_])([^/]*)")
+    whole_word = rf"(?<![^\W_])(?P<band>{words})(?![^\W_])"
+    pattern = re.compile(rf"(?P<before>(?:.*/)?[^/]*?)[_.-]?{whole_word}(?P<after>[^/]*)")
     groups: defaultdict[str, dict[str, Raster]] = defaultdict(dict)
     # Sentinel-2 has a band at several resolutions; the finest comes first, and stays.
     for raster in sorted(rasters, key=lambda raster: -raster.grid.width):
-        if len(raster.bands) == 1 and (match := last_band.fullmatch(raster.file.name)):
-            name = _RESOLUTION.sub("", match[1] + match[3]).strip("/_.-") or "scene"
-            groups[name].setdefault(match[2], raster)
+        if len(raster.bands) != 1:
+            continue
+        if match := pattern.fullmatch(raster.file.name):
+            name = _RESOLUTION.sub("", match["before"] + match["after"]).strip("/_.-") or "scene"
+            groups[name].setdefault(match["band"], raster)
     return groups
