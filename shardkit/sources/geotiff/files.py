@@ -4,7 +4,9 @@ import posixpath
 import tarfile
 import zlib
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from shardkit.base.errors import DataError
 from shardkit.base.messages import without_secrets
@@ -22,6 +24,8 @@ _END_MARKER = bytes(2 * tarfile.BLOCKSIZE)
 
 @dataclass(frozen=True)
 class RasterFile:
+    """Where one raster is: in a file of its own or in a tar, on a disk or behind a URL."""
+
     path: str
     """What GDAL opens."""
     shown: str
@@ -35,7 +39,7 @@ class RasterFile:
 
     @property
     def stored_in(self) -> list[str]:
-        """The files that what is read from it can depend on."""
+        """The files that can affect what is read from it, with sidecars that may not exist."""
         if self.container:
             return [self.container]
         stem = posixpath.splitext(self.path)[0]
@@ -47,24 +51,34 @@ class RasterFile:
 
 @dataclass
 class Listing:
+    """The rasters that were found, the names of the other files, and the faults of damaged tars."""
+
     files: list[RasterFile] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
+class _TarContents(NamedTuple):
+    members: list[tarfile.TarInfo]
+    """The files that are there in full."""
+    is_compressed: bool
+    fault: str | None
+    """Why the tar could not be read to its end."""
+
+
 def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXES) -> Listing:
-    """Sorted by name, so that the order of the inputs plays no part."""
-    found, roots = set(), []
-    for path in paths.expand(inputs):
-        whole, is_folder = paths.absolute(path), path.is_dir()
-        roots.append(whole if is_folder else posixpath.dirname(whole))
-        found |= {f"{whole}/{name}" for name in trees.walk(path)} if is_folder else {whole}
-    root, listing = paths.common_folder(roots), Listing()
-    for file in sorted(found):
+    """List the rasters among the inputs, sorted so that the order of the inputs plays no part.
+
+    A raster has one of `suffixes`, or outside a tar starts like a TIFF. Raises if there is none.
+    """
+    files, root = _all_files(inputs)
+    listing = Listing()
+    for file in files:
         name = str(paths.locate(file)).removeprefix(without_secrets(root))
         lower = name.lower()
         if lower.endswith(_TARS):
-            _list_tar(file, name[: name.lower().rindex(".t")], suffixes, listing)
+            without_suffix = name[: lower.rindex(".t")]
+            _list_tar(file, without_suffix, suffixes, listing)
         elif lower.endswith(_SIDECARS):
             continue
         elif lower.endswith(suffixes) or _starts_like_tiff(file):
@@ -79,74 +93,101 @@ def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXE
     return listing
 
 
+def _all_files(inputs: paths.Inputs) -> tuple[list[str], str]:
+    """The sorted absolute paths of the files at or below the inputs, and their common folder."""
+    files: set[str] = set()
+    roots = []
+    for path in paths.expand(inputs):
+        absolute = paths.absolute(path)
+        if path.is_dir():
+            roots.append(absolute)
+            files.update(f"{absolute}/{name}" for name in trees.walk(path))
+        else:
+            roots.append(posixpath.dirname(absolute))
+            files.add(absolute)
+    return sorted(files), paths.common_folder(roots)
+
+
 def _starts_like_tiff(path: str) -> bool:
     return open_file(path).head(4) in TIFF_STARTS
 
 
 def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listing) -> None:
-    members, is_compressed, fault = _whole_members(path)
+    """Add a tar's members to `listing`, named as if they lay in `folder`."""
+    members, is_compressed, fault = _read_tar(path)
     if fault:
         listing.faults.append(
             f"{path} is cut short or damaged after {len(members):,} whole members ({fault}); "
             "copy it again"
         )
-    names = {posixpath.normpath(member.name).lstrip("/"): member for member in members}
-    if len(names) < len(members):
+    by_name = {posixpath.normpath(member.name).lstrip("/"): member for member in members}
+    if len(by_name) < len(members):
         raise DataError(f"{path} holds two members of the same name; make the tar again")
     # Through /vsitar/ GDAL sees the neighbours, but lists the whole tar again in each process.
-    has_sidecars = any(name.lower().endswith((*_SIDECARS, ".vrt")) for name in names)
-    for name, member in names.items():
+    has_sidecars = any(name.lower().endswith((*_SIDECARS, ".vrt")) for name in by_name)
+    for name, member in by_name.items():
         if any(map(trees.is_hidden, name.split("/"))) or name.lower().endswith(_SIDECARS):
             continue
         if not name.lower().endswith(suffixes):
             listing.others.append(f"{folder}/{name}")
             continue
-        place = f"/vsisubfile/{member.offset_data}_{member.size},{path}"
-        if is_compressed or has_sidecars or not member.size:
-            place = f"/vsitar/{{{path}}}/{name}"
         spans: tuple[tuple[str, int, int], ...] = ()
         if paths.is_remote(path):
-            stem = posixpath.splitext(name)[0]
-            own = (name, *(start + end for start in (name, stem) for end in _SIDECARS))
-            spans = tuple(
-                (posixpath.basename(n), names[n].offset_data, names[n].size)
-                for n in own
-                if n in names
-            )
-            place = f"{paths.locate(path)}/{name}"
+            place, spans = f"{paths.locate(path)}/{name}", _spans(name, by_name)
+        elif is_compressed or has_sidecars or not member.size:
+            place = f"/vsitar/{{{path}}}/{name}"
+        else:
+            place = f"/vsisubfile/{member.offset_data}_{member.size},{path}"
         listing.files.append(RasterFile(place, f"{path} ({name})", f"{folder}/{name}", path, spans))
 
 
-def _whole_members(path: str) -> tuple[list[tarfile.TarInfo], bool, str | None]:
-    """The files that are all there, whether the tar is compressed, and what is wrong with it."""
+def _spans(name: str, members: Mapping[str, tarfile.TarInfo]) -> tuple[tuple[str, int, int], ...]:
+    """The name, offset and size of a member, and of its sidecars such as a.tif.msk and a.tfw."""
+    stem = posixpath.splitext(name)[0]
+    sidecars = [start + suffix for start in (name, stem) for suffix in _SIDECARS]
+    present = [each for each in (name, *sidecars) if each in members]
+    return tuple(
+        (posixpath.basename(each), members[each].offset_data, members[each].size)
+        for each in present
+    )
+
+
+def _read_tar(path: str) -> _TarContents:
+    """List a tar's files as far as it is whole. Raises if it holds a link."""
     members: list[tarfile.TarInfo] = []
     file = open_file(path)
     is_compressed = file.head(2) == b"\x1f\x8b"
     stream = file.stream(buffer=1 << 22 if is_compressed else 1 << 12)
     try:
         with tarfile.open(fileobj=stream, mode="r:gz" if is_compressed else "r:") as tar:
-            while member := tar.next():
-                if member.isfile():
-                    tar.fileobj.seek(member.offset_data + member.size - 1)
-                    if not tar.fileobj.read(1):
-                        return members, is_compressed, f"it ends inside {member.name}"
-                    members.append(member)
-                elif member.issym() or member.islnk():
-                    raise DataError(
-                        f"{path} ({member.name}) is a link; make the tar with --dereference "
-                        "--hard-dereference"
-                    )
-            # tarfile takes a cut between members, or a damaged header, for the end.
-            tar.fileobj.seek(tar.offset)
-            if tar.fileobj.read(len(_END_MARKER)) != _END_MARKER:
-                return members, is_compressed, f"no end marker at offset {tar.offset}"
+            fault = _collect_members(path, tar, members)
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        return members, is_compressed, str(error)
-    return members, is_compressed, None
+        fault = str(error)
+    return _TarContents(members, is_compressed, fault)
+
+
+def _collect_members(path: str, tar: tarfile.TarFile, members: list[tarfile.TarInfo]) -> str | None:
+    """Add each whole file to `members`. Return what is wrong with the tar's end, if anything."""
+    while member := tar.next():
+        if member.isfile():
+            tar.fileobj.seek(member.offset_data + member.size - 1)
+            if not tar.fileobj.read(1):
+                return f"it ends inside {member.name}"
+            members.append(member)
+        elif member.issym() or member.islnk():
+            raise DataError(
+                f"{path} ({member.name}) is a link; make the tar with --dereference "
+                "--hard-dereference"
+            )
+    # tarfile takes a cut between members, or a damaged header, for the end.
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(len(_END_MARKER)) != _END_MARKER:
+        return f"no end marker at offset {tar.offset}"
+    return None
 
 
 def _without_suffixes(files: list[RasterFile], suffixes: tuple[str, ...]) -> list[RasterFile]:
-    """A suffix stays where two names would collide without it."""
+    """The files with the suffixes taken off their names, except where two names would collide."""
     stems = [
         posixpath.splitext(file.name)[0] if file.name.lower().endswith(suffixes) else file.name
         for file in files
