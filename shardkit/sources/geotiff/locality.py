@@ -10,8 +10,10 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from typing_extensions import override
 
 from shardkit.base.randomness import Indices, derive, make_key, permute
 from shardkit.core.partition import Partition
@@ -27,31 +29,50 @@ _LARGEST_CACHE = 576 << 20
 _BLOCKS_ALONG_A_PANEL = 12
 _LEAST_TILES_ALONG_A_PANEL = 4
 
-_REGION = np.dtype(
-    [(name, np.int64) for name in ("scene", "panel", "top", "left", "rows", "columns", "bytes")]
-)
+
+class _Region(NamedTuple):
+    """A rectangle of a scene, measured in tiles, and the size of its decoded blocks."""
+
+    top: int
+    left: int
+    rows: int
+    columns: int
+    bytes: int
+
+
+_TABLE_ROW = np.dtype([(name, np.int64) for name in ("scene", "panel", *_Region._fields)])
+
+
+class Pool(NamedTuple):
+    """Regions whose blocks fit into the cache together, so that their tiles can be shuffled."""
+
+    regions: list[int]
+    continues_panel: bool
+    """Whether it is a further part of the panel of the pool before it."""
 
 
 class Regions:
-    """Numbers the tiles: scene by scene, region by region, and row by row."""
+    """The regions of all the scenes, which number the tiles: region by region, and row by row.
+
+    Attributes:
+        table: A row for each region, in the order of the scenes and of their panels.
+        tiles: The numbers of the tiles, divided among the regions.
+        cache_bytes: The size that GDAL's cache needs for them.
+    """
 
     def __init__(self, scenes: Sequence[Scene], tiling: Tiling) -> None:
-        panels = (
-            (number, regions)
-            for number, scene in enumerate(scenes)
-            for regions in _panels(scene, tiling)
-        )
-        rows = [
-            (scene, panel, *region)
-            for panel, (scene, regions) in enumerate(panels)
-            for region in regions
-        ]
-        self.table = np.array(rows, _REGION)
+        rows = []
+        panel_numbers = itertools.count()
+        for scene_number, scene in enumerate(scenes):
+            for panel in _panels(scene, tiling):
+                panel_number = next(panel_numbers)
+                rows += [(scene_number, panel_number, *region) for region in panel]
+        self.table = np.array(rows, _TABLE_ROW)
         self.tiles = Partition((self.table["rows"] * self.table["columns"]).tolist())
         largest = max(int(self.table["bytes"].max(initial=0)), _POOL_BYTES)
         self.cache_bytes = min(largest + _POOL_BYTES, _LARGEST_CACHE)
         self._cuts_scenes = len(self.tiles) > len(scenes)
-        self._files = max(len({layer.raster.file for layer in s.layers}) for s in scenes)
+        self._files_in_a_scene = max(map(_count_files, scenes))
 
     def locate(self, tiles: Indices) -> tuple[Indices, Indices, Indices]:
         """The scene of each tile, and its place down and across it."""
@@ -60,53 +81,75 @@ class Regions:
         down, across = np.divmod(tiles - self.tiles.starts[numbers], regions["columns"])
         return regions["scene"], regions["top"] + down, regions["left"] + across
 
-    def pools(self, counts: Indices, seed: int | None) -> Iterator[tuple[list[int], bool]]:
-        """The regions of each pool, and whether it goes on with the panel of the one before."""
+    def pools(self, counts: Indices, seed: int | None) -> Iterator[Pool]:
+        """The pools in the order of writing. A region whose count of tiles is 0 is left out."""
+        gathered: list[int] = []
+        size = 0
+        for regions in self._panels_in_order(counts, seed):
+            cost = int(self.table["bytes"][regions].sum())
+            open_files = (len(gathered) + 1) * self._files_in_a_scene
+            is_full = size + cost > _POOL_BYTES or open_files > OPEN_FILES
+            is_alone = len(regions) > 1 or not self._cuts_scenes
+            if gathered and (is_full or is_alone):
+                yield Pool(gathered, continues_panel=False)
+                gathered, size = [], 0
+            if is_alone:
+                for place, region in enumerate(regions):
+                    yield Pool([region], continues_panel=place > 0)
+            else:
+                gathered += regions
+                size += cost
+        if gathered:
+            yield Pool(gathered, continues_panel=False)
+
+    def _panels_in_order(self, counts: Indices, seed: int | None) -> Iterator[list[int]]:
+        """For each panel, its regions that have tiles. With a seed, the panels are shuffled."""
         used = np.flatnonzero(counts)
-        panels = np.split(used, np.flatnonzero(np.diff(self.table["panel"][used])) + 1)
+        panel_starts = np.flatnonzero(np.diff(self.table["panel"][used])) + 1
+        panels = np.split(used, panel_starts)
         order = np.arange(len(panels))
         if seed is not None:
             order = permute(order, len(panels), make_key("panels", seed))
-        pool: list[int] = []
-        size = 0
-        for regions in (panels[number].tolist() for number in order.tolist()):
-            cost = int(self.table["bytes"][regions].sum())
-            is_full = size + cost > _POOL_BYTES or (len(pool) + 1) * self._files > OPEN_FILES
-            is_alone = len(regions) > 1 or not self._cuts_scenes
-            if pool and (is_full or is_alone):
-                yield pool, False
-                pool, size = [], 0
-            if is_alone:
-                yield from (([region], place > 0) for place, region in enumerate(regions))
-            else:
-                pool, size = pool + regions, size + cost
-        if pool:
-            yield pool, False
+        return (panels[number].tolist() for number in order.tolist())
 
 
-def _panels(scene: Scene, tiling: Tiling) -> Iterator[list[tuple[int, ...]]]:
-    """The regions of each panel: top, left, rows and columns in tiles, and decoded bytes."""
-    grid, (block_height, block_width) = scene.grid, scene.base.block
-    pixel, stride = _bytes_per_pixel(scene), tiling.stride
+def _count_files(scene: Scene) -> int:
+    return len({layer.raster.file for layer in scene.layers})
+
+
+def _panels(scene: Scene, tiling: Tiling) -> Iterator[list[_Region]]:
+    """A scene's panels, each as its regions from top to bottom."""
+    grid, pixel_bytes = scene.grid, _bytes_per_pixel(scene)
     if tiling.tile is None:
-        yield [(0, 0, 1, 1, int(grid.height * grid.width * pixel))]
+        yield [_Region(0, 0, 1, 1, int(grid.height * grid.width * pixel_bytes))]
         return
-    tile, down, across = tiling.tile, tiling.count(grid.height), tiling.count(grid.width)
+    tile, stride = tiling.tile, tiling.stride
+    block_height, block_width = scene.base.block
+    down, across = tiling.count(grid.height), tiling.count(grid.width)
+    if not down or not across:
+        return
 
     def decoded(rows: int, columns: int) -> int:
+        """The bytes of the blocks under this many rows and columns of tiles."""
         height = min((rows - 1) * stride + tile + block_height, grid.height)
-        return int(height * min((columns - 1) * stride + tile + block_width, grid.width) * pixel)
+        width = min((columns - 1) * stride + tile + block_width, grid.width)
+        return int(height * width * pixel_bytes)
 
-    height = min(_along_a_panel(block_height, tile, stride), down)
-    width = across  # Strips span the scene, so panels side by side would each decode all of them.
+    panel_rows = min(_along_a_panel(block_height, tile, stride), down)
     if block_width < grid.width:
         widest = min(_along_a_panel(block_width, tile, stride), across)
-        width = _most(widest, lambda columns: decoded(1, columns))
-    rows = _most(height, lambda count: decoded(count, width))
-    for top, left in itertools.product(range(0, down, height or 1), range(0, across, width or 1)):
-        bottom, columns = min(top + height, down), min(width, across - left)
-        sizes = [(start, min(rows, bottom - start)) for start in range(top, bottom, rows)]
-        yield [(start, left, count, columns, decoded(count, columns)) for start, count in sizes]
+        panel_columns = _most(widest, lambda columns: decoded(1, columns))
+    else:  # Strips span the scene, so panels side by side would each decode all of them.
+        panel_columns = across
+    region_rows = _most(panel_rows, lambda rows: decoded(rows, panel_columns))
+
+    for top, left in itertools.product(range(0, down, panel_rows), range(0, across, panel_columns)):
+        bottom, columns = min(top + panel_rows, down), min(panel_columns, across - left)
+        regions = []
+        for start in range(top, bottom, region_rows):
+            rows = min(region_rows, bottom - start)
+            regions.append(_Region(start, left, rows, columns, decoded(rows, columns)))
+        yield regions
 
 
 def _most(count: int, decoded: Callable[[int], int]) -> int:
@@ -115,7 +158,7 @@ def _most(count: int, decoded: Callable[[int], int]) -> int:
 
 
 def _along_a_panel(block: int, tile: int, stride: int) -> int:
-    """Tiles along one side: few, if a panel can end just where a block does."""
+    """How many tiles lie along one side of a panel: few, if it can end just where a block does."""
     many = math.ceil(_BLOCKS_ALONG_A_PANEL * (block + max(tile - stride, 0)) / stride)
     period = math.lcm(block, stride) // stride
     if stride < tile or period > many:
@@ -125,37 +168,43 @@ def _along_a_panel(block: int, tile: int, stride: int) -> int:
 
 def _bytes_per_pixel(scene: Scene) -> int:
     """What GDAL's cache takes for one pixel of the scene's grid."""
-    cached = {
-        (layer.raster.file, band.number): band.dtype.itemsize
-        for layer in scene.layers
-        for band in (layer.raster.bands if layer.raster.is_interleaved else layer.bands)
-    }
-    return sum(cached.values())
+    sizes = {}
+    for layer in scene.layers:
+        decoded = layer.raster.bands if layer.raster.is_interleaved else layer.bands
+        for band in decoded:
+            sizes[layer.raster.file, band.number] = band.dtype.itemsize
+    return sum(sizes.values())
 
 
 class PoolOrder(IndexView):
-    """A source's tiles as they are written. `counts` are how many it has of each region."""
+    """A view of a source's tiles in the order of writing: pool by pool, and shuffled within each.
+
+    `counts` are how many tiles the source has of each region. With no seed, nothing is shuffled.
+    """
 
     def __init__(self, parent: Source, regions: Regions, counts: Indices, seed: int | None) -> None:
         super().__init__(parent)
         pools = list(regions.pools(counts, seed))
-        order = np.array([region for pool, _ in pools for region in pool], np.int64)
-        self._line = Partition(counts[order].tolist())
-        self._in_parent = (np.cumsum(counts) - counts)[order]
-        self._pools = Partition([int(counts[pool].sum()) for pool, _ in pools])
-        self._unit_starts = self._pools.starts[:-1][[not goes_on for _, goes_on in pools]]
+        order = np.array([region for pool in pools for region in pool.regions], np.int64)
+        self._regions = Partition(counts[order].tolist())
+        self._starts_in_parent = (np.cumsum(counts) - counts)[order]
+        self._pools = Partition([int(counts[pool.regions].sum()) for pool in pools])
+        starts_unit = [not pool.continues_panel for pool in pools]
+        self._unit_starts = self._pools.starts[:-1][starts_unit]
         self._key = None if seed is None else make_key("pools", seed)
 
+    @override
     def in_parent(self, indices: Indices) -> Indices:
         if self._key is not None:
             pool = np.searchsorted(self._pools.starts, indices, "right") - 1
             start, end = self._pools.starts[pool], self._pools.starts[pool + 1]
             indices = start + permute(indices - start, end - start, derive(self._key, pool))
-        region = np.searchsorted(self._line.starts, indices, "right") - 1
-        placed: Indices = self._in_parent[region] + indices - self._line.starts[region]
+        region = np.searchsorted(self._regions.starts, indices, "right") - 1
+        placed: Indices = self._starts_in_parent[region] + indices - self._regions.starts[region]
         return placed
 
     @property
+    @override
     def read_units(self) -> Sequence[int]:
         units: list[int] = np.diff(self._unit_starts, append=len(self)).tolist()
         return units

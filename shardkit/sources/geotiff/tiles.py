@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Field, Text
@@ -28,13 +29,15 @@ MissingIn = Literal["any", "all"]
 
 @dataclass(frozen=True)
 class Validity:
+    """Which pixels count as valid, what share a tile needs, and whether `mask` is stored."""
+
     missing_in: MissingIn
     min_valid: float
     is_stored: bool
 
 
 class Tiles(ColumnSource):
-    """Every candidate tile. Reading one that is too empty raises `Omitted`."""
+    """Every candidate tile of some scenes. Reading one that is too empty raises `Omitted`."""
 
     shuffle_on_write = measures_itself = True
 
@@ -52,7 +55,9 @@ class Tiles(ColumnSource):
         self._reader = Reader(OPEN_FILES)
         self._chosen: Indices | None = None
 
-        sizes = {(tiling.tile or s.grid.height, tiling.tile or s.grid.width) for s in scenes}
+        sizes = {(scene.grid.height, scene.grid.width) for scene in scenes}
+        if tiling.tile:
+            sizes = {(tiling.tile, tiling.tile)}
         size = sizes.pop() if len(sizes) == 1 else (None, None)
         dims = ("channel", "y", "x")
         fields: dict[str, Field] = {
@@ -71,49 +76,60 @@ class Tiles(ColumnSource):
         )
 
     def only(self, chosen: NDArray[np.bool_]) -> "Tiles":
-        """Some of the tiles, still written in an order that suits their blocks."""
+        """A source of the tiles that a mask marks, which keeps a writing order that suits them."""
         tiles = copy.copy(self)
         tiles._chosen = self._numbers(np.flatnonzero(chosen))
         return tiles
 
     def _numbers(self, indices: Indices) -> Indices:
+        """The numbers that `regions` knows these samples by."""
         return indices if self._chosen is None else self._chosen[indices]
 
     def __len__(self) -> int:
         return len(self.regions.tiles if self._chosen is None else self._chosen)
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
+        """The number of each sample's scene, and of its tile down and across that scene."""
         return self.regions.locate(self._numbers(indices))
 
     def _places(self, indices: Indices) -> list[tuple[Scene, Box]]:
-        found = zip(*(each.tolist() for each in self.locate(indices)), strict=True)
-        return [(s := self.scenes[n], self.tiling.box(s.grid, *place)) for n, *place in found]
+        numbers, downs, acrosses = (column.tolist() for column in self.locate(indices))
+        places = []
+        for number, down, across in zip(numbers, downs, acrosses, strict=True):
+            scene = self.scenes[number]
+            places.append((scene, self.tiling.box(scene.grid, down, across)))
+        return places
 
+    @override
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         self._read(indices, columns, slots, measures=False)
 
+    @override
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         columns = self.schema.columns(len(indices))
-        return columns, merge_all(self._read(indices, columns, np.arange(len(indices)), True))
+        stats = self._read(indices, columns, np.arange(len(indices)), measures=True)
+        return columns, merge_all(stats)
 
     def _read(
         self, indices: Indices, columns: Columns, slots: Indices, measures: bool
     ) -> list[Stats]:
+        """Fill the columns. With `measures`, return each tile's statistics."""
         stats = []
         needs_pixels = columns.keys() & {"image", "label", "mask"}
+        # Images of one size are made in their column, and need no copy.
+        is_in_place = "image" in columns and not isinstance(columns["image"], list)
+        copied = [name for name in columns if not (name == "image" and is_in_place)]
         with gdal_settings(self.regions.cache_bytes):
             for (scene, box), slot in zip(self._places(indices), slots.tolist(), strict=True):
                 sample = self._georeferencing(scene, box)
                 if needs_pixels:
-                    image = columns["image"][slot] if "image" in columns else None
-                    pixels, missing = self._pixels(
-                        scene, box, image if self.schema["image"].dense else None
-                    )
+                    image = columns["image"][slot] if is_in_place else None
+                    pixels, missing = self._pixels(scene, box, image)
                     sample |= pixels
-                    stats += [self._measure(pixels, missing)] if measures else []
-                for name, column in columns.items():
-                    if name != "image" or isinstance(column, list):
-                        column[slot] = sample[name]
+                    if measures:
+                        stats.append(self._measure(pixels, missing))
+                for name in copied:
+                    columns[name][slot] = sample[name]
         return stats
 
     def _georeferencing(self, scene: Scene, box: Box) -> dict[str, Any]:
@@ -128,14 +144,15 @@ class Tiles(ColumnSource):
     def _pixels(
         self, scene: Scene, box: Box, image: NDArray[Any] | None
     ) -> tuple[dict[str, Any], NDArray[np.bool_]]:
-        """The fields that hold pixels, with the image in `image` if that is given."""
+        """The fields that hold pixels, and where each band is missing. Fills `image` if given."""
         patches = [layer.read(self._reader, box) for layer in scene.image]
         missing = np.concatenate([patch.missing for patch in patches])
         combine = np.logical_or if self._validity.missing_in == "any" else np.logical_and
         valid = ~combine.reduce(missing)
         if np.count_nonzero(valid) / valid.size < self._validity.min_valid:
             raise Omitted(f"with under {100 * self._validity.min_valid:g}% valid pixels")
-        image = np.empty(missing.shape, self._values.dtype) if image is None else image
+        if image is None:
+            image = np.empty(missing.shape, self._values.dtype)
         first = 0
         for layer, patch in zip(scene.image, patches, strict=True):
             self._values.store(layer, patch, first, image)
@@ -154,31 +171,36 @@ class Tiles(ColumnSource):
         return stats
 
     def _region_counts(self) -> Indices:
+        """How many of this source's tiles each region has."""
         starts = self.regions.tiles.starts
-        return np.diff(starts if self._chosen is None else np.searchsorted(self._chosen, starts))
+        if self._chosen is not None:
+            starts = np.searchsorted(self._chosen, starts)
+        return np.diff(starts)
 
+    @override
     def for_writing(self, seed: int | None) -> Source:
         return PoolOrder(self, self.regions, self._region_counts(), seed)
 
     @property
+    @override
     def shard_counts(self) -> Sequence[int]:
         return [count for count in self._region_counts().tolist() if count]
 
+    @override
     def describe_sample(self, index: int) -> str:
         ((scene, box),) = self._places(np.array([index]))
         place = f", the tile at row {box.row} and column {box.column}" if self.tiling.tile else ""
         return f"{scene.base.file}{place}"
 
+    @override
     def input_state(self, indices: Indices) -> InputState:
         places = self._places(indices)
-        rasters = {
-            layer.raster
-            for scene in {s.name: s for s, _ in places}.values()
-            for layer in scene.layers
-        }
+        scenes = {scene.name: scene for scene, _ in places}
+        rasters = {layer.raster for scene in scenes.values() for layer in scene.layers}
         files = sorted({path for each in rasters for path in (*each.file.stored_in, *each.parts)})
         return [digest([(scene.name, box) for scene, box in places], states_of(files))]
 
+    @override
     def fingerprint(self) -> str:
         scenes = [(scene.name, *scene.grid.box) for scene in self.scenes]
         chosen = None if self._chosen is None else checksum(self._chosen.tobytes())
