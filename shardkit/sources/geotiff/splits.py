@@ -4,8 +4,9 @@ import fnmatch
 import itertools
 import numbers
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,9 @@ from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiles import Tiles
 
-Splits = Mapping[str, float] | Mapping[str, str | Sequence[str]]
+_Fractions = Mapping[str, float]
+_Patterns = Mapping[str, str | Sequence[str]]
+Splits = _Fractions | _Patterns
 
 _REST = "*"
 _TILES_ALONG_A_BLOCK = 8
@@ -28,28 +31,29 @@ _SLIVER = 1e-3  # Of a pixel: grids that only touch do not overlap.
 def split_tiles(
     tiles: Tiles, splits: Splits, by: str, block_size: int | None, seed: int
 ) -> dict[str, Tiles]:
+    """The tiles of each split. The arguments are those of `GeoTiffs.split`."""
     if block_size is not None and by != "block":
         raise UsageError("a block size is only for splitting by block")
-    by_fraction = {isinstance(value, numbers.Real) for value in splits.values()}
-    if len(by_fraction) != 1 or (by == "block" and by_fraction != {True}):
-        raise UsageError("give every split a fraction, or every split names; blocks have no names")
+    are_fractions = _are_fractions(splits, by)
+    notes = []
     if by == "block":
-        dealt = _by_blocks(tiles, splits, block_size, seed)
-        lost = int(np.count_nonzero(dealt == _NO_SPLIT))
-        notes = [f"Left out {plural(lost, 'tile')} that would lie in two splits"] * bool(lost)
+        of_tile = _by_blocks(tiles, cast(_Fractions, splits), block_size, seed)
+        lost = int(np.count_nonzero(of_tile == _NO_SPLIT))
+        if lost:
+            notes.append(f"Left out {plural(lost, 'tile')} that would lie in two splits")
     else:
-        scene_of_tile = tiles.locate(np.arange(len(tiles)))[0]
-        groups, group_of_scene = np.unique(
-            [_group(s, by) for s in tiles.scenes], return_inverse=True
-        )
-        sizes = np.bincount(group_of_scene[scene_of_tile], minlength=len(groups))
-        if by_fraction == {True}:
-            of_group = _by_fractions(groups.tolist(), sizes, splits, seed)
+        scene_of_tile, _, _ = tiles.locate(np.arange(len(tiles)))
+        group_names = [_group(scene, by) for scene in tiles.scenes]
+        groups, group_of_scene = np.unique(group_names, return_inverse=True)
+        if are_fractions:
+            sizes = np.bincount(group_of_scene[scene_of_tile], minlength=len(groups))
+            of_group = _by_fractions(groups.tolist(), sizes, cast(_Fractions, splits), seed)
         else:
-            of_group = _by_names(groups.tolist(), splits)
-        dealt = of_group[group_of_scene][scene_of_tile]
-        notes = list(itertools.islice(_overlaps(tiles.scenes, of_group[group_of_scene]), 1))
-    result = {name: tiles.only(dealt == number) for number, name in enumerate(splits)}
+            of_group = _by_names(groups.tolist(), cast(_Patterns, splits))
+        of_scene = of_group[group_of_scene]
+        of_tile = of_scene[scene_of_tile]
+        notes += _overlap_notes(tiles.scenes, of_scene)
+    result = {name: tiles.only(of_tile == number) for number, name in enumerate(splits)}
     for name, each in result.items():
         if not len(each):
             raise DataError(f"the split {name!r} gets no tile; use smaller tiles or larger groups")
@@ -57,7 +61,18 @@ def split_tiles(
     return result
 
 
+def _are_fractions(splits: Splits, by: str) -> bool:
+    """Whether the splits are given as fractions, and not by names. Raises if they are mixed."""
+    is_number = [isinstance(value, numbers.Real) for value in splits.values()]
+    if splits and all(is_number):
+        return True
+    if splits and not any(is_number) and by != "block":
+        return False
+    raise UsageError("give every split a fraction, or every split names; blocks have no names")
+
+
 def _group(scene: Scene, by: str) -> str:
+    """The name of the group that a scene stays with."""
     if by == "scene":
         return scene.name
     if by == "folder":
@@ -73,15 +88,18 @@ def _group(scene: Scene, by: str) -> str:
             f"split by 'scene', 'folder', 'block' or a pattern with a group, such as '^([a-z]+)_'; "
             f"not by {by!r}"
         )
-    if not (match := pattern.search(scene.name)) or match[1] is None:
+    match = pattern.search(scene.name)
+    if not match or match[1] is None:
         raise DataError(f"the pattern {by!r} finds no group in {scene.name!r}; change the pattern")
     return match[1]
 
 
-def _by_fractions(
-    names: Sequence[str], sizes: Indices, splits: Mapping[str, Any], seed: int
-) -> Indices:
-    """Groups in a random line, cut as near to the fractions of the tiles as they allow."""
+def _by_fractions(names: Sequence[str], sizes: Indices, splits: _Fractions, seed: int) -> Indices:
+    """The number of each group's split, where `sizes` are the groups' counts of tiles.
+
+    The groups are put in a random line, which is cut as near to the fractions of the tiles as
+    they allow, with at least one group for each split.
+    """
     fractions = np.array(list(splits.values()), np.float64)
     if fractions.min() <= 0 or abs(fractions.sum() - 1) > 0.011:
         raise UsageError(f"the fractions must be above 0 and add up to 1, not {dict(splits)}")
@@ -92,95 +110,128 @@ def _by_fractions(
             f"{plural(len(line), 'group')} cannot fill {len(splits)} splits; "
             "split by block, or into smaller blocks"
         )
-    reached, dealt, start = np.cumsum([0, *sizes[line]]), np.full(len(names), _NO_SPLIT), 0
-    for number, share in enumerate(np.cumsum(fractions) / fractions.sum()):
-        nearest = int(np.abs(reached - share * reached[-1]).argmin())
-        end = min(max(nearest, start + 1), len(line) - (len(splits) - number - 1))
-        dealt[line[start:end]], start = number, end
-    return dealt
+    tiles_before = np.cumsum([0, *sizes[line]])
+    targets = np.cumsum(fractions) / fractions.sum() * tiles_before[-1]
+    split_of = np.full(len(names), _NO_SPLIT)
+    start = 0
+    for number, target in enumerate(targets):
+        nearest = int(np.abs(tiles_before - target).argmin())
+        later_splits = len(splits) - number - 1
+        end = min(max(nearest, start + 1), len(line) - later_splits)
+        split_of[line[start:end]] = number
+        start = end
+    return split_of
 
 
-def _by_names(names: Sequence[str], splits: Mapping[str, Any]) -> Indices:
-    patterns = [[given] if isinstance(given, str) else list(given) for given in splits.values()]
-    dealt = np.full(len(names), _NO_SPLIT)
-    # The rest is known only when the others have chosen.
-    wanted = [(pattern, number) for number, own in enumerate(patterns) for pattern in own]
-    for pattern, number in sorted(wanted, key=lambda pair: pair[0] == _REST):
-        fits = np.array([name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names])
-        if pattern == _REST:
-            fits = dealt == _NO_SPLIT
+def _by_names(names: Sequence[str], splits: _Patterns) -> Indices:
+    """The number of each group's split. Raises unless every group is named by just one."""
+    wanted = []
+    for number, given in enumerate(splits.values()):
+        patterns = [given] if isinstance(given, str) else given
+        wanted += [(pattern, number) for pattern in patterns]
+    wanted.sort(key=lambda pair: pair[0] == _REST)  # It is known only when the others have chosen.
+    split_of = np.full(len(names), _NO_SPLIT)
+    for pattern, number in wanted:
+        is_free = split_of == _NO_SPLIT
+        fits = is_free if pattern == _REST else _matching(names, pattern)
         if not fits.any():
             raise UsageError(f"no group is left for {pattern!r}; there are {', '.join(names[:20])}")
-        if (taken := np.flatnonzero(fits & (dealt != _NO_SPLIT) & (dealt != number))).size:
+        taken = np.flatnonzero(fits & ~is_free & (split_of != number))
+        if taken.size:
             raise UsageError(f"{names[taken[0]]!r} is named by two splits; keep it in one")
-        dealt[fits] = number
-    if (left := np.flatnonzero(dealt == _NO_SPLIT)).size:
+        split_of[fits] = number
+    left = np.flatnonzero(split_of == _NO_SPLIT)
+    if left.size:
         raise UsageError(f"{names[left[0]]!r} is in no split; name it, or give one split '*'")
-    return dealt
+    return split_of
 
 
-def _by_blocks(tiles: Tiles, splits: Mapping[str, Any], size: int | None, seed: int) -> Indices:
-    """Blocks lie on the ground, so scenes of one place at several dates are cut alike."""
+def _matching(names: Sequence[str], pattern: str) -> NDArray[np.bool_]:
+    return np.array([name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names])
+
+
+def _by_blocks(tiles: Tiles, splits: _Fractions, size: int | None, seed: int) -> Indices:
+    """The number of each tile's split, or `_NO_SPLIT` for one that would lie in two.
+
+    A tile goes with its first block, unless it reaches into a block of another split.
+    """
     tile = tiles.tiling.tile
     if not tile:
         raise UsageError("splitting by block needs a tile size")
     size = whole_number("block_size", size or _TILES_ALONG_A_BLOCK * tiles.tiling.stride, tile)
-    scene_of_tile, down, across = tiles.locate(np.arange(len(tiles)))
-    ends = np.searchsorted(scene_of_tile, np.arange(len(tiles.scenes) + 1))
-    anchors: dict[str, tuple[int, Grid]] = {}
-    first, last = np.empty((2, len(tiles), 3), np.int64)
-    for number, scene in enumerate(tiles.scenes):
-        own, grid = slice(ends[number], ends[number + 1]), scene.grid
-        plane, anchor = anchors.setdefault(
-            grid.crs if grid.is_placed else scene.name, (number, grid)
-        )
-        top, left = tiles.tiling.starts(grid.height), tiles.tiling.starts(grid.width)
-        rows = np.minimum(top[down[own]] + [[0], [0], [tile], [tile]], grid.height)
-        columns = np.minimum(left[across[own]] + [[0], [tile], [0], [tile]], grid.width)
-        corners = np.stack((~anchor.transform @ grid.transform) @ (columns, rows), -1)
-        first[own, 0] = last[own, 0] = plane
-        first[own, 1:] = (corners.min(0) + _SLIVER) // size
-        last[own, 1:] = (corners.max(0) - _SLIVER) // size
-    return _deal_blocks(first, last, splits, seed)
-
-
-def _deal_blocks(first: Indices, last: Indices, splits: Mapping[str, Any], seed: int) -> Indices:
-    """A tile goes with its first block, unless it reaches into a block of another split."""
-    blocks, of_tile, sizes = np.unique(first, return_inverse=True, return_counts=True, axis=0)
+    first, last = _block_spans(tiles, tile, size)
+    blocks, block_of, sizes = np.unique(first, return_inverse=True, return_counts=True, axis=0)
     of_block = _by_fractions(list(map(str, blocks.tolist())), sizes, splits, seed)
     owners = dict(zip(map(tuple, blocks.tolist()), of_block.tolist(), strict=True))
-    dealt: Indices = of_block[of_tile.ravel()]
-    for tile in np.flatnonzero((first != last).any(1)).tolist():
-        touched = itertools.product(*map(range, first[tile], last[tile] + 1))
-        if {owners.setdefault(block, dealt[tile]) for block in touched} != {dealt[tile]}:
-            dealt[tile] = _NO_SPLIT
-    return dealt
+    split_of: Indices = of_block[block_of.ravel()]
+    for index in np.flatnonzero((first != last).any(axis=1)).tolist():
+        split = split_of[index]
+        touched = itertools.product(*map(range, first[index], last[index] + 1))
+        # A block in which no tile starts goes to the split that reaches into it first.
+        touched_splits = {owners.setdefault(block, split) for block in touched}
+        if touched_splits != {split}:
+            split_of[index] = _NO_SPLIT
+    return split_of
 
 
-def _overlaps(scenes: Sequence[Scene], split_of: Indices) -> Iterator[str]:
-    """Scenes of one CRS that share ground, though they are in different splits."""
-    placed = [number for number, scene in enumerate(scenes) if scene.grid.crs]
-    for _, same in itertools.groupby(
-        sorted(placed, key=lambda n: scenes[n].grid.crs), lambda n: scenes[n].grid.crs
-    ):
-        members = np.array(list(same))
-        bounds = np.array([_bounds(scenes[number].grid) for number in members])
-        order = np.argsort(bounds[:, 0, 0], kind="stable")
-        members, bounds = members[order], bounds[order]
-        for place, (low, high) in enumerate(bounds):
-            near = slice(place + 1, int(np.searchsorted(bounds[:, 0, 0], high[0])))
-            meets = (bounds[near, 0, 1] < high[1]) & (bounds[near, 1, 1] > low[1])
-            for other in members[near][
-                meets & (split_of[members[near]] != split_of[members[place]])
-            ]:
-                yield (
-                    f"Scenes in different splits share ground: {scenes[members[place]].name} and "
-                    f"{scenes[other].name}, perhaps more; to keep places apart, split by block"
-                )
+def _block_spans(tiles: Tiles, tile: int, size: int) -> tuple[Indices, Indices]:
+    """The first and the last block that each tile touches, as (anchor, column, row).
+
+    Blocks lie on the ground, so that scenes of one place at several dates are cut alike. They are
+    counted in the pixels of an anchor: the first scene with the same CRS.
+    """
+    scene_of_tile, down, across = tiles.locate(np.arange(len(tiles)))
+    starts = np.searchsorted(scene_of_tile, np.arange(len(tiles.scenes) + 1))
+    anchors: dict[str, int] = {}
+    first, last = np.empty((2, len(tiles), 3), np.int64)
+    for number, scene in enumerate(tiles.scenes):
+        own, grid = slice(starts[number], starts[number + 1]), scene.grid
+        anchor = anchors.setdefault(grid.crs if grid.is_placed else scene.name, number)
+        top = tiles.tiling.starts(grid.height)[down[own]]
+        left = tiles.tiling.starts(grid.width)[across[own]]
+        bottom, right = np.minimum(top + tile, grid.height), np.minimum(left + tile, grid.width)
+        columns, rows = np.array([left, right, left, right]), np.array([top, top, bottom, bottom])
+        to_anchor = ~tiles.scenes[anchor].grid.transform @ grid.transform
+        corners = np.stack(to_anchor @ (columns, rows), axis=-1)  # (corner, tile, column or row)
+        first[own, 0] = last[own, 0] = anchor
+        first[own, 1:] = (corners.min(axis=0) + _SLIVER) // size
+        last[own, 1:] = (corners.max(axis=0) - _SLIVER) // size
+    return first, last
 
 
-def _bounds(grid: Grid) -> NDArray[np.float64]:
-    """The lowest and the highest (x, y) of its pixels' centres."""
+def _overlap_notes(scenes: Sequence[Scene], split_of: Indices) -> list[str]:
+    """A note on the first two scenes of one CRS that share ground, but not their split."""
+    by_crs: defaultdict[str, list[int]] = defaultdict(list)
+    for number, scene in enumerate(scenes):
+        if scene.grid.crs:
+            by_crs[scene.grid.crs].append(number)
+    for _, members in sorted(by_crs.items()):
+        pair = _first_overlap([scenes[number] for number in members], split_of[members])
+        if pair:
+            return [
+                f"Scenes in different splits share ground: {pair[0].name} and "
+                f"{pair[1].name}, perhaps more; to keep places apart, split by block"
+            ]
+    return []
+
+
+def _first_overlap(scenes: Sequence[Scene], split_of: Indices) -> tuple[Scene, Scene] | None:
+    """Sweep from west to east, comparing each scene with those that start before it ends."""
+    bounds = np.array([_bounds(scene.grid) for scene in scenes])
+    order = np.argsort(bounds[:, 0], kind="stable")
+    west, south, east, north = bounds[order].T.copy()
+    split_of = split_of[order]
+    for place in range(len(scenes)):
+        near = slice(place + 1, int(np.searchsorted(west, east[place])))
+        meets = (south[near] < north[place]) & (north[near] > south[place])
+        others = order[near][meets & (split_of[near] != split_of[place])]
+        if others.size:
+            return scenes[order[place]], scenes[others[0]]
+    return None
+
+
+def _bounds(grid: Grid) -> tuple[float, float, float, float]:
+    """The lowest x and y of its pixels' centres, and then the highest."""
     columns, rows = np.meshgrid([0.5, grid.width - 0.5], [0.5, grid.height - 0.5])
-    points = np.array(grid.transform @ (columns.ravel(), rows.ravel()))
-    return np.array([points.min(1), points.max(1)])
+    x, y = grid.transform @ (columns.ravel(), rows.ravel())
+    return x.min(), y.min(), x.max(), y.max()
