@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import rasterio
@@ -18,6 +18,19 @@ from shardkit.sources.geotiff.rasters import in_dtype, open_quietly
 from shardkit.storage.paths import PathLike, local, locate
 
 _NEEDED = ("scene", "crs", "transform", "position")
+_STORED_AS = {"bool": "uint8", "float16": "float32"}  # GeoTIFF has neither.
+
+
+class _Tile(NamedTuple):
+    """One prediction, and where it lies in its scene."""
+
+    scene: str
+    grid: Grid
+    """The whole scene's."""
+    row: int
+    column: int
+    values: NDArray[Any]
+    """(C, H, W)."""
 
 
 def write_predictions(
@@ -40,17 +53,15 @@ def write_predictions(
     folder.mkdir(parents=True, exist_ok=True)
     mosaics: dict[str, _Mosaic] = {}
     with tempfile.TemporaryDirectory(prefix=".shardkit-", dir=folder) as scratch:
-        for (name, crs, transform, position), values in _tiles(results):
-            row, column, height, width = position.tolist()
-            corner = Affine(*transform.tolist()) @ Affine.translation(-column, -row)
+        for tile in _tiles(results):
+            name = tile.scene
             if name not in mosaics:
                 if is_file and mosaics:
                     raise UsageError(f"the tiles are of several scenes; make {output} a folder")
                 if name.startswith("/") or ".." in name.split("/"):
                     raise DataError(f"the scene name {name!r} would lead out of {output}")
-                path = Path(scratch, str(len(mosaics)))
-                mosaics[name] = _Mosaic(path, Grid(height, width, corner, crs), values, nodata)
-            mosaics[name].add(name, Grid(height, width, corner, crs), row, column, values)
+                mosaics[name] = _Mosaic(Path(scratch, str(len(mosaics))), tile, nodata)
+            mosaics[name].add(tile)
         paths = [output if is_file else output / f"{name}.tif" for name in mosaics]
         for mosaic, path in zip(mosaics.values(), paths, strict=True):
             mosaic.write(path)
@@ -58,72 +69,94 @@ def write_predictions(
 
 
 def _on_host(value: Any) -> Any:
+    """A tensor as a NumPy array, and anything else as it is."""
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
-def _tiles(results: Iterable[tuple[Mapping[str, Any], Any]]) -> Iterator[tuple[list[Any], Any]]:
+def _tiles(results: Iterable[tuple[Mapping[str, Any], Any]]) -> Iterator[_Tile]:
+    """The tiles of samples or batches one by one, without the rows that only pad a batch."""
     for given, predicted in results:
-        if lacking := [name for name in _NEEDED if name not in given]:
+        lacking = [name for name in _NEEDED if name not in given]
+        if lacking:
             raise UsageError(f"the tiles lack {', '.join(lacking)}; keep those fields when loading")
         columns = [_on_host(given[name]) for name in _NEEDED]
-        if isinstance(given["scene"], str):
-            columns, predicted = [[each] for each in columns], [predicted]
+        if isinstance(given["scene"], str):  # One sample, and not a batch.
+            columns, predicted = [[value] for value in columns], [predicted]
         if len(predicted) != len(columns[0]):
             raise UsageError(f"{len(predicted)} predictions do not fit {len(columns[0])} tiles")
         real = _on_host(given.get(VALID, [True] * len(predicted)))
-        for is_real, values, *place in zip(real, predicted, *columns, strict=True):
-            values = np.asarray(_on_host(values))
+        for is_real, prediction, *fields in zip(real, predicted, *columns, strict=True):
+            values = np.asarray(_on_host(prediction))
             if values.ndim not in (2, 3):
                 raise UsageError(f"a prediction is (H, W) or (C, H, W), not {values.shape}")
             if is_real:
-                yield place, values.reshape(-1, *values.shape[-2:])
+                yield _placed(values.reshape(-1, *values.shape[-2:]), *fields)
+
+
+def _placed(
+    values: NDArray[Any], scene: str, crs: str, transform: NDArray[Any], position: NDArray[Any]
+) -> _Tile:
+    row, column, height, width = position.tolist()
+    scene_transform = Affine(*transform.tolist()) @ Affine.translation(-column, -row)
+    return _Tile(scene, Grid(height, width, scene_transform, crs), row, column, values)
+
+
+def _depths(height: int, width: int) -> NDArray[np.int64]:
+    """Each pixel's distance from the nearest edge of its tile, from 1, as far as uint16 goes."""
+    rows, columns = np.arange(1, height + 1), np.arange(1, width + 1)
+    down, across = np.minimum(rows, rows[::-1]), np.minimum(columns, columns[::-1])
+    depths: NDArray[np.int64] = np.minimum.outer(down, across).clip(max=2**16 - 1)
+    return depths
 
 
 class _Mosaic:
-    """A scene's values, and for each pixel how deep inside its tile it lay; 0 if in none."""
+    """One scene while it is assembled in scratch files.
 
-    def __init__(
-        self, scratch: Path, grid: Grid, first: NDArray[Any], nodata: float | None
-    ) -> None:
-        self._scratch, self._grid, self._nodata = scratch, grid, nodata
-        self._count, self._given_dtype = len(first), first.dtype
-        # GeoTIFF has neither.
-        self._dtype = np.dtype(
-            {"bool": "uint8", "float16": "float32"}.get(first.dtype.name, first.dtype)
-        )
+    It holds the values, and for each pixel how deep inside its tile it lay: 0 if in none yet.
+    """
+
+    def __init__(self, scratch: Path, first: _Tile, nodata: float | None) -> None:
+        self._scratch, self._grid, self._nodata = scratch, first.grid, nodata
+        self._count, self._given_dtype = len(first.values), first.values.dtype
+        self._dtype = np.dtype(_STORED_AS.get(self._given_dtype.name, self._given_dtype))
         if nodata is not None and in_dtype(nodata, self._dtype) is None:
             raise UsageError(f"{self._dtype} predictions cannot hold the nodata value {nodata}")
         self._mapped("w+")
 
-    def _mapped(self, mode: Any = "r+") -> tuple[NDArray[Any], NDArray[Any]]:
-        """Mapped anew for each use, as there may be more scenes than file descriptors."""
+    def _mapped(self, mode: Literal["r+", "w+"] = "r+") -> tuple[NDArray[Any], NDArray[np.uint16]]:
+        """The values and depths, mapped for each use, as scenes may outnumber file descriptors."""
         shape = self._grid.height, self._grid.width
         values = np.memmap(
             f"{self._scratch}.values", self._dtype, mode, shape=(self._count, *shape)
         )
         return values, np.memmap(f"{self._scratch}.depths", np.uint16, mode, shape=shape)
 
-    def add(self, name: str, grid: Grid, row: int, column: int, tile: NDArray[Any]) -> None:
-        if (grid.box, grid.crs, grid.offset_in(self._grid)) != (
-            self._grid.box,
-            self._grid.crs,
-            (0, 0),
-        ):
-            raise DataError(f"two scenes are called {name!r}; write each dataset to its own folder")
-        if (len(tile), tile.dtype) != (self._count, self._given_dtype):
-            raise UsageError(f"the predictions for {name!r} differ in their bands or dtype")
-        if not (row or column):
-            self._grid = grid  # This tile's transform is the scene's, with no rounding.
-        box = Box(row, column, *tile.shape[1:])
-        inside = box.overlap(grid.box) or box
-        down, across = (np.minimum(np.arange(n), np.arange(n)[::-1]) + 1 for n in tile.shape[1:])
-        depth = np.minimum.outer(down, across).clip(max=2**16 - 1)[inside.slices_in(box)]
-        values, depths = (each[..., *inside.slices_in(grid.box)] for each in self._mapped())
-        np.copyto(values, tile[:, *inside.slices_in(box)], where=depth > depths)
-        depths[...] = np.maximum(depths, depth)
+    def add(self, tile: _Tile) -> None:
+        """Take those of a tile's pixels that lie deeper in it than in any tile before."""
+        if not self._is_same_grid(tile.grid):
+            raise DataError(
+                f"two scenes are called {tile.scene!r}; write each dataset to its own folder"
+            )
+        if (len(tile.values), tile.values.dtype) != (self._count, self._given_dtype):
+            raise UsageError(f"the predictions for {tile.scene!r} differ in their bands or dtype")
+        if tile.row == tile.column == 0:
+            self._grid = tile.grid  # This tile's transform is the scene's, with no rounding.
+        box = Box(tile.row, tile.column, *tile.values.shape[1:])
+        inside = box.overlap(tile.grid.box) or box
+        in_tile, in_scene = inside.slices_in(box), inside.slices_in(tile.grid.box)
+        values, depths = self._mapped()
+        old_depths, new_depths = depths[in_scene], _depths(box.height, box.width)[in_tile]
+        np.copyto(values[:, *in_scene], tile.values[:, *in_tile], where=new_depths > old_depths)
+        depths[in_scene] = np.maximum(old_depths, new_depths)
+
+    def _is_same_grid(self, grid: Grid) -> bool:
+        own = self._grid
+        return grid.box == own.box and grid.crs == own.crs and grid.offset_in(own) == (0, 0)
 
     def write(self, path: Path) -> None:
-        (values, depths), grid = self._mapped(), self._grid
+        """Write the GeoTIFF beside the scratch files, and move it to `path` once it is whole."""
+        values, depths = self._mapped()
+        grid = self._grid
         needs_mask = self._nodata is None and not depths.all()
         profile = {
             "height": grid.height,
@@ -136,14 +169,15 @@ class _Mosaic:
             "compress": "deflate",
             "bigtiff": "if_safer",
         }
-        profile |= {"transform": grid.transform} if grid.is_placed else {}
+        if grid.is_placed:
+            profile["transform"] = grid.transform
+        blank = self._dtype.type(self._nodata or 0)
         with (
             rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True),
             open_quietly(f"{self._scratch}.tif", "w", "GTiff", **profile) as file,
         ):
             for _, window in file.block_windows():
                 covered = depths[window.toslices()] > 0
-                blank = self._dtype.type(self._nodata or 0)
                 file.write(np.where(covered, values[:, *window.toslices()], blank), window=window)
                 if needs_mask:
                     file.write_mask(covered, window=window)
