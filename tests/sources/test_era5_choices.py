@@ -124,6 +124,14 @@ def test_geopotential_with_no_level_axis_is_not_taken_for_orography(tmp_path):
     assert (source.schema["data"].channels, source.static) == (("t2m", "z"), {})
 
 
+@pytest.mark.parametrize(("other_times", "static"), [(1, []), (6, ["z"])])
+def test_z_at_one_time_is_orography_only_beside_longer_series(tmp_path, other_times, static):
+    saved(weather(hours(other_times))[["t2m"]], tmp_path / "a.nc")
+    saved(weather(hours(1))[["z"]].sel(pressure_level=500, drop=True), tmp_path / "b.nc")
+    source = ERA5(tmp_path)
+    assert (list(source.static), len(source)) == (static, other_times)
+
+
 def test_gaps_missing_years_and_partial_times_are_reported(tmp_path):
     saved(weather(), tmp_path / "a.nc")
     saved(weather(hours(3, "2022-06-01")), tmp_path / "b.nc")
