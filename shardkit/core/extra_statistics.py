@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardkit.core.schema import Columns
-from shardkit.core.stats import Stats
+from shardkit.core.stats import Stats, merge_all
 
 if TYPE_CHECKING:
     from shardkit.core.source import Source
@@ -35,6 +35,10 @@ class ExtraStatistics(ABC):
     @abstractmethod
     def across_seam(self, written: "Source", start: int, stop: int) -> list[Stats]:
         """What the measurer of the shard from `start` to `stop` missed of the samples before it."""
+
+    def merge(self, parts: Sequence[Stats]) -> Stats:
+        """The statistics of several runs together. Override it for figures of your own."""
+        return merge_all(parts)
 
     @abstractmethod
     def shared_attrs(self, train: "Source", stats: Stats) -> dict[str, Any]:

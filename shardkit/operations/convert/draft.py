@@ -147,7 +147,8 @@ class Draft:
         seams = list(itertools.pairwise(itertools.accumulate(data.shard_counts)))
         across = self.options.run("", 0, functools.partial(_measure_seam, extra, data), seams)
         parts = [*(result.differences for result in results), *across]
-        differences = merge_all([part for part in parts if part])
+        measured = [part for part in parts if part]
+        differences = extra.merge(measured) if measured else {}
         stats = dict(manifest.stats)
         for name, found in differences.items():
             stats[name] = stats.get(name, {}) | found
@@ -168,4 +169,5 @@ def _packed_static(source: Source) -> bytes:
 def _measure_seam(
     extra: ExtraStatistics, data: Dataset, shard: tuple[int, int], report: Report
 ) -> Stats:
-    return merge_all(extra.across_seam(data, *shard))
+    parts = extra.across_seam(data, *shard)
+    return extra.merge(parts) if parts else {}

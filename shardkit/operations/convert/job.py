@@ -123,7 +123,9 @@ class Job:
             return result, None
         index = writer.finish()
         checksums = sink.checksums()
-        result.stats, result.differences = merge_all(stats), merge_all(differences)
+        result.stats = merge_all(stats)
+        if self.of_neighbours and differences:
+            result.differences = self.of_neighbours.merge(differences)
         result.shard = Shard(
             name=self.name(plan),
             samples=plan.stop - plan.start - len(result.skipped) - result.omitted.total(),
