@@ -27,6 +27,7 @@ class Forecast:
 
     @classmethod
     def of(cls, path: Location, drafts: Mapping[str, Draft]) -> "Forecast":
+        """The forecast for these drafts, by split."""
         splits = {
             name: {
                 "samples": len(draft.job.source),
@@ -36,28 +37,23 @@ class Forecast:
             for name, draft in drafts.items()
         }
         notes = [note for d in drafts.values() for note in (*d.source.notes, *d.source.faults)]
-        free = None
-        if isinstance(path, Path):
-            nearest = next(
-                each for each in (path.absolute(), *path.absolute().parents) if each.exists()
-            )
-            free = shutil.disk_usage(nearest).free
         first = next(iter(drafts.values())).blank
-        return cls(path, first.format, first.schema, splits, list(dict.fromkeys(notes)), free)
+        unique_notes = list(dict.fromkeys(notes))
+        return cls(path, first.format, first.schema, splits, unique_notes, _free_bytes(path))
 
     def _total(self, figure: str) -> int:
         return sum(split[figure] for split in self.splits.values())
 
     @property
     def warnings(self) -> list[str]:
+        """What would make the conversion fail, as far as can be told."""
         if self.free_bytes is None or self._total("bytes") <= self.free_bytes:
             return []
-        sizes = format_size(self._total("bytes")), format_size(self.free_bytes)
-        return [
-            f"the disk is too small: {self.path} needs about {sizes[0]}, and {sizes[1]} are free"
-        ]
+        needed, free = format_size(self._total("bytes")), format_size(self.free_bytes)
+        return [f"the disk is too small: {self.path} needs about {needed}, and {free} are free"]
 
     def to_json(self) -> dict[str, Any]:
+        """The forecast, as `--json` prints it."""
         return {
             "dry_run": True,
             "path": str(self.path),
@@ -79,3 +75,12 @@ class Forecast:
         ]
         lines += [f"  {line}" for line in (*describe_fields(self.schema), *self.notes)]
         return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
+
+
+def _free_bytes(path: Location) -> int | None:
+    """The room on the disk that would hold a folder; None for a store."""
+    if not isinstance(path, Path):
+        return None
+    folder = path.absolute()
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    return shutil.disk_usage(nearest).free

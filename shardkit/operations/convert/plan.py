@@ -47,7 +47,8 @@ def plan_tasks(
 def _sized_bounds(unit_ends: list[int], most: int) -> list[int]:
     """Shards of at most `most` samples that end where units do. A longer unit is cut evenly."""
     bounds = [0]
-    while (start := bounds[-1]) < unit_ends[-1]:
+    while bounds[-1] < unit_ends[-1]:
+        start = bounds[-1]
         fitting = bisect.bisect_right(unit_ends, start + most)
         end = unit_ends[fitting - 1] if fitting else 0
         if fitting == len(unit_ends) or end - start >= most / 2:
@@ -60,6 +61,7 @@ def _sized_bounds(unit_ends: list[int], most: int) -> list[int]:
 
 
 def _may_cut(unit_ends: list[int], task_start: int, position: int) -> bool:
+    """Whether a new task may start here: between two units, or after enough whole ones."""
     done = bisect.bisect_right(unit_ends, position)
     if not unit_ends or (done and unit_ends[done - 1] == position):
         return True
@@ -82,6 +84,7 @@ def estimate_sample_size(job: Job) -> float:
 
 
 def _probes(job: Job) -> Iterator[Columns]:
+    """The samples to estimate the size from, one at a time."""
     source, schema = job.source, job.source.schema
     # Reading would decode whole units, and the schema tells nearly as much.
     stored = job.layout.schema.values()

@@ -22,20 +22,40 @@ class _Empty(Exception):
     """Leaves `atomic_file` with nothing written."""
 
 
+def files_of(folder: Location, shard: Shard) -> list[Location]:
+    """A shard's file, and its index if its format has one."""
+    path = folder / shard.name
+    return [path, index_path(path)] if shard.index_checksum else [path]
+
+
 @dataclass(frozen=True)
 class ShardTask:
+    """The writing of a job's shards into `target`, with their receipts in `staging`."""
+
     job: Job
     target: Location
     staging: Location
 
     def __call__(self, plans: Sequence[ShardPlan], report: Report) -> list[ShardResult]:
+        """Finish these shards, in order."""
         return [self.finish(plan, report) for plan in plans]
 
     def finish(self, plan: ShardPlan, report: Report) -> ShardResult:
-        receipt, state = self.staging / f"{plan.number:06d}{RECEIPT_SUFFIX}", self.job.state(plan)
-        if kept := self._kept(receipt, state):
+        """Write a shard, unless a receipt shows that an earlier run wrote just that."""
+        receipt = self.staging / f"{plan.number:06d}{RECEIPT_SUFFIX}"
+        state = self.job.state(plan)
+        kept = self._kept(receipt, state)
+        if kept:
             report(plan.stop - plan.start, 0)
             return kept
+        result = self._write(plan, report)
+        result.state = state
+        shard = asdict(result.shard) if result.shard else None
+        content = vars(result) | {"shard": shard, "files": self._file_states(result)}
+        write_atomically(receipt, json.dumps(content).encode(), durable=False)
+        return result
+
+    def _write(self, plan: ShardPlan, report: Report) -> ShardResult:
         path = self.target / self.job.name(plan)
         with suppress(_Empty), atomic_file(path) as file:
             result, index = self.job.write(plan, file, report)
@@ -45,36 +65,25 @@ class ShardTask:
         if index:
             write_atomically(index_path(path), index)
         _log.info("Wrote %s", path)
-        result.state = state
-        content = vars(result) | {
-            "shard": result.shard and asdict(result.shard),
-            "files": self._files(result),
-        }
-        write_atomically(receipt, json.dumps(content).encode(), durable=False)
         return result
 
     def _kept(self, receipt: Location, state: str) -> ShardResult | None:
+        """The result in a receipt, if it still holds."""
         try:
             content = json.loads(receipt.read_bytes())
-            files, shard = content.pop("files"), content.pop("shard")
-            result = ShardResult(shard and Shard(**shard), **content)
+            file_states, shard = content.pop("files"), content.pop("shard")
+            result = ShardResult(Shard(**shard) if shard else None, **content)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
-        result.omitted, result.is_kept = Counter(result.omitted), True
         must_fail = result.skipped and self.job.on_error == "fail"
-        return (
-            result
-            if result.state == state and files == self._files(result) and not must_fail
-            else None
-        )
+        if must_fail or result.state != state or file_states != self._file_states(result):
+            return None
+        result.omitted, result.is_kept = Counter(result.omitted), True
+        return result
 
-    def _files(self, result: ShardResult) -> list[str]:
-        if not (shard := result.shard):
-            return []
-        path = self.target / shard.name
-        return list(
-            map(str, states_of([path, index_path(path)] if shard.index_checksum else [path]))
-        )
+    def _file_states(self, result: ShardResult) -> list[str]:
+        files = files_of(self.target, result.shard) if result.shard else []
+        return [str(state) for state in states_of(files)]
 
     def _require_still_wanted(self) -> None:
         """A worker on another machine can outlive its run, and must not write into the next."""
