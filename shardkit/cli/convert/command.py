@@ -57,6 +57,7 @@ _OUTPUT_OPTIONS = (
         help="Stop at a bad sample, or list it in the manifest and go on.",
     ),
     click.option("--overwrite", is_flag=True, help="Replace the dataset in the output folder."),
+    click.option("--fresh", is_flag=True, help="Keep no shard of an earlier run."),
     click.option(
         "--dry-run", is_flag=True, help="Show the fields, counts and size; write nothing."
     ),

@@ -3,22 +3,74 @@
 import dataclasses
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Literal, TypedDict, Unpack, overload
 
 from shardkit.base.errors import UsageError
+from shardkit.base.units import whole_number
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, as_source
 from shardkit.datasets.manifest import SPLIT_NAME
+from shardkit.execution.scheduler import Scheduler
+from shardkit.formats import get_format
 from shardkit.formats.compression import Compression
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast
-from shardkit.operations.convert.options import OnError, Options
+from shardkit.operations.convert.options import OnError, Options, shard_limits
 from shardkit.operations.convert.output import Output, claimed, commit, require_apart
 from shardkit.operations.convert.repeating import confirm_finished, remember_inputs
 from shardkit.operations.convert.summary import Conversion, Outcome
 from shardkit.storage import paths
 
 __all__ = ["Conversion", "Forecast", "convert"]
+
+
+class _Keywords(TypedDict, total=False):
+    """The keywords of `convert` that have no bearing on the type of its result."""
+
+    shard_size: int | str | None
+    shard_samples: int | None
+    workers: int | None
+    scheduler: Scheduler | None
+    seed: int
+    shuffle: bool | None
+    compression: Compression | None
+    on_error: OnError
+    overwrite: bool
+    fresh: bool
+    progress: bool | None
+
+
+@overload
+def convert(
+    source: Source | Mapping[str, Source],
+    output: paths.PathLike,
+    format: str = ...,
+    *,
+    dry_run: Literal[False] = ...,
+    **options: Unpack[_Keywords],
+) -> Conversion: ...
+
+
+@overload
+def convert(
+    source: Source | Mapping[str, Source],
+    output: paths.PathLike,
+    format: str = ...,
+    *,
+    dry_run: Literal[True],
+    **options: Unpack[_Keywords],
+) -> Forecast: ...
+
+
+@overload
+def convert(
+    source: Source | Mapping[str, Source],
+    output: paths.PathLike,
+    format: str = ...,
+    *,
+    dry_run: bool,
+    **options: Unpack[_Keywords],
+) -> Conversion | Forecast: ...
 
 
 def convert(
@@ -29,12 +81,13 @@ def convert(
     shard_size: int | str | None = None,
     shard_samples: int | None = None,
     workers: int | None = None,
-    scheduler: Any = None,
+    scheduler: Scheduler | None = None,
     seed: int = 0,
     shuffle: bool | None = None,
     compression: Compression | None = None,
     on_error: OnError = "fail",
     overwrite: bool = False,
+    fresh: bool = False,
     dry_run: bool = False,
     progress: bool | None = None,
 ) -> Conversion | Forecast:
@@ -57,21 +110,25 @@ def convert(
         compression: "blosc" (fast) or "zstd" (smaller), for arrays of a fixed shape. Lossless.
         on_error: "fail" stops at a bad sample; "skip" lists it in the manifest and goes on.
         overwrite: Replace the dataset in `output`, once the new one is complete.
+        fresh: Trust nothing of earlier runs. No shard of an unfinished one is kept, and a finished
+            dataset is made again and compared, or with `overwrite` replaced.
         dry_run: Write nothing, and return a `Forecast` of the counts and sizes.
         progress: Show a bar on stderr; by default only on a terminal.
     """
     started, folder = time.perf_counter(), paths.locate(output)
-    options = Options.checked(
-        format,
-        shard_size,
-        shard_samples,
-        seed,
-        shuffle,
-        compression,
-        on_error,
-        workers,
-        scheduler,
-        progress,
+    most_bytes, most_samples = shard_limits(shard_size, shard_samples)
+    options = Options(
+        format=get_format(format),
+        shard_size=most_bytes,
+        shard_samples=most_samples,
+        seed=whole_number("seed", seed, 0),
+        shuffle=shuffle,
+        compression=compression,
+        on_error=on_error,
+        fresh=fresh,
+        workers=workers,
+        scheduler=scheduler,
+        progress=progress,
     )
     sources = _by_split(source)
     require_apart(folder, (path for each in sources.values() for path in origin_of(each).inputs()))
@@ -82,6 +139,9 @@ def convert(
 
     with claimed(folder.absolute(), list(sources), overwrite) as outputs:
         drafts = {name: Draft(each, options, name) for name, each in sources.items()}
+        if fresh:
+            for each in outputs.values():
+                each.forget_receipts()
         outcomes = _carry_out(drafts, outputs, overwrite)
     return Conversion(
         folder, {name: outcomes[name] for name in sources}, time.perf_counter() - started

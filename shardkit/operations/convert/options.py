@@ -2,56 +2,43 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from shardkit.base.errors import UsageError
 from shardkit.base.units import parse_size, whole_number
 from shardkit.execution.progress import Progress
+from shardkit.execution.scheduler import Scheduler
 from shardkit.execution.workers import Report, Result, Task, run_tasks
-from shardkit.formats import get_format
 from shardkit.formats.base import Format
+from shardkit.formats.compression import Compression
 
 OnError = Literal["fail", "skip"]
 
 DEFAULT_SHARD_SIZE = "256MB"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
+    """How to convert, as `convert` describes it. Just one of the two shard limits is set."""
+
     format: Format
     shard_size: int | None
     shard_samples: int | None
     seed: int
     shuffle: bool | None
-    compression: str | None
+    compression: Compression | None
     # The rest has no effect on the bytes.
     on_error: OnError
+    fresh: bool
     workers: int | None
-    scheduler: Any
+    scheduler: Scheduler | None
     progress: bool | None
 
-    @classmethod
-    def checked(
-        cls,
-        format: str,
-        shard_size: int | str | None,
-        shard_samples: int | None,
-        seed: int,
-        *more: Any,
-    ) -> "Options":
-        size = None
-        if shard_samples is None:
-            size = parse_size(DEFAULT_SHARD_SIZE if shard_size is None else shard_size)
-        elif shard_size is None:
-            shard_samples = whole_number("shard_samples", shard_samples)
-        else:
-            raise UsageError("give a shard size or a number of samples for each shard, not both")
-        options = cls(get_format(format), size, shard_samples, whole_number("seed", seed, 0), *more)
-        if options.on_error not in ("fail", "skip"):
-            raise UsageError(f"on_error is 'fail' or 'skip', not {options.on_error!r}")
-        if options.workers is not None:
-            whole_number("workers", options.workers)
-        return options
+    def __post_init__(self) -> None:
+        if self.on_error not in ("fail", "skip"):
+            raise UsageError(f"on_error is 'fail' or 'skip', not {self.on_error!r}")
+        if self.workers is not None:
+            whole_number("workers", self.workers)
 
     def run(
         self,
@@ -60,7 +47,16 @@ class Options:
         work: Callable[[Task, Report], Result],
         tasks: Sequence[Task],
     ) -> list[Result]:
-        with Progress(
-            action.strip(), samples, "samples", self.progress if samples else False
-        ) as bar:
+        """Run tasks on the workers, under a progress bar if there are samples to count."""
+        show = self.progress if samples else False
+        with Progress(action.strip(), samples, "samples", show) as bar:
             return run_tasks(work, tasks, self.workers, bar.advance, self.scheduler)
+
+
+def shard_limits(size: int | str | None, samples: int | None) -> tuple[int | None, int | None]:
+    """The most bytes and the most samples in a shard, of which one is None."""
+    if samples is None:
+        return parse_size(DEFAULT_SHARD_SIZE if size is None else size), None
+    if size is not None:
+        raise UsageError("give a shard size or a number of samples for each shard, not both")
+    return None, whole_number("shard_samples", samples)

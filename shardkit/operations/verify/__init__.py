@@ -13,6 +13,7 @@ from shardkit.datasets.manifest import split_folders
 from shardkit.datasets.opening import Ours, locate_datasets
 from shardkit.datasets.shards import Folder
 from shardkit.execution.progress import Progress
+from shardkit.execution.scheduler import Scheduler
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats.discovery import SHARD_NAME
 from shardkit.operations.verify.decoding import decode_all
@@ -45,7 +46,7 @@ def verify(
     indexes: paths.PathLike | None = None,
     strict: bool = False,
     workers: int | None = None,
-    scheduler: Any = None,
+    scheduler: Scheduler | None = None,
     progress: bool | None = None,
 ) -> Verification:
     """Check datasets, or other tools' shards, and list every fault. Nothing is written to them.

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.core.origins import recorded

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from shardkit.base.errors import DataError, StorageError, UsageError
-from shardkit.datasets.manifest import Manifest
+from shardkit.datasets.manifest import Manifest, is_dataset
 from shardkit.operations.convert.output.states import (
     BEGUN_NAME,
     LOCK_NAME,
+    RECEIPT_SUFFIX,
     State,
     data_names_in,
     is_data_name,
@@ -73,6 +74,12 @@ class Output:
             _remove(self.staging, data_names_in(self.staging))
         self._remove_temporary_files()
         write_atomically(self.staging / BEGUN_NAME, identity.encode())
+        sync_folder(self.staging)
+
+    def forget_receipts(self) -> None:
+        """Remove the receipts of earlier runs, so that no run keeps their shards."""
+        receipts = [name for name in names_in(self.staging) if name.endswith(RECEIPT_SUFFIX)]
+        _remove(self.staging, receipts)
         sync_folder(self.staging)
 
     def tidy(self) -> None:
@@ -160,7 +167,10 @@ def _read_own_manifest(folder: Location) -> Manifest:
         return Manifest.read(folder)
     except StorageError:
         raise
-    except DataError:  # Other tools write files of this name too.
+    except DataError:
+        if is_dataset(folder):
+            raise
+        # Other tools write files of this name too.
         raise foreign_file_error(folder, MANIFEST_NAME) from None
 
 
