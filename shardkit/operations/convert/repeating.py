@@ -1,125 +1,193 @@
 """A conversion that has finished before: is it still the same, and are its files all there?"""
 
 import dataclasses
+import functools
 import itertools
 import json
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from shardkit.base.errors import StorageError, UsageError
-from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, index_path, to_plain_json
+from shardkit.core.origins import OPAQUE
+from shardkit.datasets.dataset import Dataset
+from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, to_plain_json
+from shardkit.datasets.shards import Folder
 from shardkit.execution.workers import Report
+from shardkit.operations.comparing import Pairing
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.job import GUESS, ShardPlan
 from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.summary import Outcome
-from shardkit.operations.convert.task import ShardTask
+from shardkit.operations.convert.task import ShardTask, files_of
 from shardkit.storage.derived import derived_path
 from shardkit.storage.paths import MANIFEST_NAME, Location, states_of
 from shardkit.storage.writing import write_atomically
 
-_PURPOSE = "input states"
+
+class _OtherShards(UsageError):
+    """The conversion would not write the shards that the folder holds."""
 
 
 class _Expected(NamedTuple):
+    """A planned shard, with the manifest's entry and the remembered state, if there are any."""
+
     plan: ShardPlan
     shard: Shard | None
     state: str | None
 
 
+class _Confirmed(NamedTuple):
+    """A shard that is as the manifest says, and how that was found."""
+
+    state: str
+    was_lost: bool = False
+    was_trusted: bool = False
+
+
 def remember_inputs(output: Output, outcome: Outcome) -> None:
-    """Outside the dataset, since times of files would make equal conversions differ."""
+    """Keep the shards' states in the cache folder, since equal datasets must have equal files."""
     with suppress(OSError, StorageError):
-        place = derived_path([output.folder / MANIFEST_NAME], _PURPOSE)
-        write_atomically(place, json.dumps(outcome.states).encode(), durable=False)
+        content = json.dumps(outcome.states).encode()
+        write_atomically(_states_path(output.folder), content, durable=False)
+
+
+def _states_path(folder: Location) -> Path:
+    return derived_path([folder / MANIFEST_NAME], "input states")
+
+
+def _remembered_states(folder: Location) -> dict[int, str]:
+    try:
+        return dict(enumerate(json.loads(_states_path(folder).read_bytes())))
+    except (OSError, ValueError):
+        return {}
 
 
 def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcome:
-    """Where the inputs' states are not those remembered, the shard is made again and compared."""
-    folder, job = output.folder, dataclasses.replace(draft.job, on_error="skip")
-    shards = {shard.name: shard for shard in manifest.shards}
+    """Check that a finished dataset is what the draft would write, and restore its lost files."""
     from_training = draft.extra_statistics.shared_names if draft.extra_statistics else ()
     differing = _differing_settings(draft.blank, manifest, from_training)
     if differing:
-        raise _changed(folder, f"with other options ({', '.join(differing)})")
-    if not shards.keys() <= set(map(job.name, itertools.chain(*draft.tasks))):
-        raise _changed(folder, "from other inputs")
-    states: dict[int, str] = {}
-    with suppress(OSError, ValueError):
-        states = dict(
-            enumerate(json.loads(derived_path([folder / MANIFEST_NAME], _PURPOSE).read_bytes()))
-        )
-    tasks = [
-        [_Expected(p, shards.get(job.name(p)), states.get(p.number)) for p in run]
-        for run in draft.tasks
-    ]
-
-    output.begin(job.identity)
-    work = _Confirmation(ShardTask(job, output.staging, output.staging), folder)
-    found = list(
-        itertools.chain(*draft.options.run(f"Checking {draft.split}", len(job.source), work, tasks))
-    )
-    if draft.static and not (folder / STATIC_NAME).exists():
-        write_atomically(folder / STATIC_NAME, draft.static)
-    kept = len(shards) - sum(was_rewritten for _, was_rewritten in found)
-    return Outcome(manifest, [state for state, _ in found], kept, was_finished=True)
+        raise UsageError(_refusal(output.folder, f"with other options ({', '.join(differing)})"))
+    try:
+        outcome = _confirm_shards(draft, output, manifest)
+    except _OtherShards:
+        if not _holds_same_samples(draft, output.folder, manifest):
+            raise
+        outcome = Outcome(manifest, [], kept=len(manifest.shards), was_finished=True)
+    if draft.static and not (output.folder / STATIC_NAME).exists():
+        write_atomically(output.folder / STATIC_NAME, draft.static)
+    return outcome
 
 
 def _differing_settings(ours: Manifest, theirs: Manifest, ignored: Collection[str]) -> list[str]:
     """The names of the options and attrs in which two manifests differ."""
-
-    def settings(manifest: Manifest) -> dict[str, str]:
-        own = {
-            "format": manifest.format,
-            "schema": manifest.schema.to_json(),
-            "compression": manifest.compressed,
-            "static fields": manifest.static_checksum,
-        }
-        attrs = {name: value for name, value in manifest.attrs.items() if name not in ignored}
-        return {
-            n: json.dumps(to_plain_json(v)) for n, v in (attrs | own | manifest.options).items()
-        }
-
-    a, b = settings(ours), settings(theirs)
-    return sorted(name for name in a.keys() | b.keys() if a.get(name) != b.get(name))
+    a, b = _settings(ours), _settings(theirs)
+    names = (a.keys() | b.keys()) - set(ignored)
+    return sorted(name for name in names if a.get(name) != b.get(name))
 
 
-def _changed(folder: Location, how: str) -> UsageError:
-    return UsageError(
+def _settings(manifest: Manifest) -> dict[str, str]:
+    settings = {
+        **manifest.attrs,
+        "format": manifest.format,
+        "schema": manifest.schema.to_json(),
+        "compression": manifest.compressed,
+        "static fields": manifest.static_checksum,
+        **manifest.options,
+    }
+    return {name: json.dumps(to_plain_json(value)) for name, value in settings.items()}
+
+
+def _refusal(folder: Location, how: str) -> str:
+    return (
         f"{folder} already holds a dataset that was made {how}; "
         "pass --overwrite to replace it, or choose another folder"
     )
 
 
+def _confirm_shards(draft: Draft, output: Output, manifest: Manifest) -> Outcome:
+    """Where a shard's state is not the remembered one, it is made again and compared."""
+    job = dataclasses.replace(draft.job, on_error="skip")
+    shards = {shard.name: shard for shard in manifest.shards}
+    planned_names = {job.name(plan) for plan in itertools.chain(*draft.tasks)}
+    if not shards.keys() <= planned_names:
+        raise _OtherShards(_refusal(output.folder, "from other inputs"))
+    states = {} if draft.options.fresh else _remembered_states(output.folder)
+    tasks = [
+        [_Expected(plan, shards.get(job.name(plan)), states.get(plan.number)) for plan in run]
+        for run in draft.tasks
+    ]
+
+    output.begin(job.identity)
+    work = _Confirmation(ShardTask(job, output.staging, output.staging), output.folder)
+    runs = draft.options.run(f"Checking {draft.split}", len(job.source), work, tasks)
+    confirmed = list(itertools.chain(*runs))
+    return Outcome(
+        manifest,
+        states=[each.state for each in confirmed],
+        kept=len(shards) - sum(each.was_lost for each in confirmed),
+        is_in_doubt=job.has_own_code and any(each.was_trusted for each in confirmed),
+        was_finished=True,
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class _Confirmation:
+    """What a worker does for a finished dataset. Its task writes into the staging folder."""
+
     task: ShardTask
     folder: Location
 
-    def __call__(self, run: Sequence[_Expected], report: Report) -> list[tuple[str, bool]]:
-        return [self._confirm(*expected, report) for expected in run]
+    def __call__(self, run: Sequence[_Expected], report: Report) -> list[_Confirmed]:
+        return [self._confirm(expected, report) for expected in run]
 
-    def _confirm(
-        self, plan: ShardPlan, shard: Shard | None, known: str | None, report: Report
-    ) -> tuple[str, bool]:
-        """The state of the inputs, and whether the shard had to be written again."""
-        job = self.task.job
-        path, state = self.folder / job.name(plan), job.state(plan)
-        files = [path, index_path(path)][: 1 + bool(shard.index_checksum)] if shard else []
-        found = states_of(files)
-        is_lost = bool(shard and not (all(found) and found[0] and found[0].size == shard.size))
-        if is_lost:
-            made = self.task.finish(plan, report).shard
-        elif state == known and not state.startswith(GUESS):
-            made = shard
+    def _confirm(self, expected: _Expected, report: Report) -> _Confirmed:
+        job, plan = self.task.job, expected.plan
+        state = job.state(plan)
+        if expected.shard and self._is_lost(expected.shard):
+            self._require_same(expected, self.task.finish(plan, report).shard)
+            for file in files_of(self.folder, expected.shard):
+                (self.task.staging / file.name).replace(file)  # type: ignore[arg-type]
+            return _Confirmed(state, was_lost=True)
+        if state == expected.state and not state.startswith(GUESS):
             report(plan.stop - plan.start, 0)
-        else:
-            with tempfile.TemporaryFile() as nowhere:
-                made = job.write(plan, nowhere, report)[0].shard
-        if made != shard:
-            raise _changed(self.folder, f"from other inputs or options ({path.name} would differ)")
-        for file in files if is_lost else ():
-            (self.task.staging / file.name).replace(file)  # type: ignore[arg-type]
-        return state, is_lost
+            return _Confirmed(state, was_trusted=True)
+        with tempfile.TemporaryFile() as nowhere:
+            made, _ = job.write(plan, nowhere, report)
+        self._require_same(expected, made.shard)
+        return _Confirmed(state)
+
+    def _is_lost(self, shard: Shard) -> bool:
+        own, *others = states_of(files_of(self.folder, shard))
+        return own is None or own.size != shard.size or None in others
+
+    def _require_same(self, expected: _Expected, made: Shard | None) -> None:
+        if made != expected.shard:
+            how = f"from other inputs or options ({self.task.job.name(expected.plan)} would differ)"
+            raise _OtherShards(_refusal(self.folder, how))
+
+
+def _holds_same_samples(draft: Draft, folder: Location, manifest: Manifest) -> bool:
+    """Whether the same call wrote just these samples, as an earlier release laid them out."""
+    if not _is_same_call(manifest.source, to_plain_json(draft.blank.source)):
+        return False
+    pairing = Pairing.of(Dataset([Folder.of(folder, manifest)]), draft.job.source)
+    is_in_order = manifest.options.get("shuffle") or (np.diff(pairing.partners) > 0).all()
+    if not is_in_order or pairing.first_readable_key(pairing.unpaired) is not None:
+        return False
+    run = functools.partial(draft.options.run, "", 0)
+    return not any(pairing.mismatches(run, most_in_a_shard=1))
+
+
+def _is_same_call(stored: object, present: object) -> bool:
+    """Whether two recorded calls agree in all that the stored one has recorded."""
+    if isinstance(stored, dict) and isinstance(present, dict) and stored.keys() == present.keys():
+        return all(_is_same_call(value, present[name]) for name, value in stored.items())
+    if isinstance(stored, list) and isinstance(present, list) and len(stored) == len(present):
+        return all(map(_is_same_call, stored, present))
+    return (isinstance(stored, dict) and OPAQUE in stored) or stored == present
