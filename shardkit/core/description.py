@@ -52,7 +52,7 @@ class Description:
         return cls(
             schema=Schema(source.schema),
             attrs=dict(source.attrs),
-            stats={name: dict(figures) for name, figures in source.stats.items()},
+            stats=dict(source.stats),
             static=dict(source.static),
             notes=tuple(source.notes),
             faults=tuple(source.faults),
@@ -137,7 +137,7 @@ class Description:
     def _channel_figures(self, moment: str) -> dict[str, float]:
         """The "mean" or the "std" of each channel of the frames, if the statistics have it."""
         frames = self.schema.get("data")
-        figures = self.stats.get("data", {}).get(moment)
+        figures: Any = self.stats.get("data", {}).get(moment)
         if not (isinstance(frames, Array) and frames.channels and figures):
             return {}
         return dict(zip(frames.channels, figures, strict=True))

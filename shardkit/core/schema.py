@@ -21,8 +21,10 @@ FILE_NAME = "__file_name__"
 """A further column that `read_measured` may give, for formats that record it."""
 
 Sample = dict[str, Any]
-Columns = dict[str, Any]
-"""Stored values by field name: one array for a dense field, a list for others and for keys."""
+"""One sample's values by field name, with its key."""
+Column = NDArray[Any] | list[Any]
+"""Some samples' stored values: one array for a dense field, and a list for others and for keys."""
+Columns = dict[str, Column]
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
@@ -67,15 +69,20 @@ class Schema(Mapping[str, Field]):
         """Empty columns for `count` samples; by default for the key and every field."""
         columns: Columns = {}
         for name in (KEY, *self) if names is None else names:
-            dense = None if name == KEY else self[name].dense
-            columns[name] = allocate((count, *dense[0]), dense[1]) if dense else [None] * count
+            layout = None if name == KEY else self[name].dense
+            if layout:
+                shape, dtype = layout
+                columns[name] = allocate((count, *shape), dtype)
+            else:
+                columns[name] = [None] * count
         return columns
 
     def store(self, sample: Mapping[str, Any], columns: Columns, slot: int) -> None:
         """Check a sample, and put those of its fields that have a column into row `slot`."""
         if not isinstance(sample, Mapping):
             raise DataError(f"a sample must be a dict, not {type(sample).__name__}")
-        if differing := (sample.keys() - {KEY}) ^ self._fields.keys():
+        differing = (sample.keys() - {KEY}) ^ self._fields.keys()
+        if differing:
             raise DataError(
                 f"the sample and the schema differ in {sorted(differing, key=str)}; "
                 f"every sample must have exactly the fields {', '.join(self)}"
@@ -92,11 +99,12 @@ class Schema(Mapping[str, Field]):
         return cls({name: _infer_field(value) for name, value in sample.items() if name != KEY})
 
     def to_json(self) -> dict[str, Any]:
+        """The fields as a manifest lists them."""
         return {name: field.to_json() for name, field in self.items()}
 
     @classmethod
     def from_file(cls, path: PathLike) -> "Schema":
-        """From the JSON of `to_json`, or any JSON with that under "schema", as `info` gives."""
+        """The schema in a file: the JSON of `to_json`, alone or under "schema" as `info` has it."""
         try:
             content = json.loads(read_text(locate(path)))
             is_nested = "schema" in content and "kind" not in content["schema"]
@@ -109,6 +117,7 @@ class Schema(Mapping[str, Field]):
 
     @classmethod
     def from_json(cls, description: Mapping[str, Any]) -> "Schema":
+        """The schema that `to_json` describes."""
         return cls({name: field_from_json(field) for name, field in description.items()})
 
 
@@ -123,7 +132,19 @@ def _infer_field(value: Any) -> Field:
     return Array(array.dtype, array.shape) if array.ndim else Scalar(array.dtype)
 
 
-def scatter(column: Any, slots: NDArray[np.int64], values: Any) -> None:
+def as_array(column: Column) -> NDArray[Any]:
+    """The column of a field that is known to be dense, as the array that it is."""
+    assert isinstance(column, np.ndarray)
+    return column
+
+
+def as_list(column: Column) -> list[Any]:
+    """The column of keys, or of a field that is known not to be dense, as the list that it is."""
+    assert isinstance(column, list)
+    return column
+
+
+def scatter(column: Column, slots: NDArray[np.int64], values: Any) -> None:
     """Put values into the given rows of a column of either kind."""
     if not isinstance(column, list):
         column[slots] = values

@@ -19,7 +19,7 @@ from shardkit.core.fields import Field
 from shardkit.core.lazy import LazyArray
 from shardkit.core.origins import Origin, recorded
 from shardkit.core.schema import KEY, Columns, Sample, Schema
-from shardkit.core.stats import Stats, measure
+from shardkit.core.stats import FieldStats, Stats, measure
 from shardkit.storage.checksums import checksum
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Source(ABC):
     schema: Schema
     attrs: Mapping[str, Any] = MappingProxyType({})
     """What holds for the whole source, such as class names. It is kept in the manifest."""
-    stats: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
+    stats: Mapping[str, FieldStats] = MappingProxyType({})
     """Statistics by field, where they are known without reading the samples."""
     static: Mapping[str, NDArray[Any]] = MappingProxyType({})
     """Arrays that all samples share, such as a land-sea mask. They are stored once."""
@@ -189,7 +189,7 @@ class Source(ABC):
     ) -> None:
         """Put entry `channels[c]` of sample `indices[i]`'s array into `out[places[i, c]]`."""
         for index, place in zip(indices[:, None], places, strict=True):
-            out[place] = self.read_columns(index, [name])[name][0, channels]
+            out[place] = self.read_columns(index, [name])[name][0][channels]
 
     def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
         """These samples' arrays, unread, if a crop of one can be read alone; otherwise None."""

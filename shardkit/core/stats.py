@@ -1,18 +1,45 @@
 """Statistics that workers gather while writing, as plain JSON values that can be merged."""
 
+import copy
 import functools
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.core.fields import Array, Field, Image
-from shardkit.core.schema import Columns
+from shardkit.core.schema import Column, Columns, as_list
 from shardkit.pixels import codec
 
-FieldStats = dict[str, Any]
+
+class FieldStats(TypedDict, total=False):
+    """The statistics of one field. Which it has depends on its kind; a source may add others."""
+
+    # Of arrays with named channels, for each channel, over its finite values:
+    count: list[int]
+    mean: list[float]
+    std: list[float]
+    min: list[float]
+    max: list[float]
+    nan_count: list[int]
+    all_nan_samples: list[int]
+    # The same, of the change over one time step:
+    diff_count: list[int]
+    diff_mean: list[float]
+    diff_std: list[float]
+    # Of label rasters, in pixels:
+    histogram: dict[str, int]
+    ignored: int
+    # Of images, with sizes as height and width:
+    images: int
+    jpegs: int
+    new_jpegs: int
+    reencoded: dict[str, int]
+    min_size: list[int]
+    max_size: list[int]
+
+
 Stats = dict[str, FieldStats]
 """Statistics by field name."""
 
@@ -28,15 +55,13 @@ def measure(schema: Mapping[str, Field], columns: Columns) -> Stats:
     stats: Stats = {}
     for name, field in schema.items():
         if isinstance(field, Image):
-            stats[name] = _image_stats(columns[name])
+            stats[name] = _image_stats(as_list(columns[name]))
         elif isinstance(field, Array) and field.channels and field.dtype.kind != "c":
-            batches = [columns[name]] if field.dense else [one[None] for one in columns[name]]
-            channels_first = (np.moveaxis(b, field.channel_axis + 1, 0) for b in batches)
-            stats[name] = functools.reduce(_merge_field, map(_batch_stats, channels_first))
+            stats[name] = _array_stats(field, columns[name])
     return stats
 
 
-def _image_stats(images: list[codec.StoredImage]) -> dict[str, Any]:
+def _image_stats(images: list[codec.StoredImage]) -> FieldStats:
     sizes = codec.sizes_of(images)
     return {
         "images": len(images),
@@ -46,16 +71,23 @@ def _image_stats(images: list[codec.StoredImage]) -> dict[str, Any]:
     }
 
 
-def _batch_stats(values: NDArray[Any]) -> dict[str, Any]:
-    """Of an array with channels first and samples second."""
-    stats = channel_stats(values) | {"all_nan_samples": [0] * len(values)}
+def _array_stats(field: Array, column: Column) -> FieldStats:
+    batches = [one[None] for one in column] if isinstance(column, list) else [column]
+    channels_first = (np.moveaxis(batch, field.channel_axis + 1, 0) for batch in batches)
+    return functools.reduce(_merge_field, map(_batch_stats, channels_first))
+
+
+def _batch_stats(values: NDArray[Any]) -> FieldStats:
+    """The statistics of an array with channels first and samples second."""
+    stats = channel_stats(values)
+    stats["all_nan_samples"] = [0] * len(values)
     if any(stats["nan_count"]):
-        empty = np.isnan(values).all(tuple(range(2, values.ndim)))
-        stats["all_nan_samples"] = empty.sum(1).tolist()
+        is_empty = np.isnan(values).all(axis=tuple(range(2, values.ndim)))
+        stats["all_nan_samples"] = is_empty.sum(axis=1).tolist()
     return stats
 
 
-def channel_stats(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> dict[str, Any]:
+def channel_stats(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> FieldStats:
     """Figures over the finite (and `valid`) values, for each entry of the first axis."""
     rows = values.reshape(len(values), values[0].size)
     usable = None if valid is None else np.broadcast_to(valid, values.shape).reshape(rows.shape)
@@ -76,6 +108,7 @@ def channel_stats(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) 
 
 @np.errstate(invalid="ignore", over="ignore")
 def _moments(rows: NDArray[Any], valid: NDArray[np.bool_] | None) -> list[NDArray[Any]]:
+    """For each row: its count, mean, variance, least and greatest value, and number of NaNs."""
     wide = rows.astype(np.float64, order="C")
     count, nans = np.full(len(rows), rows.shape[1]), np.zeros(len(rows))
     total, missing = wide.sum(1), None
@@ -104,37 +137,40 @@ def _pool(count: NDArray[Any], mean: NDArray[Any], variance: NDArray[Any]) -> li
     return [total.astype(int).tolist(), pooled.tolist(), np.sqrt(spread).tolist()]
 
 
+_TOTALS = ("images", "jpegs", "new_jpegs", "nan_count", "all_nan_samples", "ignored")
 _COMBINE: dict[str, np.ufunc] = {
-    **dict.fromkeys(
-        ("images", "jpegs", "new_jpegs", "nan_count", "all_nan_samples", "ignored"), np.add
-    ),
+    **dict.fromkeys(_TOTALS, np.add),
     **dict.fromkeys(("min", "min_size"), np.fmin),
     **dict.fromkeys(("max", "max_size"), np.fmax),
 }
 
 
-def _merge_field(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, Any]:
-    both = {key: (a[key], b[key]) for key in a if key in b}
-    merged = {k: _COMBINE[k](*pair).tolist() for k, pair in both.items() if k in _COMBINE}
+def _merge_field(a: Mapping[str, Any], b: Mapping[str, Any]) -> FieldStats:
+    """The statistics of a union. Those that one side lacks, or that have no rule, are left out."""
+    shared = [key for key in a if key in b]
+    merged = {key: _COMBINE[key](a[key], b[key]).tolist() for key in shared if key in _COMBINE}
     for keys in (_MOMENTS, DIFFERENCE_MOMENTS):
-        if keys[0] in both:
-            count, mean, std = (np.array(both[key]) for key in keys)
+        if set(keys).issubset(shared):
+            count, mean, std = (np.array([a[key], b[key]]) for key in keys)
             merged.update(zip(keys, _pool(count, mean, std**2), strict=True))
-    if "histogram" in both and len(codes := {*a["histogram"], *b["histogram"]}) <= _MOST_CLASSES:
-        merged["histogram"] = {
-            code: sum(side.get(code, 0) for side in both["histogram"])
-            for code in sorted(codes, key=int)
-        }
-    if "reencoded" in both:
-        merged["reencoded"] = dict(
-            sorted((Counter(a["reencoded"]) + Counter(b["reencoded"])).items())
-        )
-    return {key: merged[key] for key in both if key in merged}
+    if "histogram" in shared:
+        codes = sorted({*a["histogram"], *b["histogram"]}, key=int)
+        if len(codes) <= _MOST_CLASSES:
+            merged["histogram"] = _summed(a["histogram"], b["histogram"], codes)
+    if "reencoded" in shared:
+        reasons = sorted({*a["reencoded"], *b["reencoded"]})
+        merged["reencoded"] = _summed(a["reencoded"], b["reencoded"], reasons)
+    return cast(FieldStats, {key: merged[key] for key in shared if key in merged})
 
 
-def merge_all(parts: Sequence[Mapping[str, Mapping[str, Any]]]) -> Stats:
-    """Statistics of the union, for the fields that every part has them for."""
-    names = [name for name in parts[0] if all(name in part for part in parts)] if parts else []
-    return {
-        name: dict(functools.reduce(_merge_field, (part[name] for part in parts))) for name in names
-    }
+def _summed(a: Mapping[str, int], b: Mapping[str, int], keys: Sequence[str]) -> dict[str, int]:
+    return {key: a.get(key, 0) + b.get(key, 0) for key in keys}
+
+
+def merge_all(parts: Sequence[Mapping[str, FieldStats]]) -> Stats:
+    """The statistics of a union, for the fields that every part has them for."""
+    if not parts:
+        return {}
+    names = [name for name in parts[0] if all(name in part for part in parts)]
+    merged = {name: functools.reduce(_merge_field, (p[name] for p in parts)) for name in names}
+    return {name: copy.copy(stats) for name, stats in merged.items()}

@@ -16,7 +16,7 @@ from shardkit.core.description import Description, Static, joined_static
 from shardkit.core.fields import Array
 from shardkit.core.lazy import ArrayInFile, LazyArray
 from shardkit.core.partition import Partition
-from shardkit.core.schema import KEY, Columns, scatter
+from shardkit.core.schema import KEY, Columns, as_array, scatter
 from shardkit.core.source import ColumnSource, InputState, digest
 from shardkit.core.stats import merge_all
 from shardkit.datasets.handles import Handles
@@ -131,7 +131,7 @@ class Dataset(ColumnSource):
     def read_channels(
         self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
     ) -> None:
-        count = self.schema.columns(0, [name])[name].shape[1]
+        count = as_array(self.schema.columns(0, [name])[name]).shape[1]
         for number, rows, which in self._partition.split(indices):
             if not (form := self.shards[number].form) or name in form.changed:
                 super().read_channels(name, indices[which], channels, out, places[which])

@@ -16,7 +16,7 @@ from shardkit.base.limits import require_within
 from shardkit.base.randomness import Indices
 from shardkit.base.units import format_size
 from shardkit.core.fields import Array, Image, Scalar
-from shardkit.core.schema import Columns, Schema
+from shardkit.core.schema import Columns, Schema, as_list
 from shardkit.formats.bulk import BulkPlan
 from shardkit.formats.extents import Extents
 from shardkit.formats.records import Indexing, Records
@@ -53,7 +53,7 @@ class ShardWriter(ABC):
         This writes nothing, so a failing sample can be left out and the others tried again.
         """
         for name, field in self._schema.items():
-            if isinstance(field, Image) and not all(codec.are_jpegs(columns[name])):
+            if isinstance(field, Image) and not all(codec.are_jpegs(as_list(columns[name]))):
                 columns[name] = list(map(self._image_to_store, columns[name]))
         largest = _largest_sample_size(columns)
         if largest > self.max_sample_bytes:

@@ -7,7 +7,7 @@ import numpy as np
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Bytes, Field, Nullable, Scalar
-from shardkit.core.schema import Columns, Schema, scatter
+from shardkit.core.schema import Columns, Schema, as_array, scatter
 from shardkit.formats.compression import compress, decompress_into
 
 
@@ -40,7 +40,7 @@ class StoredForm:
         """Columns of the stored schema, from those of the dataset's."""
         stored = dict(columns)
         for name, codec in self._compressed.items():
-            stored[name] = compress(columns[name], codec)
+            stored[name] = compress(as_array(columns[name]), codec)
         for name, field in self._nullable.items():
             values = [field.blank if value is None else value for value in columns[name]]
             stored[name] = np.array(values, field.dense[1]) if field.dense else values

@@ -11,7 +11,7 @@ import numpy as np
 
 from shardkit.base.errors import StorageError, UsageError
 from shardkit.core.fields import Array, Field, Image, Nullable, Text
-from shardkit.core.schema import KEY, VALID, Allocate, Columns
+from shardkit.core.schema import KEY, VALID, Allocate, Columns, as_array, as_list
 from shardkit.core.source import Source, sample_error
 from shardkit.loaders.buffers import BufferPool
 from shardkit.order import Step
@@ -152,7 +152,7 @@ class Assembler:
     def _transform(self, name: str, stored: Any, draft: Draft, rows: slice) -> None:
         pipeline, keys, results = self.pipelines[name], draft.step.keys[rows], draft.columns[name]
         if pipeline.dense:
-            pipeline.run(stored, keys, results[rows])
+            pipeline.run(stored, keys, as_array(results[rows]))
         else:
             results[rows] = pipeline.run(stored, keys, None)
 
@@ -161,7 +161,7 @@ class Assembler:
         batch = {**draft.columns, VALID: draft.step.valid.copy()}
         for name, pipeline in self.pipelines.items():
             if pipeline.has_functions:
-                batch[name] = stack_if_alike(batch[name])
+                batch[name] = stack_if_alike(as_list(batch[name]))
         return batch
 
     def one(self, step: Step) -> Batch:

@@ -15,7 +15,7 @@ from shardkit.core.extra_statistics import ExtraStatistics, Measurer
 from shardkit.core.fields import Array
 from shardkit.core.schema import Columns
 from shardkit.core.source import Source
-from shardkit.core.stats import DIFFERENCE_MOMENTS, Stats, channel_stats
+from shardkit.core.stats import Stats, channel_stats
 from shardkit.series.normalization import Normalization
 from shardkit.series.selection import DATA, MEMBER, TIME
 
@@ -88,4 +88,5 @@ class _Differences:
             for number, (later, earlier) in enumerate(pairs):
                 np.subtract(later, earlier, out=self._scratch[:, number], dtype=np.float64)
         found = channel_stats(self._scratch)
-        return {DATA: {key: found[key.removeprefix("diff_")] for key in DIFFERENCE_MOMENTS}}
+        count, mean, std = found["count"], found["mean"], found["std"]
+        return {DATA: {"diff_count": count, "diff_mean": mean, "diff_std": std}}

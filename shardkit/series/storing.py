@@ -74,7 +74,7 @@ class _Recast(FieldView):
     @override
     def compute(self, index: int, stored: Sample, columns: Columns, slot: int) -> None:
         for channel, plane in enumerate(stored[DATA]):
-            self._store(channel, plane, columns[DATA][slot, channel, ...])
+            self._store(channel, plane, columns[DATA][slot][channel, ...])
 
     def _store(self, channel: int, plane: NDArray[Any], out: NDArray[Any]) -> None:
         if self._figures:

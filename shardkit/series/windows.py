@@ -17,7 +17,7 @@ from shardkit.core.description import Description
 from shardkit.core.fields import Array, Field
 from shardkit.core.lazy import LazyArray
 from shardkit.core.placement import Placement
-from shardkit.core.schema import KEY, Columns, Schema
+from shardkit.core.schema import KEY, Columns, Schema, as_array
 from shardkit.core.source import InputState, Source, digest
 from shardkit.core.view import View, is_computed
 from shardkit.series import encodings
@@ -150,7 +150,8 @@ class Windows(View):
             columns[_TIME_FEATURES][slots] = encodings.time_features(times)
         for name, stack in self._stacks.items():
             if name in columns:
-                stack.read(self.parent, self._found.frames[name][indices], columns[name], slots)
+                frames = self._found.frames[name][indices]
+                stack.read(self.parent, frames, as_array(columns[name]), slots)
 
     @override
     def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:

@@ -12,7 +12,7 @@ from typing_extensions import override
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Scalar
-from shardkit.core.schema import KEY, Columns, scatter
+from shardkit.core.schema import KEY, Columns, as_array, scatter
 from shardkit.formats.base import Layout, Shape, TableReader
 from shardkit.formats.beton.slots import KEY_SLOT, all_slots, shape_slots, value_slots
 from shardkit.formats.beton.structure import RAW_MODE, Outline, SlotType
@@ -100,7 +100,7 @@ class BetonReader(TableReader):
                 bits = self.table.notes(slot.name, rows).astype(f"i{dtype.itemsize}")
                 column[slots] = bits.view(dtype)
             elif slot.type == SlotType.ARRAY:
-                read_dense(file, self.locate(file, name, rows), column, slots)
+                read_dense(file, self.locate(file, name, rows), as_array(column), slots)
             else:
                 as_bytes.append(name)
         contents = self.table.read(file, [self._values[name].name for name in as_bytes], rows)

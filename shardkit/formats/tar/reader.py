@@ -10,7 +10,7 @@ from typing_extensions import override
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Scalar, Text
-from shardkit.core.schema import KEY, Columns, scatter
+from shardkit.core.schema import KEY, Columns, as_array, scatter
 from shardkit.formats.base import Layout, Shape, TableReader, decode_text
 from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding, usual_encoding
 from shardkit.formats.extents import Extents, read_dense, require_inside
@@ -70,7 +70,7 @@ class TarReader(TableReader):
         for name, column in columns.items():
             field = self._layout.schema.get(name)
             if isinstance(field, Array) and field.dense:
-                read_dense(file, self.locate(file, name, rows), column, slots)
+                read_dense(file, self.locate(file, name, rows), as_array(column), slots)
             else:
                 as_bytes.append(name)
         for name, contents in zip(as_bytes, self.table.read(file, as_bytes, rows), strict=True):

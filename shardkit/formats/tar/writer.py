@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from typing_extensions import override
 
 from shardkit.core.fields import Array, Image, Scalar, Text
-from shardkit.core.schema import KEY, Columns
+from shardkit.core.schema import KEY, Columns, as_list
 from shardkit.formats.base import Layout, ShardWriter, encode_texts, raw_bytes
 from shardkit.formats.tar import index, npy
 from shardkit.formats.tar.headers import (
@@ -50,7 +50,7 @@ class TarWriter(ShardWriter):
     @override
     def write(self, columns: Columns) -> None:
         """Append the samples by column: each array below has an entry for every member."""
-        stems, stand_ins = self._stems(columns[KEY])
+        stems, stand_ins = self._stems(as_list(columns[KEY]))
         (extensions, heads, bodies), counts = self._all_members(columns, stand_ins)
         names = np.repeat(np.array(stems, object) + b".", counts) + extensions
         sizes = lengths(heads.tolist()) + lengths(bodies.tolist())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardkit.core.fields import BOX_DIMS, Array, Image
-from shardkit.core.schema import FILE_NAME, KEY, Columns
+from shardkit.core.schema import Columns, as_array, as_list, file_names_of
 from shardkit.formats.base import Layout, encode_text, encode_texts, is_class_label
 from shardkit.formats.protobuf import encode_varint
 from shardkit.formats.tfrecord.example import entry, entry_headers
@@ -39,15 +39,14 @@ class Conventions:
         """The features of some samples, as lists that each hold one piece of every record."""
         if not self._applies:
             return []
-        images = columns["image"]
+        images = as_list(columns["image"])
         heights, widths = codec.sizes_of(images).T.tolist()
         parts = [list(map(self._of_picture, heights, widths, codec.are_jpegs(images)))]
         if _FILE_NAME not in self._taken:
-            names = columns.get(FILE_NAME) or [key.rpartition("/")[2] for key in columns[KEY]]
-            encoded = encode_texts(names)
+            encoded = encode_texts(file_names_of(columns))
             parts += entry_headers(_FILE_NAME, Kind.BYTES, encoded), encoded
         if self._has_label and self._classes:
-            parts.append(list(map(self._of_class, columns["label"].tolist())))
+            parts.append(list(map(self._of_class, as_array(columns["label"]).tolist())))
         if self._has_boxes:
             rows = enumerate(zip(heights, widths, strict=True))
             parts.append([b"".join(self._objects(columns, row, size)) for row, size in rows])

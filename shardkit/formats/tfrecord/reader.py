@@ -9,7 +9,7 @@ from typing_extensions import override
 
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Field, Scalar, Text
-from shardkit.core.schema import KEY, Columns, scatter
+from shardkit.core.schema import KEY, Columns, as_array, scatter
 from shardkit.formats.base import Layout, Shape, TableReader, decode_text
 from shardkit.formats.bulk import BulkPlan, BulkValue, Encoding, usual_encoding
 from shardkit.formats.extents import Extents, read_dense
@@ -62,7 +62,7 @@ class TFRecordReader(TableReader):
             name, field = feature.field, self._fields[feature.field]
             if name in self._dense_arrays:
                 if not feature.is_shape:  # The schema has the shape.
-                    read_dense(file, cursor.extents(), columns[name], slots)
+                    read_dense(file, cursor.extents(), as_array(columns[name]), slots)
             elif feature.is_shape:
                 shapes[name] = _decode_shapes(cursor.values())
             elif isinstance(field, Array):

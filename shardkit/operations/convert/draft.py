@@ -124,7 +124,7 @@ class Draft:
         if not (skipped or omitted):  # A dataset knows more than its samples show, such as nodata.
             for name, known in source.stats.items():
                 if isinstance(source.schema[name], Array):
-                    stats[name] = stats.get(name, {}) | dict(known)
+                    stats[name] = stats.get(name, {}) | known
         return dataclasses.replace(
             self.blank,
             names=dict(self.job.layout.names),

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.core.fields import Scalar
-from shardkit.core.schema import Columns
+from shardkit.core.schema import Columns, as_array
 from shardkit.datasets.dataset import Dataset
 from shardkit.operations.info.contents import read_spaced
 from shardkit.series.selection import TIME
@@ -68,10 +68,11 @@ def _tile_corners(
     columns: Columns, tile_shape: tuple[int | None, ...]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The x and y of each tile's four corners in its own CRS, without padding beyond its scene."""
-    row, column, scene_height, scene_width = columns["position"].T
+    row, column, scene_height, scene_width = as_array(columns["position"]).T
     height = np.minimum(tile_shape[0] or scene_height, scene_height - row)
     width = np.minimum(tile_shape[1] or scene_width, scene_width - column)
     down = height[:, None] * [0, 0, 1, 1]
     across = width[:, None] * [0, 1, 0, 1]
-    a, b, c, d, e, f = columns["transform"].T[..., None]  # The terms of an affine transform.
+    # The terms of an affine transform:
+    a, b, c, d, e, f = as_array(columns["transform"]).T[..., None]
     return a * across + b * down + c, d * across + e * down + f

@@ -10,7 +10,7 @@ from typing_extensions import override
 
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Field, Scalar
-from shardkit.core.schema import KEY, Columns, Schema, scatter
+from shardkit.core.schema import KEY, Columns, Schema, as_array, scatter
 from shardkit.core.source import ColumnSource, InputState, Omitted, digest
 from shardkit.series.differences import MEMBERS, STEP
 from shardkit.series.selection import DATA, MEMBER, TIME
@@ -87,7 +87,7 @@ class Frames(ColumnSource):
         if MEMBER in columns:
             columns[MEMBER][slots] = np.array(self._members)[members]
         if DATA in columns:
-            self._read_frames(indices, columns[DATA], slots)
+            self._read_frames(indices, as_array(columns[DATA]), slots)
 
     def _read_frames(self, indices: Indices, frames: NDArray[np.float32], slots: Indices) -> None:
         channels = np.arange(len(self._channels))

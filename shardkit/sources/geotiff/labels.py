@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.precision import loss_in
 from shardkit.core.fields import Scalar
+from shardkit.core.stats import FieldStats
 from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.layers import Layer, Patch
@@ -85,7 +86,7 @@ class Labels:
         label[present] = codes
         return label
 
-    def measure(self, label: NDArray[Any]) -> dict[str, Any]:
+    def measure(self, label: NDArray[Any]) -> FieldStats:
         """The statistics of one label: how many pixels each class has, and how many are ignored."""
         values, counts = np.unique(label, return_counts=True)
         found = dict.fromkeys(self._map.classes if self._map else [self._ignore], 0)

@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from typing_extensions import override
@@ -12,7 +12,7 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
 from shardkit.core.schema import FILE_NAME, KEY, Columns, scatter
 from shardkit.core.source import ColumnSource, InputState, digest
-from shardkit.core.stats import Stats, measure
+from shardkit.core.stats import FieldStats, Stats, measure
 from shardkit.pixels.preparing import Picture, Pictures, Preparation
 from shardkit.storage.paths import stamp_of
 from shardkit.storage.reading import read_files
@@ -95,7 +95,7 @@ class ImageFiles(ColumnSource):
         columns = self.schema.columns(len(indices))
         pictures = self._read(indices, columns, np.arange(len(indices)))
         stats = measure(self.schema, columns)
-        stats["image"] |= pictures.count_changes()
+        stats["image"] |= cast(FieldStats, pictures.count_changes())
         columns[FILE_NAME] = [self.files[i].rpartition(os.sep)[2] for i in indices.tolist()]
         return columns, stats
 
