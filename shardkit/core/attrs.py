@@ -72,6 +72,7 @@ MEANINGS = {
     TRAINING: Meaning(gridded_fields),
     MAPPED_SINCE_STORED: Meaning(lambda schema: set(), must_agree=True),
 }
+OF_LABELS = [name for name, meaning in MEANINGS.items() if meaning.fields is label_fields]
 
 
 def attrs_about(changed: Collection[str], schema: Schema) -> set[str]:

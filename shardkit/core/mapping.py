@@ -1,7 +1,6 @@
 """The view that `Source.map` returns: a user's function applied to each sample."""
 
 import copy
-import dataclasses
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import attrs_about, label_fields
+from shardkit.core.attrs import OF_LABELS, label_fields
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description
 from shardkit.core.fields import Field, Scalar
@@ -52,7 +51,8 @@ class Mapped(FieldView):
         self._old_names: dict[str, str] = {}
         """Of the results that were inferred to be one of the given values."""
         self._returned = self._inferred() if schema is None else self._declared(Schema(schema))
-        self._changed = set(self._given) - self._labels_left_alone()
+        if self._leaves_labels_alone():
+            self._keep += OF_LABELS
         super().__init__(parent)
 
     @cached_property
@@ -96,27 +96,28 @@ class Mapped(FieldView):
                 fields[name] = self.parent.schema[old_name]
         return fields
 
-    def _labels_left_alone(self) -> set[str]:
-        """The fields of labels that come out of the function as they went in, in a few samples.
+    def _leaves_labels_alone(self) -> bool:
+        """Whether labels come out of the function as they went in, in a few samples.
 
         Most functions are given whole samples and leave the labels alone, so class names are not
         dropped on suspicion.
         """
-        candidates = label_fields(self.parent.schema) & set(self._given)
-        if not attrs_about(candidates, self.parent.schema) & self.parent.attrs.keys():
-            return set()
+        labels = label_fields(self.parent.schema) & set(self._given)
+        if not (labels and self.parent.attrs.keys() & OF_LABELS):
+            return True
         count = len(self.parent)
         for index in np.linspace(0, count - 1, min(count, _LABELS_PROBED), dtype=int).tolist():
             try:
                 stored = self._read_needed(index)
-                before = {name: copy.copy(stored[name]) for name in candidates}
+                before = {name: copy.copy(stored[name]) for name in labels}
                 result = self._call(self._decoded(stored))
             except StorageError:
                 raise
             except Exception:  # Whoever needs the sample will report it.
                 continue
-            candidates = {name for name in candidates if _has_labels(result, name, before[name])}
-        return candidates
+            if not all(_has_labels(result, name, before[name]) for name in labels):
+                return False
+        return True
 
     # What is known of the results
 
@@ -127,12 +128,10 @@ class Mapped(FieldView):
             remaining = self.passed.keys() | fields.keys()
             in_old_order = [name for name in self.parent.schema if name in remaining]
             fields = {name: self.parent.schema[name] for name in in_old_order} | fields
-        before = super()._derive_description()
-        after = before.with_changes(self._changed, self._keep, self._new_attrs)
-        return dataclasses.replace(
-            after.with_fields(Schema(fields), self.passed),
-            measures_itself=before.measures_itself and not self._takes_whole_samples,
+        changed = (
+            super()._derive_description().with_changes(self._given, self._keep, self._new_attrs)
         )
+        return changed.with_fields(Schema(fields), self.passed)
 
     @override
     def _derive_dependencies(self) -> Dependencies:
