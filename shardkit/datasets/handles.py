@@ -1,7 +1,6 @@
 """A dataset's open files and readers, which each process makes for itself as it needs them."""
 
 import functools
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shardkit.base.forks import PerProcess
 from shardkit.base.randomness import Indices
 from shardkit.core.partition import Partition
 from shardkit.core.schema import Columns
@@ -37,7 +37,7 @@ class Handles:
             lambda number: _opened(shards[number], checked[number], check, cache)
         )
         self._readers: dict[int, ShardReader] = {}
-        self._locks: dict[tuple[int, int], threading.Lock] = {}
+        self._locks: PerProcess[dict[int, threading.Lock]] = PerProcess(dict)
         self._plan: BulkPlan | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,8 +46,7 @@ class Handles:
     def reader(self, number: int) -> ShardReader:
         """A shard's reader. Making it loads the shard's index."""
         if number not in self._readers:
-            # Keyed by process too: a fork can copy a lock while another thread holds it.
-            with self._locks.setdefault((os.getpid(), number), threading.Lock()):
+            with self._locks.get().setdefault(number, threading.Lock()):
                 if number not in self._readers:
                     shard = self._shards[number]
                     shard.open()  # Refuses a wrong size.

@@ -1,6 +1,5 @@
 """Caffe's LMDB databases of Datums, read only."""
 
-import os
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.extras import needs
+from shardkit.base.forks import PerProcess, this_process
 from shardkit.core.fields import Array, Field, Image, Scalar
 from shardkit.core.schema import KEY
 from shardkit.formats import protobuf
@@ -22,12 +22,13 @@ from shardkit.storage.reading import File
 _MAGIC = b"\xde\xc0\xef\xbe"
 _CHANNELS, _HEIGHT, _WIDTH, _DATA, _LABEL, _FLOATS, _ENCODED = range(1, 8)
 
-_databases: dict[str, tuple[object, Any]] = {}  # LMDB allows one handle in a process.
-_locks: dict[int, threading.Lock] = {}
+# LMDB allows one handle on a file in a process, so a child must close the one that it inherits.
+_databases: dict[str, tuple[object, Any]] = {}
+_opening = PerProcess(threading.Lock)
 
 
 def _database(lmdb: Any, path: str, size: int) -> Any:
-    state = os.getpid(), paths.state_of(path)
+    state = this_process(), paths.state_of(path)
     if path in _databases and _databases[path][0] != state:
         _databases.pop(path)[1].close()
     if path not in _databases:
@@ -45,7 +46,7 @@ def _transaction(file: File) -> Iterator[Any]:
         import lmdb
     path = str(paths.local(paths.locate(file.path), "LMDB").resolve())
     try:
-        with _locks.setdefault(os.getpid(), threading.Lock()):
+        with _opening.get():
             database = _database(lmdb, path, file.size)
         with database.begin() as transaction:
             yield transaction

@@ -1,8 +1,6 @@
 """Files read block by block, with each block checked against the manifest before its first use."""
 
-import functools
 import itertools
-import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
+from shardkit.base.forks import PerProcess
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.checksums import BLOCK_BYTES, block_checksum
 from shardkit.storage.reading import File
@@ -99,7 +98,7 @@ class CachedFile(_Blocked):
     def will_need(self, offset: int, size: int) -> None:
         numbers = _blocks(offset, min(size, self.size - offset))
         for first in range(0, len(numbers), _BLOCKS_IN_A_REQUEST):
-            _downloads(os.getpid()).soon(self._fetch, numbers[first : first + _BLOCKS_IN_A_REQUEST])
+            _downloads.get().soon(self._fetch, numbers[first : first + _BLOCKS_IN_A_REQUEST])
 
     def _cached(self, number: int, start: int = 0, stop: int = 0) -> bytes | None:
         name = f"{self._identity}-{number}"
@@ -113,7 +112,7 @@ class CachedFile(_Blocked):
 
     def _block(self, numbers: range) -> bytes | memoryview:
         """The first of these blocks, fetched with the others unless another thread is at it."""
-        number, pending = numbers[0], _downloads(os.getpid()).pending
+        number, pending = numbers[0], _downloads.get().pending
         while True:
             block: bytes | memoryview | None = self._fetch(numbers).get(number)
             if not block and (coming := pending.get((self._identity, number))):
@@ -125,7 +124,7 @@ class CachedFile(_Blocked):
     def _fetch(self, numbers: range) -> dict[int, memoryview]:
         """Download those that are neither cached nor under way."""
         done: Future[dict[int, memoryview]] = Future()
-        pending, blocks = _downloads(os.getpid()).pending, dict[int, memoryview]()
+        pending, blocks = _downloads.get().pending, dict[int, memoryview]()
         mine = [n for n in numbers if pending.setdefault((self._identity, n), done) is done]
         try:
             absent = [number for number in mine if self._cached(number) is None]
@@ -169,11 +168,9 @@ class _Downloads:
             pool.shutdown(cancel_futures=True)
 
 
-@functools.cache
-def _downloads(process: int) -> _Downloads:
-    return _Downloads()
+_downloads = PerProcess(_Downloads)
 
 
 def stop_fetching_ahead() -> None:
     """Drop the hints that have not been acted on, and end the threads."""
-    _downloads(os.getpid()).stop()
+    _downloads.get().stop()

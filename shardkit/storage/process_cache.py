@@ -1,12 +1,34 @@
 """What is kept in one process: open files, and blocks of input that are already decoded."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
+
+from shardkit.base.forks import PerProcess
 
 T = TypeVar("T")
+
+
+class _Contents(Generic[T]):
+    """One process's values with their weights, the least recently used first."""
+
+    def __init__(self) -> None:
+        self.values: OrderedDict[Hashable, tuple[T, float]] = OrderedDict()
+        self.weight = 0.0
+        self.lock = threading.Lock()
+        self.making: dict[Hashable, threading.Lock] = {}
+
+    def evict_down_to(self, weight: float) -> None:
+        while self.values and self.weight > weight:
+            oldest, (_, freed) = self.values.popitem(last=False)
+            self.making.pop(oldest, None)
+            self.weight -= freed
+
+    def put(self, key: Hashable, value: T, weight: float) -> None:
+        _, replaced_weight = self.values.pop(key, (value, 0))
+        self.values[key] = value, weight
+        self.weight += weight - replaced_weight
 
 
 class ProcessCache(Generic[T]):
@@ -17,37 +39,23 @@ class ProcessCache(Generic[T]):
 
     def __init__(self, capacity: float) -> None:
         self.capacity = capacity
-        self._start()
+        self._contents: PerProcess[_Contents[T]] = PerProcess(_Contents)
 
-    def _start(self) -> None:
-        self._values: OrderedDict[Hashable, tuple[T, float]] = OrderedDict()
-        self._making: dict[Hashable, threading.Lock] = {}
-        self._lock, self._weight = threading.Lock(), 0.0
-        self._process = os.getpid()
-
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return ProcessCache, (self.capacity,)
 
     def get(self, key: Hashable, make: Callable[[], T], weight: float = 1) -> T:
-        if self._process != os.getpid():
-            _inherited.append(self._values)  # Closing the parent's handles could disturb it.
-            self._start()
-        with self._lock:
-            making = self._making.setdefault(key, threading.Lock())
+        """The value under `key`. If it is absent, older ones give way and `make` is called."""
+        contents = self._contents.get()
+        with contents.lock:
+            making = contents.making.setdefault(key, threading.Lock())
         with making:
-            with self._lock:
-                if key in self._values:
-                    self._values.move_to_end(key)
-                    return self._values[key][0]
-                while self._values and self._weight + weight > self.capacity:
-                    oldest, (_, freed) = self._values.popitem(last=False)
-                    self._making.pop(oldest, None)
-                    self._weight -= freed
+            with contents.lock:
+                if key in contents.values:
+                    contents.values.move_to_end(key)
+                    return contents.values[key][0]
+                contents.evict_down_to(self.capacity - weight)
             value = make()
-            with self._lock:
-                self._weight += weight - self._values.pop(key, (value, 0))[1]
-                self._values[key] = value, weight
+            with contents.lock:
+                contents.put(key, value, weight)
             return value
-
-
-_inherited: list[Any] = []

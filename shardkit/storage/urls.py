@@ -1,7 +1,5 @@
 """Objects in a store, through fsspec, with the part of `pathlib.Path` that shardkit uses."""
 
-import functools
-import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from shardkit.base.errors import UsageError
 from shardkit.base.extras import needs
+from shardkit.base.forks import PerProcess
 from shardkit.base.messages import without_secrets
 from shardkit.storage.retries import with_retries
 
@@ -23,6 +22,8 @@ _WEB = ("http", "https")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 _STAMPS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime", "created")
 _PATIENCE_SECONDS = 60
+
+_filesystems: PerProcess[dict[str, Any]] = PerProcess(dict)
 
 
 class State(NamedTuple):
@@ -83,7 +84,7 @@ class Url:
         return self.address.partition("://")[0] in _WEB
 
     def _ask(self, request: Callable[[Any, str], T]) -> T:
-        store = _filesystem(self.address.partition("://")[0], os.getpid())
+        store = _filesystem(self.address.partition("://")[0])
         return with_retries(self, lambda: request(store, store._strip_protocol(self.whole)))
 
     def _info(self) -> dict[str, Any]:
@@ -163,8 +164,15 @@ def _relative(found: Iterable[str], folder: str) -> list[str]:
     return sorted({name.rstrip("/") for name in below if name})
 
 
-@functools.cache
-def _filesystem(scheme: str, process: int) -> Any:
+def _filesystem(scheme: str) -> Any:
+    """This process's fsspec file system for a scheme."""
+    filesystems = _filesystems.get()
+    if scheme not in filesystems:
+        filesystems[scheme] = _new_filesystem(scheme)
+    return filesystems[scheme]
+
+
+def _new_filesystem(scheme: str) -> Any:
     import fsspec
 
     with needs(_EXTRAS[scheme]) if scheme in _EXTRAS else nullcontext():

@@ -2,7 +2,6 @@
 
 import math
 import mmap
-import os
 import re
 import threading
 import warnings
@@ -17,6 +16,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, cause_of
+from shardkit.base.forks import PerProcess
 from shardkit.base.randomness import Indices
 from shardkit.series.names import ACCUMULATED, short_name
 from shardkit.series.times import DAY, within
@@ -36,15 +36,8 @@ _COORDINATES = {
 }
 _VALUES_AT_ONCE = 1 << 16
 
-_netcdf_lock = threading.RLock()  # The library is not safe for threads, even on different files.
-
-
-def _renew_lock() -> None:
-    global _netcdf_lock
-    _netcdf_lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
+# The library is not safe for threads, even on different files.
+_netcdf_lock = PerProcess(threading.RLock)
 
 
 class _Opened:
@@ -76,7 +69,7 @@ class _Opened:
                 netCDF4.set_chunk_cache(*default_cache)
 
     def lock(self) -> AbstractContextManager[Any]:
-        return _netcdf_lock if self._file.kind == "netcdf" else nullcontext()
+        return _netcdf_lock.get() if self._file.kind == "netcdf" else nullcontext()
 
     def __del__(self) -> None:
         if hasattr(self, "data") and _netcdf_lock:

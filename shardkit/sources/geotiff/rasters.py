@@ -17,6 +17,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.base.forks import PerProcess
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.sources.geotiff import remote
 from shardkit.sources.geotiff.files import RasterFile
@@ -33,15 +34,7 @@ _GDAL_OPTIONS = {
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # Or a cut JPEG block reads as grey.
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # Leave no file beside a gzip tar.
 }
-_opening = threading.Lock()
-
-
-def _renew_lock() -> None:
-    global _opening
-    _opening = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
+_opening = PerProcess(threading.Lock)
 
 
 @dataclass(frozen=True)
@@ -89,7 +82,7 @@ def gdal_settings(cache_bytes: int | None = None) -> Any:
 
 def open_quietly(path: Any, *arguments: Any, **options: Any) -> Any:
     """`rasterio.open`, which would warn of each plain TIFF."""
-    with _opening, warnings.catch_warnings():
+    with _opening.get(), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         return rasterio.open(path, *arguments, **options)
 
