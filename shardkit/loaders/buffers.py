@@ -9,24 +9,37 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
+
+from shardkit.base.forks import PerProcess
 
 _SMALLEST_POOLED = 1 << 17
 _MOST_SHARED = 32
 
+_Memory = NDArray[np.uint8]
+
+
+def _free_lists() -> defaultdict[int, list[_Memory]]:
+    return defaultdict(list)
+
 
 class BufferPool:
-    """Hands out arrays whose memory comes back once no array, view or tensor refers to it."""
+    """A supply of arrays whose memory comes back once no array, view or tensor refers to it.
+
+    It keeps up to `spare` unused pieces of each size.
+    """
 
     def __init__(self, spare: int) -> None:
         self._spare = spare
-        self._free: defaultdict[int, list[NDArray[np.uint8]]] = defaultdict(list)
+        self._free = PerProcess(_free_lists)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """An uninitialised array. Small ones do not come from the pool."""
         size = math.prod(shape) * dtype.itemsize
         if size < _SMALLEST_POOLED:
             return np.empty(shape, dtype)
         try:
-            memory = self._free[size].pop()
+            memory = self._free.get()[size].pop()
         except IndexError:
             memory = self._new(size)
         # Through the memoryview, views name `lease` as their base and not `memory`.
@@ -34,42 +47,47 @@ class BufferPool:
         weakref.finalize(lease, self._take_back, memory).atexit = False
         return lease.reshape(shape)
 
-    def _new(self, size: int) -> NDArray[np.uint8]:
+    def _new(self, size: int) -> _Memory:
         return np.empty(size, np.uint8)
 
-    def _take_back(self, memory: NDArray[np.uint8]) -> None:
-        if len(free := self._free[len(memory)]) < self._spare:
+    def _take_back(self, memory: _Memory) -> None:
+        free = self._free.get()[len(memory)]
+        if len(free) < self._spare:
             free.append(memory)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._spare,)
 
 
 class SharedBufferPool(BufferPool):
-    """Its memory can be mapped by other processes. It has no name, so a kill leaves nothing.
+    """A pool whose memory other processes can map. It has no name, so a kill leaves nothing.
 
     Each piece takes descriptors, so a caller who keeps many batches gets private memory.
     """
 
     def __init__(self, spare: int) -> None:
         super().__init__(spare)
-        self._paths: dict[int, str] = {}
+        # By address. A forked child still shares its parent's pieces, so it must not reuse them.
+        self._paths: PerProcess[dict[int, str]] = PerProcess(dict)
 
-    def _new(self, size: int) -> NDArray[np.uint8]:
-        if len(self._paths) >= min(2 * self._spare, _MOST_SHARED) or not hasattr(
-            os, "memfd_create"
-        ):
+    @override
+    def _new(self, size: int) -> _Memory:
+        paths = self._paths.get()
+        is_full = len(paths) >= min(2 * self._spare, _MOST_SHARED)
+        if is_full or not hasattr(os, "memfd_create"):
             return super()._new(size)
         descriptor = os.memfd_create("shardkit-batch")
         weakref.finalize(self, os.close, descriptor)
         os.ftruncate(descriptor, size)
         memory = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
-        self._paths[memory.ctypes.data] = f"/proc/{os.getpid()}/fd/{descriptor}"
+        paths[memory.ctypes.data] = f"/proc/{os.getpid()}/fd/{descriptor}"
         return memory
 
-    def _take_back(self, memory: NDArray[np.uint8]) -> None:
-        if memory.ctypes.data in self._paths:
-            self._free[len(memory)].append(memory)
+    @override
+    def _take_back(self, memory: _Memory) -> None:
+        if self.path_of(memory):
+            self._free.get()[len(memory)].append(memory)
 
     def path_of(self, array: NDArray[Any]) -> str | None:
-        return self._paths.get(array.ctypes.data)
+        """The path by which another process can map an array, or None if it is private."""
+        return self._paths.get().get(array.ctypes.data)

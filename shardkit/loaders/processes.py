@@ -6,17 +6,18 @@ memory, so only small values are pickled.
 
 import functools
 import mmap
-import os
 import pickle
 import queue
 import signal
 import weakref
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import numpy as np
 
 from shardkit.base.errors import DataError, SampleError, ShardkitError, cause_of
+from shardkit.base.forks import PerProcess
 from shardkit.execution.workers import pickled
 from shardkit.loaders.assembly import Assembler, Draft
 from shardkit.loaders.buffers import SharedBufferPool
@@ -25,32 +26,57 @@ from shardkit.order import Step
 _MAPPINGS_KEPT = 256
 
 
+class _Crew:
+    """The worker processes that one process has started, and the connections to the idle ones."""
+
+    def __init__(self) -> None:
+        self.idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
+        self._started: list[tuple[BaseProcess, Connection]] = []
+
+    def start_one(self, assembler: Assembler) -> Connection:
+        from loky.backend import get_context
+
+        work, context = pickled(assembler), get_context("loky")
+        ours: Connection
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        process.start()
+        theirs.close()
+        self._started.append((process, ours))
+        ours.send_bytes(work)
+        return ours
+
+    def stop(self) -> None:
+        for process, connection in self._started:
+            connection.close()
+            process.terminate()
+            process.join()
+
+
+def _stop(crew: PerProcess[_Crew]) -> None:
+    crew.get().stop()
+
+
 class Workers:
-    """They start with the first batch, and end when this object or its process does."""
+    """A loader's worker processes.
+
+    They start with the first batch, and end when this object or its process does.
+    """
 
     def __init__(self, assembler: Assembler, buffers: SharedBufferPool) -> None:
         self._assembler, self._buffers = assembler, buffers
-        self._idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
-        self._started: list[tuple[Any, Connection]] = []
-        weakref.finalize(self, _stop, self._started, os.getpid())
+        self._crew = PerProcess(_Crew)
+        weakref.finalize(self, _stop, self._crew)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Workers, (self._assembler, self._buffers)
 
     def _connection(self) -> Connection:
+        crew = self._crew.get()
         try:
-            return self._idle.get_nowait()
+            return crew.idle.get_nowait()
         except queue.Empty:
-            from loky.backend import get_context
-
-            work, context = pickled(self._assembler), get_context("loky")
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs,), daemon=True)
-            process.start()
-            theirs.close()
-            self._started.append((process, ours))
-            ours.send_bytes(work)
-            return ours  # type: ignore[no-any-return]
+            return crew.start_one(self._assembler)
 
     def fill(self, draft: Draft, start: int, stop: int) -> None:
         rows, columns = slice(start, stop), draft.columns
@@ -69,18 +95,11 @@ class Workers:
                 "a loader process died, most often because memory ran out or a library crashed on "
                 "a sample; run with processes=False to see where"
             ) from None
-        self._idle.put(connection)
+        self._crew.get().idle.put(connection)
         if isinstance(answer, Exception):
             raise answer
         for name, values in answer.items():
             columns[name][rows] = values
-
-
-def _stop(started: list[tuple[Any, Connection]], owner: int) -> None:
-    for process, connection in started if os.getpid() == owner else ():
-        connection.close()
-        process.terminate()
-        process.join()
 
 
 @functools.lru_cache(_MAPPINGS_KEPT)

@@ -66,3 +66,34 @@ def test_threads_that_ask_together_get_one_value():
     for thread in threads:
         thread.join()
     assert found[0] is found[1]
+
+
+def test_a_child_shares_no_worker_and_no_batch_memory_with_its_parents_loader():
+    python(
+        "-c",
+        IN_A_CHILD
+        + """
+import numpy as np, psutil, shardkit
+from shardkit.loaders import Loader
+
+class Planes(shardkit.Source):
+    schema = shardkit.Schema(plane=shardkit.Array("int64", (1 << 15,)))
+    def __len__(self): return 8
+    def __getitem__(self, index): return {"plane": np.full(1 << 15, index)}
+
+loader = Loader(Planes(), 2, threads=1, processes=True, shuffle=False)
+held = [batch["plane"] for batch in loader]
+
+def child():
+    held.clear()
+    planes = [batch["plane"] for batch in loader]
+    assert np.concatenate(planes)[:, 0].tolist() == list(range(8))
+    for plane in planes:
+        plane[:] = -1
+    assert psutil.Process().children()
+
+in_a_child(child)
+assert np.concatenate(held)[:, 0].tolist() == list(range(8))
+assert len(list(loader)) == 4
+""",
+    )
