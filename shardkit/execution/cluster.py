@@ -5,13 +5,13 @@ import itertools
 import pickle
 import secrets
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.base.extras import needs
+from shardkit.base.silence import silenced
 from shardkit.base.version import __version__
 
 with needs("dask"):
@@ -29,7 +29,7 @@ def run_on_cluster(scheduler: Any, work: bytes, tasks: Sequence[Any], report: An
     results: list[Any] = [None] * len(tasks)
     waiting, name = iter(enumerate(tasks)), f"shardkit-{secrets.token_hex(8)}"
     with _client(scheduler) as client:
-        with warnings.catch_warnings(action="ignore"):  # Scattered data would die with a worker.
+        with silenced():  # Dask advises scattering large data, which would die with a worker.
             shared = client.submit(bytes, work, key=f"{name}-work")
         numbers: dict[Any, int] = {}
         done = distributed.as_completed(loop=client.loop)

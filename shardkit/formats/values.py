@@ -4,7 +4,6 @@ import io
 import json
 import math
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.limits import require_within
+from shardkit.base.silence import silenced
 from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
 from shardkit.formats.protobuf import wrap
 from shardkit.pixels import codec
@@ -116,9 +116,10 @@ def _tiff(data: bytes) -> Iterator[Any]:
     import rasterio
 
     try:
-        with warnings.catch_warnings(), rasterio.MemoryFile(data) as memory:
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-            with memory.open(driver="GTiff") as raster:
+        with rasterio.MemoryFile(data) as memory:
+            with silenced():  # rasterio warns of each TIFF that is not georeferenced.
+                raster = memory.open(driver="GTiff")
+            with raster:
                 yield raster
     except rasterio.errors.RasterioError as error:
         raise DataError(f"the TIFF is damaged ({error.__cause__ or error})") from None

@@ -1,8 +1,9 @@
 """Reading `.npy` files from anyone: never unpickled, and checked before memory is spent."""
 
 import math
+import re
 import tokenize
-import warnings
+from contextlib import nullcontext
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,14 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
+from shardkit.base.silence import silenced
 
 MAGIC = b"\x93NUMPY"
 
 _LONGEST_HEADER = 10_000
+_USUAL_HEADER = re.compile(
+    rb"\{'descr': '[<>|][biufc]\d+', 'fortran_order': (True|False), 'shape': \([\d, ]*\), \}\s*"
+)
 
 
 class Header(NamedTuple):
@@ -29,15 +34,25 @@ class Header(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+def _parse_header(stream: IO[bytes]) -> Header:
+    if npy_format.read_magic(stream) == (1, 0):
+        length_bytes, read = 2, npy_format.read_array_header_1_0
+    else:
+        length_bytes, read = 4, npy_format.read_array_header_2_0
+    length = int.from_bytes(stream.read(length_bytes), "little")
+    if length > _LONGEST_HEADER:
+        raise ValueError("its header is too long")
+    is_usual = _USUAL_HEADER.fullmatch(stream.read(length))
+    stream.seek(npy_format.MAGIC_LEN)
+    # NumPy warns of headers from Python 2 and of old names for dtypes, and reads them well.
+    with nullcontext() if is_usual else silenced():
+        return Header(*read(stream), stream.tell())
+
+
 def read_header(stream: IO[bytes]) -> Header:
+    """The header of a stream that is at its start. The stream is left at the first element."""
     try:
-        is_first = npy_format.read_magic(stream) == (1, 0)
-        if int.from_bytes(stream.read(2 if is_first else 4), "little") > _LONGEST_HEADER:
-            raise ValueError("its header is too long")
-        stream.seek(8)
-        read = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
-        with warnings.catch_warnings(action="ignore"):
-            header = Header(*read(stream), stream.tell())
+        header = _parse_header(stream)
         if min(header.shape, default=0) < 0 or max(header.shape, default=0) >= 2**48:
             raise ValueError(f"it has the shape {header.shape}")
     except (

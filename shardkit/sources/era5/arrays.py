@@ -6,7 +6,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from shardkit.base.errors import DataError, cause_of
 from shardkit.base.forks import PerProcess
 from shardkit.base.randomness import Indices
+from shardkit.base.silence import silenced
 from shardkit.series.names import ACCUMULATED, short_name
 from shardkit.series.times import DAY, within
 from shardkit.sources.era5.files import InputFile
@@ -40,33 +41,52 @@ _VALUES_AT_ONCE = 1 << 16
 _netcdf_lock = PerProcess(threading.RLock)
 
 
+# xarray adds this warning filter whenever it opens a dataset, and leaves it there.
+_XARRAYS_FILTER = ("once", re.compile("decode_timedelta", re.IGNORECASE), FutureWarning, None, 0)
+
+
+def _open_dataset(store: Any, engine: str) -> xr.Dataset:
+    """Open a store lazily, with times undecoded."""
+    filters: list[object] = warnings.filters  # type: ignore[assignment]
+    had_filter = _XARRAYS_FILTER in filters
+    try:
+        return xr.open_dataset(
+            store,
+            engine=engine,
+            decode_times=False,
+            decode_timedelta=False,
+            cache=False,
+            create_default_indexes=False,
+        )
+    finally:
+        if not had_filter:
+            with suppress(ValueError):
+                filters.remove(_XARRAYS_FILTER)
+
+
+def _netcdf_store(path: str, is_unnamed: bool) -> xr.backends.NetCDF4DataStore:
+    if is_unnamed:  # HDF5 cannot open a file that has no name.
+        store = xr.backends.NetCDF4DataStore(netCDF4.Dataset("in memory", memory=_mapped(path)))
+    else:
+        store = xr.backends.NetCDF4DataStore.open(path)
+    if store.ds.disk_format == "HDF5":
+        for variable in store.ds.variables.values():
+            variable.set_var_chunk_cache(size=0)  # Chunks are read whole and kept by us, not twice.
+    return store
+
+
 class _Opened:
     """An open file, which is closed under the lock when its last user drops it."""
 
     def __init__(self, file: InputFile) -> None:
-        options: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
-        options |= {"create_default_indexes": False}
         self._file = file
-        with self.lock(), warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore"
-            )  # About metadata that is not consolidated, and the like.
+        # The libraries warn of metadata that is not consolidated, of two fill values, and the like.
+        with self.lock(), silenced():
             if file.kind == "zarr":
-                self.data = xr.open_dataset(store_at(file.path), engine="zarr", **options)
-                return
-            path, self._copy = file.on_disk()
-            default_cache = netCDF4.get_chunk_cache()
-            netCDF4.set_chunk_cache(0)  # Chunks are read whole and kept by us, not twice.
-            try:
-                if self._copy:  # HDF5 cannot open a file that has no name.
-                    store = xr.backends.NetCDF4DataStore(
-                        netCDF4.Dataset("in memory", memory=_mapped(path))
-                    )
-                    self.data = xr.open_dataset(store, **options)
-                else:
-                    self.data = xr.open_dataset(path, engine="netcdf4", **options)
-            finally:
-                netCDF4.set_chunk_cache(*default_cache)
+                self.data = _open_dataset(store_at(file.path), "zarr")
+            else:
+                path, self._copy = file.on_disk()
+                self.data = _open_dataset(_netcdf_store(path, bool(self._copy)), "store")
 
     def lock(self) -> AbstractContextManager[Any]:
         return _netcdf_lock.get() if self._file.kind == "netcdf" else nullcontext()

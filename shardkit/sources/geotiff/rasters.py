@@ -4,7 +4,6 @@ import functools
 import math
 import os
 import threading
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +12,11 @@ import numpy as np
 import rasterio
 from numpy.typing import NDArray
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.base.forks import PerProcess
+from shardkit.base.silence import silenced
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.sources.geotiff import remote
 from shardkit.sources.geotiff.files import RasterFile
@@ -34,7 +33,6 @@ _GDAL_OPTIONS = {
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # Or a cut JPEG block reads as grey.
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # Leave no file beside a gzip tar.
 }
-_opening = PerProcess(threading.Lock)
 
 
 @dataclass(frozen=True)
@@ -82,8 +80,7 @@ def gdal_settings(cache_bytes: int | None = None) -> Any:
 
 def open_quietly(path: Any, *arguments: Any, **options: Any) -> Any:
     """`rasterio.open`, which would warn of each plain TIFF."""
-    with _opening.get(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+    with silenced():
         return rasterio.open(path, *arguments, **options)
 
 

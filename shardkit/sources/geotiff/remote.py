@@ -6,7 +6,6 @@ GDAL's drivers for stores have their own settings for credentials, and none of o
 import io
 import posixpath
 import threading
-import warnings
 from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
@@ -14,6 +13,7 @@ import rasterio
 from rasterio.abc import FileContainer
 
 from shardkit.base.errors import DataError, StorageError
+from shardkit.base.silence import silenced
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.storage import paths
 from shardkit.storage.inflating import InflatedFile
@@ -96,5 +96,5 @@ class _Neighbourhood(FileContainer):  # type: ignore[misc]
 
 def open_by_range(raster: RasterFile) -> Any:
     name = paths.locate(raster.path).name
-    with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
+    with silenced():  # rasterio warns of each raster that is not georeferenced.
         return rasterio.open(f"here/{name}", opener=_Neighbourhood(raster))
