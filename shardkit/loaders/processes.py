@@ -12,12 +12,12 @@ import signal
 import weakref
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any
 
 import numpy as np
 
 from shardkit.base.errors import DataError, SampleError, ShardkitError, cause_of
 from shardkit.base.forks import PerProcess
+from shardkit.core.schema import Columns
 from shardkit.execution.workers import pickled
 from shardkit.loaders.assembly import Assembler, Draft
 from shardkit.loaders.buffers import SharedBufferPool
@@ -25,36 +25,11 @@ from shardkit.order import Step
 
 _MAPPINGS_KEPT = 256
 
-
-class _Crew:
-    """The worker processes that one process has started, and the connections to the idle ones."""
-
-    def __init__(self) -> None:
-        self.idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
-        self._started: list[tuple[BaseProcess, Connection]] = []
-
-    def start_one(self, assembler: Assembler) -> Connection:
-        from loky.backend import get_context
-
-        work, context = pickled(assembler), get_context("loky")
-        ours: Connection
-        ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs,), daemon=True)
-        process.start()
-        theirs.close()
-        self._started.append((process, ours))
-        ours.send_bytes(work)
-        return ours
-
-    def stop(self) -> None:
-        for process, connection in self._started:
-            connection.close()
-            process.terminate()
-            process.join()
+_SharedColumn = tuple[str, tuple[int, ...], str]
+"""The path by which a worker maps a column, and the column's shape and dtype."""
 
 
-def _stop(crew: PerProcess[_Crew]) -> None:
-    crew.get().stop()
+_Started = list[tuple[BaseProcess, Connection]]
 
 
 class Workers:
@@ -65,27 +40,41 @@ class Workers:
 
     def __init__(self, assembler: Assembler, buffers: SharedBufferPool) -> None:
         self._assembler, self._buffers = assembler, buffers
-        self._crew = PerProcess(_Crew)
-        weakref.finalize(self, _stop, self._crew)
+        self._idle: PerProcess[queue.SimpleQueue[Connection]] = PerProcess(queue.SimpleQueue)
+        self._started_by_process: PerProcess[_Started] = PerProcess(list)
+        weakref.finalize(self, _stop, self._started_by_process)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Workers, (self._assembler, self._buffers)
 
+    @property
+    def _started(self) -> _Started:
+        return self._started_by_process.get()
+
     def _connection(self) -> Connection:
-        crew = self._crew.get()
+        """The connection to an idle worker, or else to a new one."""
         try:
-            return crew.idle.get_nowait()
+            return self._idle.get().get_nowait()
         except queue.Empty:
-            return crew.start_one(self._assembler)
+            return self._start_worker()
+
+    def _start_worker(self) -> Connection:
+        from loky.backend import get_context
+
+        work, context = pickled(self._assembler), get_context("loky")
+        ours: Connection
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        process.start()
+        theirs.close()
+        self._started.append((process, ours))
+        ours.send_bytes(work)
+        return ours
 
     def fill(self, draft: Draft, start: int, stop: int) -> None:
-        rows, columns = slice(start, stop), draft.columns
-        shared = {
-            name: (place, column.shape, column.dtype.str)
-            for name, column in columns.items()
-            if isinstance(column, np.ndarray) and (place := self._buffers.path_of(column))
-        }
-        step = draft.step
+        """Have a worker do `Assembler.fill`, and wait for it."""
+        rows, columns, step = slice(start, stop), draft.columns, draft.step
+        shared = self._shared_among(columns)
         try:
             connection = self._connection()
             connection.send((step.indices[rows].tolist(), step.keys[rows].tolist(), rows, shared))
@@ -95,11 +84,28 @@ class Workers:
                 "a loader process died, most often because memory ran out or a library crashed on "
                 "a sample; run with processes=False to see where"
             ) from None
-        self._crew.get().idle.put(connection)
+        self._idle.get().put(connection)
         if isinstance(answer, Exception):
             raise answer
         for name, values in answer.items():
             columns[name][rows] = values
+
+    def _shared_among(self, columns: Columns) -> dict[str, _SharedColumn]:
+        shared = {}
+        for name, column in columns.items():
+            if not isinstance(column, np.ndarray):
+                continue
+            path = self._buffers.path_of(column)
+            if path:
+                shared[name] = path, column.shape, column.dtype.str
+        return shared
+
+
+def _stop(started: PerProcess[_Started]) -> None:
+    for process, connection in started.get():
+        connection.close()
+        process.terminate()
+        process.join()
 
 
 @functools.lru_cache(_MAPPINGS_KEPT)
@@ -109,27 +115,33 @@ def _mapped(path: str) -> mmap.mmap:
 
 
 def _serve(connection: Connection) -> None:
+    """A worker's life: it receives the assembler, then answers requests until its parent goes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     try:
         load = functools.cache(functools.partial(pickle.loads, connection.recv_bytes()))
         while request := connection.recv():
             try:
                 answer = pickle.dumps(_fill(load(), *request))
+            except ShardkitError as error:
+                answer = pickle.dumps(error)
             except Exception as error:
-                answer = pickle.dumps(
-                    error if isinstance(error, ShardkitError) else SampleError(cause_of(error))
-                )
+                answer = pickle.dumps(SampleError(cause_of(error)))
             connection.send_bytes(answer)
     except (EOFError, ConnectionError):
         return
 
 
 def _fill(
-    assembler: Assembler, indices: list[int], keys: list[int], rows: slice, shared: dict[str, Any]
-) -> dict[str, Any]:
+    assembler: Assembler,
+    indices: list[int],
+    keys: list[int],
+    rows: slice,
+    shared: dict[str, _SharedColumn],
+) -> Columns:
+    """Write some rows of the shared columns in place, and return those rows of the others."""
     step = Step(np.array(indices), np.ones(len(indices), bool), np.array(keys, np.uint64), 0)
     draft = assembler.begin(step, np.empty)
     for name, (path, shape, dtype) in shared.items():
         draft.columns[name] = np.frombuffer(_mapped(path), dtype).reshape(shape)[rows]
     assembler.fill(draft, 0, len(indices))
-    return {n: column for n, column in draft.columns.items() if n not in shared}
+    return {name: column for name, column in draft.columns.items() if name not in shared}
