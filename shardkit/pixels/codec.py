@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError
-from shardkit.base.limits import limit, require_within
 from shardkit.pixels.damage import require_intact
 from shardkit.pixels.headers import APP1, JPEG_END, JPEG_START, segments
+from shardkit.pixels.opening import most_pixels, open_image, require_size
 
 Pixels = NDArray[np.uint8]
 StoredImage = bytes | Pixels
@@ -38,22 +38,15 @@ _SIGNATURES = re.compile(
     rb"|P[1-6]\s+[\d#]|\0\0\0\x0cjP  |\xff\x4f\xff\x51|....ftypavi[fs]",
     re.DOTALL,
 )
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF")
 PNG_START = b"\x89PNG\r\n\x1a\n"
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_END = b"IEND\xaeB`\x82"
 _PNG_GREY8, _PNG_RGB8 = b"\x08\x00", b"\x08\x02"
 _ORIENTATION_TAG = 0x0112
-_SURELY_SMALL = 1 << 20
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # Huffman-coded baseline, extended and progressive.
 
 _latest = (b"none yet", (0, 0))
 """The header and size of the last plain JPEG. Pictures of one size often share all of it."""
-
-
-def _require_size(height: int, width: int) -> None:
-    if height * width > _SURELY_SMALL:
-        require_within("pixels", height * width, "the image's pixels")
 
 
 def starts_like_image(head: bytes) -> bool:
@@ -90,7 +83,7 @@ def _is_plain_jpeg(data: bytes) -> bool:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
     except (IndexError, KeyError, ValueError):
         return False
-    _require_size(height, width)
+    require_size(height, width)
     if is_plain := plain_frame and colours in ("YCbCr", "Gray", "RGB"):
         _latest = data[:end], (height, width)
     return is_plain
@@ -136,13 +129,13 @@ def size_of(image: StoredImage) -> tuple[int, int]:
         return latest[1]
     if image.startswith(PNG_START):
         width, height = struct.unpack_from(">II", image[:24].ljust(24), 16)
-        _require_size(height, width)
+        require_size(height, width)
         return height, width
     try:
         height, width, _, _ = simplejpeg.decode_jpeg_header(image)
     except (ValueError, KeyError) as error:
         raise DataError(f"the image is damaged ({error})") from None
-    _require_size(height, width)
+    require_size(height, width)
     return height, width
 
 
@@ -150,7 +143,7 @@ def sizes_of(images: list[StoredImage]) -> NDArray[np.int64]:
     """`size_of` for many images, as a row of height and width for each."""
     sizes = _inspected(images)[:, :2]
     pixels = sizes[:, 0] * sizes[:, 1]
-    for row in np.flatnonzero((pixels == 0) | (pixels > _most_pixels())).tolist():
+    for row in np.flatnonzero((pixels == 0) | (pixels > most_pixels())).tolist():
         sizes[row] = size_of(images[row])
     return sizes
 
@@ -158,7 +151,7 @@ def sizes_of(images: list[StoredImage]) -> NDArray[np.int64]:
 def surely_plain(files: list[bytes]) -> NDArray[np.bool_]:
     """A quick `is_plain` for many files, which says no to any that needs a closer look."""
     height, width, is_plain_jpeg = _inspected(files).T
-    surely: NDArray[np.bool_] = (is_plain_jpeg == 1) & (height * width <= _most_pixels())
+    surely: NDArray[np.bool_] = (is_plain_jpeg == 1) & (height * width <= most_pixels())
     return surely
 
 
@@ -168,10 +161,6 @@ def _inspected(images: list[Any]) -> NDArray[np.int64]:
     from shardkit.pixels import _kernel
 
     return np.frombuffer(_kernel.inspect(images), np.int64).reshape(-1, 3)
-
-
-def _most_pixels() -> int:
-    return max(limit("pixels"), _SURELY_SMALL)
 
 
 def decode(image: StoredImage, fast: bool = False) -> Pixels:
@@ -212,16 +201,16 @@ def opened(data: bytes) -> Iterator[PIL.Image.Image]:
     """An image file in Pillow, with any failure to decode it as a DataError."""
     if not data:
         raise DataError("the image file is empty")
-    if PIL.Image.MAX_IMAGE_PIXELS:  # Pillow's own guard must not come before ours.
-        PIL.Image.MAX_IMAGE_PIXELS = max(PIL.Image.MAX_IMAGE_PIXELS, limit("pixels"))
     try:
-        with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            _require_size(*image.size)
+        with open_image(io.BytesIO(data)) as image:
             yield image
     except PIL.UnidentifiedImageError:
         raise DataError("it is not an image, or its header is damaged") from None
     except PIL.Image.DecompressionBombError as error:
-        raise DataError(f"{error} If it is sound, raise SHARDKIT_LIMITS=pixels=N") from None
+        raise DataError(
+            f"{error} Pillow {PIL.__version__} applies this limit of its own; "
+            "if the image is sound, raise PIL.Image.MAX_IMAGE_PIXELS"
+        ) from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise DataError(f"the image cannot be decoded ({error})") from None
 

@@ -8,11 +8,11 @@ import io
 import re
 from collections.abc import Iterator
 
-import PIL.Image
 import simplejpeg
 
 from shardkit.base.errors import DataError
 from shardkit.pixels.headers import JPEG_END, JPEG_START, START_OF_SCAN
+from shardkit.pixels.opening import open_image
 
 _MARKER = re.compile(rb"\xff([^\x00\x01\xd0-\xd7\xff])")  # One that ends a scan's data.
 _PADDING_AT_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
@@ -101,6 +101,6 @@ def _reads_past_the_end(image_data: bytes) -> bool:
     filler += b"".join(bytes([0xFF, restart]) + filler for restart in range(0xD0, 0xD8))
     pixels = []
     for added in (b"", filler):
-        with PIL.Image.open(io.BytesIO(image_data + added + JPEG_END)) as image:
+        with open_image(io.BytesIO(image_data + added + JPEG_END)) as image:
             pixels.append(image.tobytes())
     return pixels[0] != pixels[1]

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import PIL.Image
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.core.fields import Array
 from shardkit.pixels import codec
+from shardkit.pixels.opening import open_image
 from shardkit.pixels.preparing import Picture
 from shardkit.pixels.resample import resize_planes
 from shardkit.pixels.values import describe_values, read_values
@@ -76,7 +76,7 @@ def mask_field(files: Sequence[str], dtype: Any) -> Array:
     kinds = []
     for file in files[:: max(1, len(files) // _HEADERS_TRIED)]:
         try:
-            with PIL.Image.open(open_file(file).stream()) as image:
+            with open_image(open_file(file).stream()) as image:
                 kinds.append(describe_values(image))
         except (OSError, DataError):  # It is reported when it is read.
             continue
