@@ -5,9 +5,11 @@ import warnings
 import numpy as np
 import PIL.Image
 import pytest
+from numcodecs import blosc
 
 import shardkit
 from shardkit import DataError
+from shardkit.formats import compression
 from shardkit.pixels import codec, opening
 from shardkit.sources import ImageFolder
 from tests.support.sources import encoded, picture, pillow_pixels
@@ -62,3 +64,29 @@ def test_a_pillow_that_checks_by_another_name_gives_the_way_out(monkeypatch):
     monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 10)
     with pytest.raises(DataError, match=f"Pillow {PIL.__version__} .* PIL.Image.MAX_IMAGE_PIXELS"):
         shardkit.Image().check(data)
+
+
+@pytest.mark.parametrize("use_threads", [None, True, False])
+@pytest.mark.parametrize(("name", "inner"), [("blosc", ("lz4", 5)), ("zstd", ("zstd", 3))])
+def test_compressed_bytes_are_those_of_one_thread(use_threads, name, inner, monkeypatch):
+    rng = np.random.default_rng(0)
+    arrays = np.zeros((6, 1_500_001), "int32")
+    arrays[:5, :300_000] = rng.integers(0, 999, (5, 300_000))  # The first blocks take the longest.
+    arrays[5] = rng.integers(-(2**31), 2**31, arrays.shape[1])
+    monkeypatch.setattr(blosc, "use_threads", False)
+    expected = [blosc.Blosc(*inner, shuffle=blosc.SHUFFLE).encode(array) for array in arrays]
+
+    monkeypatch.setattr(blosc, "use_threads", use_threads)
+    assert compression.compress(arrays, name) == expected
+    unpacked = np.empty_like(arrays[0])
+    compression.decompress_into(expected[0], unpacked)
+    np.testing.assert_array_equal(unpacked, arrays[0])
+    assert blosc.use_threads is use_threads
+
+
+def test_bloscs_variables_do_not_change_the_bytes(monkeypatch):
+    arrays = np.arange(4000).reshape(2, -1)
+    monkeypatch.setattr(blosc, "use_threads", None)
+    expected = compression.compress(arrays, "blosc")
+    monkeypatch.setenv("BLOSC_CLEVEL", "0")
+    assert compression.compress(arrays, "blosc") == expected
