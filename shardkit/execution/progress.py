@@ -3,7 +3,7 @@
 import time
 from typing import Self
 
-from tqdm import tqdm
+from tqdm.std import TqdmDefaultWriteLock, tqdm
 
 from shardkit.base.units import format_size
 
@@ -12,8 +12,13 @@ class _Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0  # The monitor thread would outlive the bar and rule out forked workers.
 
 
+# Only the part of tqdm's lock that is for threads. Making the part for processes would fix
+# multiprocessing's start method, which the user could then no longer set.
+_Bar.set_lock(TqdmDefaultWriteLock.th_lock)
+
+
 class Progress:
-    """Counts items and bytes. With `show=None` it appears only on a terminal."""
+    """A bar that counts items and bytes. With `show=None` it appears only on a terminal."""
 
     def __init__(self, action: str, total: int, unit: str, show: bool | None) -> None:
         hidden = None if show is None else not show
@@ -22,6 +27,7 @@ class Progress:
         self._started = time.perf_counter()
 
     def advance(self, items: int, size: int) -> None:
+        """Count the items and bytes done since the last call."""
         self._bytes += size
         rate = self._bytes / (time.perf_counter() - self._started)
         self._bar.set_postfix_str(

@@ -12,6 +12,7 @@ from shardkit import DataError
 from shardkit.formats import compression
 from shardkit.pixels import codec, opening
 from shardkit.sources import ImageFolder
+from tests.support.cli import python
 from tests.support.sources import encoded, picture, pillow_pixels
 
 IMAGE_FILES = {
@@ -90,3 +91,25 @@ def test_bloscs_variables_do_not_change_the_bytes(monkeypatch):
     expected = compression.compress(arrays, "blosc")
     monkeypatch.setenv("BLOSC_CLEVEL", "0")
     assert compression.compress(arrays, "blosc") == expected
+
+
+def test_the_start_method_signals_logging_and_environment_stay(tmp_path):
+    script = """
+import logging, multiprocessing, os, signal, sys, threading
+
+def state():
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    logs = list(logging.root.handlers), logging.root.level
+    return handlers, logs, dict(os.environ), threading.enumerate()
+
+before = state()
+import shardkit, shardkit.loaders
+from tests.support.cli import python
+from tests.support.sources import Numbers
+
+shardkit.convert(Numbers(50), sys.argv[1], workers=2, shard_samples=10, progress=True)
+list(shardkit.loaders.Loader(shardkit.open(sys.argv[1]), 4, threads=2))
+assert state() == before
+multiprocessing.set_start_method("spawn")
+"""
+    python("-c", script, tmp_path / "out")
