@@ -1,18 +1,25 @@
 """Libraries' settings for the whole process stay as the user has them."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import PIL.Image
 import pytest
+import rasterio
 from numcodecs import blosc
+from rasterio.env import get_gdal_config
 
 import shardkit
 from shardkit import DataError
 from shardkit.formats import compression
+from shardkit.loaders import Loader
 from shardkit.pixels import codec, opening
-from shardkit.sources import ImageFolder
+from shardkit.sources import GeoTiffs, ImageFolder
+from shardkit.sources.geotiff.gdal import gdal_settings
 from tests.support.cli import python
+from tests.support.scenes import pixels, scene
 from tests.support.sources import encoded, picture, pillow_pixels
 
 IMAGE_FILES = {
@@ -113,3 +120,25 @@ assert state() == before
 multiprocessing.set_start_method("spawn")
 """
     python("-c", script, tmp_path / "out")
+
+
+@pytest.mark.parametrize("users_env", [nullcontext, rasterio.Env])
+def test_gdals_cache_gets_its_size_back(users_env, tmp_path):
+    source = GeoTiffs(scene(tmp_path / "a.tif", pixels((1, 256, 256))), tile=8)
+    before = get_gdal_config("GDAL_CACHEMAX")
+    with users_env():
+        source[0]
+        for _ in Loader(source, 16, threads=4):
+            pass
+    assert get_gdal_config("GDAL_CACHEMAX") == before
+
+
+def test_gdals_cache_keeps_our_size_until_the_last_reader_ends():
+    before, ours = get_gdal_config("GDAL_CACHEMAX"), 123_456_789
+    with ThreadPoolExecutor(1) as other_thread:
+        second = gdal_settings(ours)
+        with gdal_settings(ours):
+            other_thread.submit(second.__enter__).result()
+        meanwhile = get_gdal_config("GDAL_CACHEMAX")
+        other_thread.submit(second.__exit__, None, None, None).result()
+    assert (meanwhile, get_gdal_config("GDAL_CACHEMAX")) == (ours, before)

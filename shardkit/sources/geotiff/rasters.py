@@ -20,6 +20,7 @@ from shardkit.base.silence import silenced
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.sources.geotiff import remote
 from shardkit.sources.geotiff.files import RasterFile
+from shardkit.sources.geotiff.gdal import gdal_settings as gdal_settings
 from shardkit.sources.geotiff.grid import Box, Grid, crs_text
 from shardkit.storage import paths
 from shardkit.storage.process_cache import ProcessCache
@@ -28,11 +29,6 @@ BandName = int | str
 """A number from 1, or a description."""
 
 _HEADERS_IN_A_TASK = 256
-_GDAL_OPTIONS = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Ask for each sidecar; do not list a huge folder.
-    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # Or a cut JPEG block reads as grey.
-    "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # Leave no file beside a gzip tar.
-}
 
 
 @dataclass(frozen=True)
@@ -70,12 +66,6 @@ class Raster:
         raise UsageError(
             f"{self.file} has {'more than one' if found else 'no'} band {name!r}; it has {listed}"
         )
-
-
-def gdal_settings(cache_bytes: int | None = None) -> Any:
-    """A context for reading. What the user has set in the environment stands."""
-    wanted = _GDAL_OPTIONS | ({"GDAL_CACHEMAX": cache_bytes} if cache_bytes else {})
-    return rasterio.Env(**{name: value for name, value in wanted.items() if name not in os.environ})
 
 
 def open_quietly(path: Any, *arguments: Any, **options: Any) -> Any:
