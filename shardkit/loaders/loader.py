@@ -1,5 +1,7 @@
 """The batch loader."""
 
+import functools
+import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from typing import Any, TypeVar, Unpack
@@ -17,7 +19,7 @@ from shardkit.loaders.prefetch import prefetched, read_ahead
 from shardkit.loaders.processes import Workers
 from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
 from shardkit.order import Order, Step
-from shardkit.storage.blocks import stop_fetching_ahead
+from shardkit.storage.downloads import Downloads
 
 T = TypeVar("T")
 
@@ -25,6 +27,8 @@ _MOST_THREADS_BY_DEFAULT = 16
 
 
 class LoaderOptions(OrderOptions, total=False):
+    """The keyword arguments of `Loader`, which its subclasses pass on."""
+
     transforms: Transforms | None
     threads: int | None
     processes: bool
@@ -106,19 +110,21 @@ class Loader(Schedule):
     ) -> Generator[tuple[Step, T], None, None]:
         """Prefetch, running `finish` on each batch in the loader's threads."""
         with ExitStack() as stack:
+            downloads = stack.enter_context(closing(Downloads()))
             reads_in_runs = order.shuffle == "block" or self.source.remote_sample_bytes
             if reads_in_runs and not self._assembler.reads_little_of_each_sample():
-                stack.callback(stop_fetching_ahead)
-                window = -(-order.window_size // self.batch_size)
-                steps = stack.enter_context(closing(read_ahead(self.source, steps, window)))
+                window = math.ceil(order.window_size / self.batch_size)
+                announced = read_ahead(self.source, steps, window, downloads)
+                steps = stack.enter_context(closing(announced))
+            make_batches = functools.partial(self._prefetched, downloads)
             size = group_size(self._assembler, self.batch_size)
             if size > 1:
-                yield from in_groups(self._prefetched, steps, finish, size)
+                yield from in_groups(make_batches, steps, finish, size)
             else:
-                yield from self._prefetched(steps, finish)
+                yield from make_batches(steps, finish)
 
     def _prefetched(
-        self, steps: Iterator[Step], finish: Callable[[Draft], T]
+        self, downloads: Downloads, steps: Iterator[Step], finish: Callable[[Draft], T]
     ) -> Generator[tuple[Step, T], None, None]:
         drafts = (self._assembler.begin(step, self._allocate) for step in steps)
-        return prefetched(drafts, self._fill, finish, self.threads, self.prefetch)
+        return prefetched(drafts, self._fill, finish, self.threads, self.prefetch, downloads)

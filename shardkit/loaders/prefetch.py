@@ -12,6 +12,7 @@ import numpy as np
 from shardkit.core.source import Source
 from shardkit.loaders.assembly import Draft
 from shardkit.order import Step
+from shardkit.storage.downloads import Downloads
 
 T = TypeVar("T")
 Fill = Callable[[Draft, int, int], None]
@@ -50,12 +51,13 @@ def prefetched(
     finish: Callable[[Draft], T],
     threads: int,
     depth: int,
+    downloads: Downloads,
 ) -> Generator[tuple[Step, T], None, None]:
     """Batches in order, `depth` of them under way. Closing the generator ends the threads.
 
     With many threads each batch is split among them, so memory does not grow with their number.
     """
-    pool = ThreadPoolExecutor(threads, "shardkit-loader")
+    pool = ThreadPoolExecutor(threads, "shardkit-loader", downloads.adopt_thread)
     wanted_parts = -(-_TASKS_PER_THREAD * threads // depth)
 
     def submit(draft: Draft) -> _InFlight[T]:
@@ -77,15 +79,14 @@ def prefetched(
 
 
 def read_ahead(
-    source: Source, steps: Iterator[Step], steps_per_window: int
+    source: Source, steps: Iterator[Step], steps_per_window: int, downloads: Downloads
 ) -> Generator[Step, None, None]:
     """Pass steps on, announcing each window of a block shuffle while the one before is in use."""
-    with ThreadPoolExecutor(1, "shardkit-read-ahead") as pool:
+    with ThreadPoolExecutor(1, "shardkit-read-ahead", downloads.adopt_thread) as pool:
         current: list[Step] = []
-        while True:
-            if following := list(itertools.islice(steps, steps_per_window)):
-                # Only a hint: if it fails, the read itself will say why.
-                pool.submit(source.will_read, np.concatenate([step.indices for step in following]))
+        while following := list(itertools.islice(steps, steps_per_window)):
+            # Only a hint: if it fails, the read itself will say why.
+            pool.submit(source.will_read, np.concatenate([step.indices for step in following]))
             yield from current
-            if not (current := following):
-                return
+            current = following
+        yield from current

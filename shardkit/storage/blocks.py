@@ -1,30 +1,52 @@
 """Files read block by block, with each block checked against the manifest before its first use."""
 
-import itertools
-import threading
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+import functools
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.forks import PerProcess
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.checksums import BLOCK_BYTES, block_checksum
+from shardkit.storage.downloads import current_downloads
 from shardkit.storage.reading import File
-from shardkit.storage.urls import REQUESTS_AT_ONCE
 
 _BLOCKS_IN_A_REQUEST = 4
-_DOWNLOADS = 3
+_ATTEMPTS = 3
+
+_Blocks = dict[int, memoryview]
+"""Blocks of one file, by number."""
+
+_under_way: PerProcess[dict[tuple[str, int], Future[_Blocks]]] = PerProcess(dict)
+"""The download that will bring a block, by its file's identity and its number."""
 
 
 def _blocks(offset: int, size: int) -> range:
-    return range(offset // BLOCK_BYTES, -(-(offset + size) // BLOCK_BYTES)) if size else range(0)
+    """The numbers of the blocks that hold a range of bytes."""
+    if not size:
+        return range(0)
+    last_byte = offset + size - 1
+    return range(offset // BLOCK_BYTES, last_byte // BLOCK_BYTES + 1)
+
+
+def _runs(numbers: Iterable[int]) -> list[list[int]]:
+    """Ascending numbers, cut wherever there is a gap."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return runs
 
 
 class _Blocked(File):
+    """A file whose blocks have `expected` checksums. `checked` holds those found to be sound."""
+
     def __init__(self, inner: File, expected: Sequence[bytes] | None, checked: set[int]) -> None:
         self.path, self.size = inner.path, inner.size
         self._inner, self._expected, self._checked = inner, expected, checked
@@ -54,14 +76,17 @@ class CheckedFile(_Blocked):
                     raise self._damaged(number)
                 self._checked.add(number)
 
+    @override
     def read(self, offset: int, size: int) -> bytes:
         self._check(offset, size)
         return self._inner.read(offset, size)
 
+    @override
     def read_into(self, offset: int, target: NDArray[Any]) -> None:
         self._check(offset, len(target))
         self._inner.read_into(offset, target)
 
+    @override
     def will_need(self, offset: int, size: int) -> None:
         self._inner.will_need(offset, size)
 
@@ -80,27 +105,32 @@ class CachedFile(_Blocked):
         super().__init__(inner, expected, checked)
         self._cache, self._identity = cache, identity
 
+    @override
     def read(self, offset: int, size: int) -> bytes:
         self._require_inside(offset, size)
-        numbers, parts = _blocks(offset, size), list[bytes | memoryview]()
+        numbers = _blocks(offset, size)
         if len(numbers) > _BLOCKS_IN_A_REQUEST:
             self.will_need(offset, size)
+        parts: list[bytes | memoryview] = []
         for number in numbers:
             start = max(offset - number * BLOCK_BYTES, 0)
             stop = min(offset + size - number * BLOCK_BYTES, BLOCK_BYTES)
             part: bytes | memoryview | None = self._cached(number, start, stop)
             if part is None:
-                wanted = numbers[number - numbers.start :][:_BLOCKS_IN_A_REQUEST]
-                part = self._block(wanted)[start:stop]
+                wanted = range(number, min(number + _BLOCKS_IN_A_REQUEST, numbers.stop))
+                part = self._first_block_of(wanted)[start:stop]
             parts.append(part)
         return b"".join(parts)
 
+    @override
     def will_need(self, offset: int, size: int) -> None:
-        numbers = _blocks(offset, min(size, self.size - offset))
+        numbers, downloads = _blocks(offset, min(size, self.size - offset)), current_downloads()
         for first in range(0, len(numbers), _BLOCKS_IN_A_REQUEST):
-            _downloads.get().soon(self._fetch, numbers[first : first + _BLOCKS_IN_A_REQUEST])
+            wanted = numbers[first : first + _BLOCKS_IN_A_REQUEST]
+            downloads.add(functools.partial(self._fetch, wanted))
 
     def _cached(self, number: int, start: int = 0, stop: int = 0) -> bytes | None:
+        """A part of a block, or None if the cache has no sound copy of that block."""
         name = f"{self._identity}-{number}"
         if number in self._checked:
             return self._cache.read(name, start, stop - start)
@@ -110,67 +140,52 @@ class CachedFile(_Blocked):
         self._checked.add(number)
         return block[start:stop]
 
-    def _block(self, numbers: range) -> bytes | memoryview:
+    def _first_block_of(self, numbers: range) -> bytes | memoryview:
         """The first of these blocks, fetched with the others unless another thread is at it."""
-        number, pending = numbers[0], _downloads.get().pending
+        number = numbers[0]
         while True:
-            block: bytes | memoryview | None = self._fetch(numbers).get(number)
-            if not block and (coming := pending.get((self._identity, number))):
-                block = coming.result().get(number)
-            if block := block or self._cached(number, 0, self._length(number)):
+            block = (
+                self._fetch(numbers).get(number)
+                or self._from_another_thread(number)
+                or self._cached(number, 0, self._length(number))
+            )
+            if block:
                 return block
             self._checked.discard(number)
 
-    def _fetch(self, numbers: range) -> dict[int, memoryview]:
-        """Download those that are neither cached nor under way."""
-        done: Future[dict[int, memoryview]] = Future()
-        pending, blocks = _downloads.get().pending, dict[int, memoryview]()
-        mine = [n for n in numbers if pending.setdefault((self._identity, n), done) is done]
+    def _from_another_thread(self, number: int) -> memoryview | None:
+        download = _under_way.get().get((self._identity, number))
+        return download.result().get(number) if download else None
+
+    def _fetch(self, numbers: range) -> _Blocks:
+        """Download those of the blocks that are neither cached nor under way."""
+        under_way = _under_way.get()
+        download: Future[_Blocks] = Future()
+        claimed = []
+        for number in numbers:
+            if under_way.setdefault((self._identity, number), download) is download:
+                claimed.append(number)
+        blocks: _Blocks = {}
         try:
-            absent = [number for number in mine if self._cached(number) is None]
-            for _, run in itertools.groupby(enumerate(absent), lambda pair: pair[1] - pair[0]):
-                blocks |= self._download([number for _, number in run])
+            absent = [number for number in claimed if self._cached(number) is None]
+            for run in _runs(absent):
+                blocks |= self._download(run)
         finally:
-            for number in mine:
-                del pending[self._identity, number]
-            done.set_result(blocks)  # After a failure, those who waited try for themselves.
+            for number in claimed:
+                del under_way[self._identity, number]
+            download.set_result(blocks)  # After a failure, those who waited try for themselves.
         return blocks
 
-    def _download(self, run: list[int]) -> dict[int, memoryview]:
-        for _ in range(_DOWNLOADS):
+    def _download(self, run: list[int]) -> _Blocks:
+        """Fetch neighbouring blocks in one request, check them, and put them in the cache."""
+        for _ in range(_ATTEMPTS):
             data = memoryview(self._inner.read(run[0] * BLOCK_BYTES, sum(map(self._length, run))))
-            blocks = {n: data[(n - run[0]) * BLOCK_BYTES :][:BLOCK_BYTES] for n in run}
-            if not (bad := [n for n, block in blocks.items() if not self._is_sound(n, block)]):
+            pieces = [data[at : at + BLOCK_BYTES] for at in range(0, len(data), BLOCK_BYTES)]
+            blocks = dict(zip(run, pieces, strict=True))
+            damaged = [number for number in run if not self._is_sound(number, blocks[number])]
+            if not damaged:
                 for number, block in blocks.items():
                     self._cache.write(f"{self._identity}-{number}", block)
                 self._checked.update(run)
                 return blocks
-        raise self._damaged(bad[0])
-
-
-class _Downloads:
-    """What this process fetches ahead."""
-
-    def __init__(self) -> None:
-        self.pending: dict[tuple[str, int], Future[dict[int, memoryview]]] = {}
-        self._pool: ThreadPoolExecutor | None = None
-        self._lock = threading.Lock()
-
-    def soon(self, action: Any, *arguments: Any) -> None:
-        with self._lock, suppress(RuntimeError):  # The interpreter may be ending.
-            self._pool = self._pool or ThreadPoolExecutor(REQUESTS_AT_ONCE, "shardkit-download")
-            self._pool.submit(action, *arguments)
-
-    def stop(self) -> None:
-        with self._lock:
-            pool, self._pool = self._pool, None
-        if pool:
-            pool.shutdown(cancel_futures=True)
-
-
-_downloads = PerProcess(_Downloads)
-
-
-def stop_fetching_ahead() -> None:
-    """Drop the hints that have not been acted on, and end the threads."""
-    _downloads.get().stop()
+        raise self._damaged(damaged[0])
