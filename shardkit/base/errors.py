@@ -27,6 +27,10 @@ class SampleError(DataError):
     """One sample could not be read, decoded or transformed."""
 
 
+class LossyCastError(DataError):
+    """A value would change if it were stored in its field's dtype."""
+
+
 class StorageError(DataError):
     """A disk is full, or a store cannot be reached. No sample is at fault, so none is skipped."""
 

@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import DTypeLike, NDArray
 
-from shardkit.base.errors import DataError, UsageError
+from shardkit.base.errors import DataError, LossyCastError, UsageError
 from shardkit.pixels import codec
 
 __all__ = ["Array", "Bytes", "Field", "Image", "Nullable", "Scalar", "Text"]
@@ -292,7 +292,7 @@ def _as_dtype(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
             back = (cast if array.dtype.kind == "c" else cast.real).astype(array.dtype)
             changed = ((cast != array) | (back != array)) & ~(np.isnan(array) & np.isnan(cast))
     if changed.any():
-        raise DataError(
+        raise LossyCastError(
             f"{array[changed].flat[0]} ({array.dtype}) would change if stored as {dtype}; "
             f"declare the field as {array.dtype}, or cast it yourself with .astype({dtype.name!r})"
         )

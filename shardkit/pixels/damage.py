@@ -7,6 +7,8 @@ a harmless oddity, the file's image data is tried again without the oddity.
 import io
 import re
 from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
 
 import simplejpeg
 
@@ -15,32 +17,58 @@ from shardkit.pixels.headers import JPEG_END, JPEG_START, START_OF_SCAN
 from shardkit.pixels.opening import open_image
 
 _MARKER = re.compile(rb"\xff([^\x00\x01\xd0-\xd7\xff])")  # One that ends a scan's data.
-_PADDING_AT_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+_PADDING_WARNING = re.compile(r"(?P<count>\d+) extraneous bytes before marker 0x(?P<marker>\w\w)")
+_SAMPLING_WARNING = "Could not determine subsampling"
 _METADATA = (*range(0xE0, 0xF0), 0xFE)
 _SEQUENTIAL_FRAMES = (0xC0, 0xC1, 0xC9)
 _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 _MOST_PADDED_SCANS = 32
 
 
+class _Kind(Enum):
+    PADDING_AT_END = auto()
+    PADDING_INSIDE = auto()
+    RARE_SAMPLING = auto()
+    OTHER = auto()
+
+
+class _Warning(NamedTuple):
+    kind: _Kind
+    text: str
+    padding_bytes: int = 0
+
+
 def require_intact(jpeg: bytes) -> None:
     """Raise DataError if a JPEG is cut short, or its compressed data is damaged."""
     warning = _first_warning(jpeg)
-    if warning and not _PADDING_AT_END.search(warning):
-        warning = _warning_about_pixels(list(_scans(jpeg)))
-        if warning:
-            raise _damaged(warning)
+    if warning and warning.kind is not _Kind.PADDING_AT_END:
+        damage = _damage_in(list(_scans(jpeg)))
+        if damage:
+            raise _damaged(damage)
 
 
 def _damaged(cause: str) -> DataError:
     return DataError(f"the JPEG is cut short or damaged ({cause})")
 
 
-def _first_warning(jpeg: bytes) -> str | None:
+def _first_warning(jpeg: bytes) -> _Warning | None:
     try:
         simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1)  # The smallest scale is quickest.
     except ValueError as error:
-        return str(error)
+        return _classified(str(error))
     return None
+
+
+def _classified(text: str) -> _Warning:
+    """The kind of a warning, which TurboJPEG gives only as text, with no code.
+
+    Unknown words count as damage, so a change of wording could refuse a file but never pass one.
+    """
+    if padding := _PADDING_WARNING.search(text):
+        is_at_end = int(padding["marker"], 16) == JPEG_END[1]
+        kind = _Kind.PADDING_AT_END if is_at_end else _Kind.PADDING_INSIDE
+        return _Warning(kind, text, int(padding["count"]))
+    return _Warning(_Kind.RARE_SAMPLING if _SAMPLING_WARNING in text else _Kind.OTHER, text)
 
 
 def _segments(jpeg: bytes) -> Iterator[tuple[int, bytes, bytes]]:
@@ -70,29 +98,37 @@ def _scans(jpeg: bytes) -> Iterator[bytes]:
             tables.append(segment)
 
 
-def _warning_about_pixels(scans: list[bytes]) -> str | None:
+def _damage_in(scans: list[bytes]) -> str | None:
+    """What is wrong with the pixels in these scans, or None."""
     if not scans:
         return "it has no image data"
     image_data = b"".join(scans)
     warning = _first_warning(image_data + JPEG_END)
-    if warning and "Could not determine subsampling" in warning:
+    if not warning:
+        return None
+    if warning.kind is _Kind.RARE_SAMPLING:
         return "its data ends early" if _reads_past_the_end(image_data) else None
-    if not warning or "extraneous bytes" not in warning or len(scans) > _MOST_PADDED_SCANS:
-        return warning
-    # Padding after one scan would hide damage in the next, so they are added one at a time.
+    if warning.kind is _Kind.OTHER or len(scans) > _MOST_PADDED_SCANS:
+        return warning.text
+    return _damage_behind_padding(scans)
+
+
+def _damage_behind_padding(scans: list[bytes]) -> str | None:
+    """Padding after one scan would hide damage in the next, so they are added one at a time."""
     image_data = b""
     for scan in scans:
         image_data += scan
-        if warning := _first_warning(image_data + JPEG_END):
-            padding = _PADDING_AT_END.search(warning)
-            if not padding:
-                return warning
-            image_data = image_data[: -int(padding[1])]
+        warning = _first_warning(image_data + JPEG_END)
+        if not warning:
+            continue
+        if warning.kind is not _Kind.PADDING_AT_END:
+            return warning.text
+        image_data = image_data[: -warning.padding_bytes]
     return None
 
 
 def _reads_past_the_end(image_data: bytes) -> bool:
-    """For rare samplings that only Pillow decodes, which shows no warnings.
+    """Whether the data ends early, in a rare sampling that only Pillow decodes, without warnings.
 
     Bytes added after whole data change no pixel. They hold restart markers too, in case the data
     was cut just before one.

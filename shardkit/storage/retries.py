@@ -3,9 +3,10 @@
 import errno
 import logging
 import random
+import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shardkit.base.errors import ShardkitError, StorageError, cause_of
 from shardkit.base.messages import one_line
@@ -18,36 +19,51 @@ _jitter = random.SystemRandom()  # The global generator is the training script's
 _PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)
 _NOT_NOW = (408, 429)
 _NOT_ALLOWED = (401, 403)
+_S3_TIMEOUT_CODES = ("RequestTimeout", "RequestTimeoutException")  # Their status is 400.
+_CREDENTIAL_ERRORS = (
+    "botocore.exceptions.NoCredentialsError",
+    "botocore.exceptions.PartialCredentialsError",
+    "botocore.exceptions.CredentialRetrievalError",
+    "botocore.exceptions.UnknownCredentialError",
+    "google.auth.exceptions.DefaultCredentialsError",
+    "azure.identity.CredentialUnavailableError",
+)
 
 
 def with_retries(url: object, action: Callable[[], T]) -> T:
-    """Raises FileNotFoundError for 404, and StorageError for whatever else persists."""
-    for pause in (*_PAUSES, None):
+    """Make a request, and make it again after each passing fault, with growing pauses.
+
+    Raises FileNotFoundError for 404, and StorageError for whatever else persists.
+    """
+    pauses = iter(_PAUSES)
+    while True:
         try:
             return action()
         except ShardkitError:
             raise
         except Exception as error:
-            cause = _passing_cause(url, error)
+            chain = list(_causes(error))
+            _raise_if_lasting(url, chain)
+            cause, pause = cause_of(chain[-1]), next(pauses, None)
             if pause is None:
                 raise StorageError(
-                    f"{url} failed {len(_PAUSES) + 1} times ({cause_of(cause)}); "
+                    f"{url} failed {len(_PAUSES) + 1} times ({cause}); "
                     "check the network and the endpoint, and run the same command again"
                 ) from None
-            _log.info("Trying %s again: %s", url, one_line(cause_of(cause)))
+            _log.info("Trying %s again: %s", url, one_line(cause))
             time.sleep(pause * _jitter.uniform(0.5, 1))
-    raise AssertionError
 
 
-def _passing_cause(url: object, error: Exception) -> BaseException:
-    """Raises if trying again is of no use. fsspec words some failed requests as missing files."""
-    chain = list(_causes(error))
+def _raise_if_lasting(url: object, chain: list[BaseException]) -> None:
+    """Raise if trying again is of no use.
+
+    The causes count too, since fsspec raises FileNotFoundError for some failed requests.
+    """
+    error = chain[0]
     status = next(filter(None, map(_status, chain)), 0)
-    if status >= 500 or status in _NOT_NOW or "Timeout" in str(getattr(chain[-1], "response", "")):
-        return chain[-1]
-    if status in _NOT_ALLOWED or any(
-        isinstance(each, PermissionError) or "Credential" in type(each).__name__ for each in chain
-    ):
+    if status >= 500 or status in _NOT_NOW or _s3_code(chain[-1]) in _S3_TIMEOUT_CODES:
+        return
+    if status in _NOT_ALLOWED or any(map(_is_denial, chain)):
         raise StorageError(
             f"{url}: access is denied ({status or cause_of(error)}); "
             "check the credentials and the endpoint"
@@ -56,7 +72,6 @@ def _passing_cause(url: object, error: Exception) -> BaseException:
         raise FileNotFoundError(errno.ENOENT, "Not found (404)", str(url)) from None
     if status >= 400 or isinstance(error, ValueError | TypeError | NotImplementedError):
         raise StorageError(f"{url} was refused ({cause_of(error)}); check the URL") from None
-    return chain[-1]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -65,10 +80,32 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _status(error: BaseException) -> int:
-    """The HTTP status, as botocore, aiohttp and gcsfs each carry it."""
-    if isinstance(response := getattr(error, "response", None), dict):
-        return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
-    # By name, since aiohttp also gives the code 400 to an answer that was cut short.
-    name = {"ClientResponseError": "status", "HttpError": "code"}.get(type(error).__name__)
-    return int(getattr(error, name) or 0) if name else 0
+def _is_instance(error: BaseException, class_path: str) -> bool:
+    """`isinstance` for an optional library's class. One that was never imported raised nothing."""
+    module, _, name = class_path.rpartition(".")
+    return isinstance(error, getattr(sys.modules.get(module), name, ()))
+
+
+def _is_denial(error: BaseException) -> bool:
+    if isinstance(error, PermissionError):
+        return True
+    return any(_is_instance(error, class_path) for class_path in _CREDENTIAL_ERRORS)
+
+
+def _s3_response(error: BaseException) -> dict[str, Any]:
+    response = getattr(error, "response", None)
+    return response if isinstance(response, dict) else {}
+
+
+def _s3_code(error: BaseException) -> object:
+    return _s3_response(error).get("Error", {}).get("Code")
+
+
+def _status(error: Any) -> int:
+    """The HTTP status, as aiohttp, gcsfs and botocore each carry it; 0 if there is none."""
+    # Only this class, since aiohttp also gives the code 400 to an answer that was cut short.
+    if _is_instance(error, "aiohttp.ClientResponseError"):
+        return int(error.status or 0)
+    if _is_instance(error, "gcsfs.retry.HttpError"):
+        return int(error.code or 0)
+    return int(_s3_response(error).get("ResponseMetadata", {}).get("HTTPStatusCode", 0))

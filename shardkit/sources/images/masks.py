@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.base.errors import DataError, UsageError
+from shardkit.base.errors import DataError, LossyCastError, UsageError
 from shardkit.base.units import plural
 from shardkit.core.fields import Array
 from shardkit.pixels import codec
@@ -100,6 +100,7 @@ def read_mask(file: str, field: Array, picture: Picture, annotated_on: Annotated
             planes = resize_planes(np.moveaxis(values, (0, 1), (-2, -1)), box, height, width, False)
             values = np.moveaxis(planes, (-2, -1), (0, 1))
         return field.check(values)
+    except LossyCastError as error:
+        raise DataError(f"its mask {file}: {error}; see --mask-dtype") from None
     except DataError as error:
-        hint = "; see --mask-dtype" if "would change" in str(error) else ""
-        raise DataError(f"its mask {file}: {error}{hint}") from None
+        raise DataError(f"its mask {file}: {error}") from None
