@@ -43,6 +43,10 @@ class MissingExtraError(UsageError, ImportError):
     """An optional dependency is not installed."""
 
 
+class UnsupportedVersionError(UsageError):
+    """The installed version of a dependency lacks something that shardkit needs."""
+
+
 def cause_of(error: BaseException) -> str:
     """Word an exception for the inside of another message."""
     if isinstance(error, ShardkitError):

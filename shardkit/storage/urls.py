@@ -85,7 +85,12 @@ class Url:
 
     def _ask(self, request: Callable[[Any, str], T]) -> T:
         store = _filesystem(self.address.partition("://")[0])
-        return with_retries(self, lambda: request(store, store._strip_protocol(self.whole)))
+        return with_retries(self, lambda: request(store, self._path_in_store()))
+
+    def _path_in_store(self) -> str:
+        from fsspec.core import strip_protocol
+
+        return str(strip_protocol(self.whole))
 
     def _info(self) -> dict[str, Any]:
         try:
@@ -146,7 +151,7 @@ class Url:
 
     def replace(self, target: "Url") -> None:
         """A copy within the store, and a removal. The target appears only when complete."""
-        self._change(lambda store, path: store.cp_file(path, store._strip_protocol(target.whole)))
+        self._change(lambda store, path: store.cp_file(path, target._path_in_store()))
         self.unlink()
 
     def unlink(self, missing_ok: bool = True) -> None:

@@ -13,6 +13,7 @@ import torch
 from nvidia.dali import Pipeline, fn
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.base.private_api import PrivateApi
 from shardkit.core.fields import Array, Scalar
 from shardkit.core.schema import VALID
 from shardkit.core.source import Source
@@ -23,6 +24,9 @@ from shardkit.loaders.torch import RanksFromTorch, moved, to_tensors
 from shardkit.order import Order, Step
 
 _log = logging.getLogger(__name__)
+
+# Without `_shutdown`, a pipeline's threads would wait for the garbage collector.
+_PRIVATE = PrivateApi("nvidia.dali", "2.4", "end the threads of a pipeline")
 
 
 class DaliLoader(RanksFromTorch, Loader):
@@ -46,6 +50,7 @@ class DaliLoader(RanksFromTorch, Loader):
         device_id: int | None = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
+        self._shut_down: Callable[[Pipeline], None] = _PRIVATE.get(Pipeline, "_shutdown")
         self.device = _choose_device(device)
         self.device_id = _choose_gpu(device_id) if self.device == "gpu" else None
         super().__init__(source, batch_size, **options)
@@ -122,7 +127,7 @@ class DaliLoader(RanksFromTorch, Loader):
             while outputs := self._run(pipeline, inside):
                 yield *inside.popleft(), outputs
         finally:
-            pipeline._shutdown()  # Its threads would otherwise wait for the garbage collector.
+            self._shut_down(pipeline)
         if failures:
             raise failures[0]
 

@@ -1,4 +1,4 @@
-"""GDAL's settings while shardkit reads, which are put back afterwards."""
+"""GDAL as shardkit uses it: its errors, and its settings, which are put back after reading."""
 
 import os
 import threading
@@ -9,13 +9,21 @@ import rasterio
 from rasterio.env import get_gdal_config, set_gdal_config
 
 from shardkit.base.forks import PerProcess
+from shardkit.base.private_api import PrivateApi
 
+_PRIVATE = PrivateApi("rasterio", "1.4", "recognise a point that cannot be projected")
 _CACHE_SIZE = "GDAL_CACHEMAX"
 _OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # Ask for each sidecar; do not list a huge folder.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # Or a cut JPEG block reads as grey.
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",  # Leave no file beside a gzip tar.
 }
+
+
+def gdal_error_type() -> type[Exception]:
+    """The base of the errors that rasterio passes on from GDAL. It has no public name."""
+    error_type: type[Exception] = _PRIVATE.get(rasterio, "_err.CPLE_BaseError")
+    return error_type
 
 
 class _BlockCache:

@@ -7,8 +7,9 @@ import numpy as np
 import rasterio.warp
 from numpy.typing import NDArray
 from rasterio import Affine
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
+
+from shardkit.sources.geotiff.gdal import gdal_error_type
 
 _SAME_WITHIN = 0.1  # Of a pixel.
 _POINTS_ON_A_SIDE = 17
@@ -70,7 +71,7 @@ class Grid:
         if self._needs_projecting(other):
             try:
                 x, y = map(np.array, rasterio.warp.transform(self.crs, other.crs, x, y))
-            except CPLE_BaseError:  # It lies outside the part of the world that the CRS covers.
+            except gdal_error_type():  # It lies outside the part of the world that the CRS covers.
                 return np.empty((0, 2))
         with np.errstate(invalid="ignore"):
             points = np.stack((~other.transform @ (x, y))[::-1], 1)
