@@ -9,20 +9,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import rasterio
 from numpy.typing import NDArray
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.base.silence import silenced
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.sources.geotiff import remote
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.sources.geotiff.gdal import gdal_settings as gdal_settings
 from shardkit.sources.geotiff.grid import Box, Grid, crs_text
-from shardkit.storage import paths
+from shardkit.sources.geotiff.opening import open_quietly as open_quietly
+from shardkit.sources.geotiff.opening import open_raster
 from shardkit.storage.process_cache import ProcessCache
 
 BandName = int | str
@@ -66,18 +65,6 @@ class Raster:
         raise UsageError(
             f"{self.file} has {'more than one' if found else 'no'} band {name!r}; it has {listed}"
         )
-
-
-def open_quietly(path: Any, *arguments: Any, **options: Any) -> Any:
-    """`rasterio.open`, which would warn of each plain TIFF."""
-    with silenced():
-        return rasterio.open(path, *arguments, **options)
-
-
-def open_raster(file: RasterFile) -> Any:
-    if not paths.is_remote(file.path):
-        return open_quietly(file.path)
-    return remote.open_by_range(file)
 
 
 def _unreadable(file: RasterFile, error: BaseException) -> DataError:
