@@ -99,8 +99,8 @@ def states_of(files: Sequence[PathLike]) -> list[State | None]:
 
 
 def for_each(request: Callable[[Place], T], files: Sequence[Place]) -> list[T]:
-    """One after another on a disk, and all at once in a store."""
-    if len(files) > 1 and is_remote(files[0]):
+    """Make a request for each file: one after another on a disk, and all at once in a store."""
+    if len(files) > 1 and (is_remote(files[0]) or is_remote(files[-1])):  # A VRT may mix the two.
         return at_once(request, files)
     return list(map(request, files))
 

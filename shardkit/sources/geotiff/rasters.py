@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from shardkit.sources.geotiff.gdal import gdal_settings as gdal_settings
 from shardkit.sources.geotiff.grid import Box, Grid, crs_text
 from shardkit.sources.geotiff.opening import open_quietly as open_quietly
 from shardkit.sources.geotiff.opening import open_raster
+from shardkit.sources.geotiff.parts import parts_of
 from shardkit.storage.process_cache import ProcessCache
 
 BandName = int | str
@@ -55,7 +55,7 @@ class Raster:
     is_interleaved: bool
     """Whether a block holds all the bands."""
     parts: tuple[str, ...]
-    """The files that a VRT refers to."""
+    """The other files that it depends on: its sidecars, and all that lies under a VRT."""
 
     def band(self, name: BandName) -> Band:
         found = [band for band in self.bands if name in (band.number, band.description)]
@@ -108,7 +108,7 @@ def _describe(file: RasterFile, opened: Any) -> Raster:
         bands=_bands(tuple(zip(*columns[:-1], map(tuple, columns[-1]), strict=True))),
         block=opened.block_shapes[0],
         is_interleaved=opened.interleaving == Interleaving.pixel,
-        parts=tuple(map(os.path.normpath, opened.files[1:])) if opened.driver == "VRT" else (),
+        parts=parts_of(file, opened),
     )
 
 

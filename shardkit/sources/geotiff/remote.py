@@ -6,11 +6,13 @@ GDAL's drivers for stores have their own settings for credentials, and none of o
 import io
 import posixpath
 import threading
-from collections.abc import Callable
-from typing import IO, Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple, TypeVar
 
 import rasterio
 from rasterio.abc import FileContainer
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, StorageError
 from shardkit.base.silence import silenced
@@ -22,67 +24,106 @@ from shardkit.storage.reading import File, open_file
 T = TypeVar("T")
 
 _READ_AHEAD = 1 << 16
-_pending = threading.local()
+_GZIP_START = b"\x1f\x8b"
+_FOLDER = "here"
+"""What GDAL is told that the raster's folder is called."""
+
+
+class _ThisThread(threading.local):
+    failure: StorageError | None = None
+    looks_for_files = True
+
+
+_this_thread = _ThisThread()
 
 
 def raise_pending_failure() -> None:
-    """An exception cannot pass through GDAL, which takes a failed request for a short file."""
-    if failure := vars(_pending).pop("failure", None):
+    """Raise the error of a request that failed while GDAL was reading on this thread.
+
+    An exception cannot pass through GDAL, which takes a failed request for a short file.
+    """
+    failure, _this_thread.failure = _this_thread.failure, None
+    if failure:
         raise failure
 
 
-def _guarded(action: Callable[[], T], instead: T) -> T:
+@contextmanager
+def no_new_requests() -> Iterator[None]:
+    """A context in which any remote file that GDAL has not yet asked for counts as absent."""
+    _this_thread.looks_for_files = False
     try:
-        return instead if hasattr(_pending, "failure") else action()
+        yield
+    finally:
+        _this_thread.looks_for_files = True
+
+
+def _guarded(action: Callable[[], T], instead: T) -> T:
+    """The action's result, or `instead` if it fails, or if an earlier failure is still pending."""
+    if _this_thread.failure:
+        return instead
+    try:
+        return action()
     except StorageError as error:
-        _pending.failure = error
+        _this_thread.failure = error
     except (DataError, FileNotFoundError):
         pass
     return instead
 
 
 class _Stream(io.BufferedReader):
+    @override
     def read(self, size: int | None = -1) -> bytes:
         return _guarded(lambda: io.BufferedReader.read(self, size), b"")
 
 
+class _Span(NamedTuple):
+    file: File
+    offset: int
+    size: int
+
+
 class _Neighbourhood(FileContainer):  # type: ignore[misc]
-    """A raster and what lies beside it, under paths that start with one folder."""
+    """A raster and what lies beside it, as GDAL's file system with one folder."""
 
     def __init__(self, raster: RasterFile) -> None:
         self._raster = raster
-        self._found: dict[str, tuple[File, int, int] | None] = {}
+        self._found: dict[str, _Span | None] = {}
 
-    def _span(self, path: str) -> tuple[File, int, int] | None:
-        name = posixpath.relpath(path, "here")
-        if path.startswith("here/") and name not in self._found:
+    def _span(self, path: str) -> _Span | None:
+        name = posixpath.relpath(path, _FOLDER)
+        is_new = path.startswith(f"{_FOLDER}/") and name not in self._found
+        if is_new and _this_thread.looks_for_files:
             self._found[name] = _guarded(lambda: self._find(name), None)
         return self._found.get(name)
 
-    def _find(self, name: str) -> tuple[File, int, int] | None:
-        if not (tar := self._raster.container):
+    def _find(self, name: str) -> _Span | None:
+        if not self._raster.container:
             file = open_file(paths.locate(self._raster.path).parent / name)
-            return file, 0, file.size
+            return _Span(file, 0, file.size)
         for member, offset, size in self._raster.spans:
             if member == name:
-                file = open_file(tar)
-                is_packed = file.head(2) == b"\x1f\x8b"
-                return InflatedFile(file, offset + size) if is_packed else file, offset, size
+                tar = open_file(self._raster.container)
+                if tar.head(len(_GZIP_START)) == _GZIP_START:
+                    tar = InflatedFile(tar, offset + size)
+                return _Span(tar, offset, size)
         return None
 
     def open(self, path: str, mode: str = "rb", **options: Any) -> IO[bytes]:
-        if not (span := self._span(path)):
+        span = self._span(path)
+        if not span:
             raise FileNotFoundError(path)
-        return _Stream(span[0].stream(*span[1:]).detach(), _READ_AHEAD)  # type: ignore[attr-defined]
+        unbuffered = span.file.stream(span.offset, span.size).detach()  # type: ignore[attr-defined]
+        return _Stream(unbuffered, _READ_AHEAD)
 
     def isfile(self, path: str) -> bool:
         return bool(self._span(path))
 
     def isdir(self, path: str) -> bool:
-        return path == "here"
+        return path == _FOLDER
 
     def size(self, path: str) -> int:
-        return span[2] if (span := self._span(path)) else 0
+        span = self._span(path)
+        return span.size if span else 0
 
     def ls(self, path: str) -> list[str]:
         return []
@@ -95,6 +136,7 @@ class _Neighbourhood(FileContainer):  # type: ignore[misc]
 
 
 def open_by_range(raster: RasterFile) -> Any:
+    """A rasterio dataset over a remote raster. Call `raise_pending_failure` after each use."""
     name = paths.locate(raster.path).name
     with silenced():  # rasterio warns of each raster that is not georeferenced.
-        return rasterio.open(f"here/{name}", opener=_Neighbourhood(raster))
+        return rasterio.open(f"{_FOLDER}/{name}", opener=_Neighbourhood(raster))
