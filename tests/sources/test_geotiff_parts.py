@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import rasterio
 
 import shardkit
 from shardkit import UsageError
@@ -96,8 +97,7 @@ def test_a_cycle_through_a_linked_folder_ends(tmp_path):
     assert parts_of(vrt(tmp_path / "a.vrt", "b.vrt")) == [f"{tmp_path}/b.vrt"]
 
 
-def test_a_world_file_counts_and_what_changes_no_sample_does_not(tmp_path):
-    root = tmp_path
+def test_a_world_file_counts_and_what_changes_no_sample_does_not(root, tmp_path):
     (tmp_path / "LC08_B4.tif").write_bytes(encoded(np.ones((8, 8), "uint8"), "TIFF"))
     (tmp_path / "LC08_B4.wld").write_text("10\n0\n0\n-10\n5\n5\n")
     (tmp_path / "LC08_MTL.txt").write_text("GROUP = L1_METADATA_FILE\n")
@@ -120,3 +120,11 @@ def test_urls_in_a_local_vrt_count_or_are_reported(served, tmp_path, monkeypatch
     monkeypatch.setattr(parts, "_MOST_URLS", 0)
     parts_of(tmp_path / "a.vrt")
     assert "Cannot tell whether the 1 remote file under" in caplog.text
+
+
+def test_a_remote_world_file_places_its_raster(served, tmp_path):
+    (tmp_path / "a.tif").write_bytes(encoded(np.ones((8, 8), "uint8"), "TIFF"))
+    (tmp_path / "a.tfw").write_text("10\n0\n0\n-10\n505\n705\n")
+    with rasterio.open(tmp_path / "a.tif") as on_disk:
+        expected = list(on_disk.transform[:6])
+    assert GeoTiffs(f"{served}/a.tif", tile=8)[0]["transform"].tolist() == expected

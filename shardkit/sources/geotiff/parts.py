@@ -20,8 +20,8 @@ from shardkit.storage import paths
 _log = logging.getLogger(__name__)
 
 # GDAL also lists satellites' metadata files, which change no sample.
-_SIDECARS = re.compile(r"\.(msk|aux|aux\.xml|hdr|ige|prj|tab|wld|\w\ww|tiff?w|jp2w|pngw)$", re.I)
-_OVERVIEWS = re.compile(r"\.(ovr|rrd)$", re.I)  # Only a VRT that shrinks its part reads them.
+_SIDECARS = (".msk", ".aux", ".aux.xml", ".hdr", ".ige", ".prj")
+_OVERVIEWS = (".ovr", ".rrd")  # Only a VRT that shrinks its part reads them.
 _IN_ARCHIVE = re.compile(r"/vsi(?:zip|tar|gzip)/\{?(?P<path>[^}]+)")
 _URL_STARTS = {"/vsis3/": "s3://", "/vsigs/": "gs://", "/vsicurl/": ""}
 _MOST_URLS = 1000  # Each is asked for its state again for every shard.
@@ -94,10 +94,9 @@ def _sidecars(file: RasterFile, opened: Any, with_overviews: bool) -> list[str]:
         opened.overviews(1)
     with remote.no_new_requests():
         names = opened.files[1:]
+    suffixes = _SIDECARS + _OVERVIEWS if with_overviews else _SIDECARS
     wanted = [
-        name
-        for name in names
-        if _SIDECARS.search(name) or (with_overviews and _OVERVIEWS.search(name))
+        name for name in names if name.lower().endswith(suffixes) or remote.WORLD_FILE.search(name)
     ]
     return [_path_of(name, file, opened) for name in wanted]
 

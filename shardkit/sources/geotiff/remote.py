@@ -5,6 +5,7 @@ GDAL's drivers for stores have their own settings for credentials, and none of o
 
 import io
 import posixpath
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ from shardkit.storage.inflating import InflatedFile
 from shardkit.storage.reading import File, open_file
 
 T = TypeVar("T")
+
+WORLD_FILE = re.compile(r"\.(wld|tfw|tiff?w|j2w|jp2w|pgw|pngw|jgw|jpe?gw|tab)$", re.IGNORECASE)
 
 _READ_AHEAD = 1 << 16
 _GZIP_START = b"\x1f\x8b"
@@ -76,6 +79,17 @@ class _Stream(io.BufferedReader):
         return _guarded(lambda: io.BufferedReader.read(self, size), b"")
 
 
+class _StreamThatDeniesItsEnd(_Stream):
+    """rasterio 1.4 reads one byte to test for the end of a file, and tells GDAL the opposite.
+
+    GDAL then takes a world file for empty, unless that one byte is held back.
+    """
+
+    @override
+    def read(self, size: int | None = -1) -> bytes:
+        return b"" if size == 1 else super().read(size)
+
+
 class _Span(NamedTuple):
     file: File
     offset: int
@@ -88,6 +102,11 @@ class _Neighbourhood(FileContainer):  # type: ignore[misc]
     def __init__(self, raster: RasterFile) -> None:
         self._raster = raster
         self._found: dict[str, _Span | None] = {}
+        self.world_file_stream = _Stream
+
+    def has_world_file(self) -> bool:
+        """Whether GDAL has asked for a world file that exists."""
+        return any(span and WORLD_FILE.search(name) for name, span in self._found.items())
 
     def _span(self, path: str) -> _Span | None:
         name = posixpath.relpath(path, _FOLDER)
@@ -113,7 +132,8 @@ class _Neighbourhood(FileContainer):  # type: ignore[misc]
         if not span:
             raise FileNotFoundError(path)
         unbuffered = span.file.stream(span.offset, span.size).detach()  # type: ignore[attr-defined]
-        return _Stream(unbuffered, _READ_AHEAD)
+        stream_type = self.world_file_stream if WORLD_FILE.search(path) else _Stream
+        return stream_type(unbuffered, _READ_AHEAD)
 
     def isfile(self, path: str) -> bool:
         return bool(self._span(path))
@@ -137,6 +157,11 @@ class _Neighbourhood(FileContainer):  # type: ignore[misc]
 
 def open_by_range(raster: RasterFile) -> Any:
     """A rasterio dataset over a remote raster. Call `raise_pending_failure` after each use."""
-    name = paths.locate(raster.path).name
+    path, files = f"{_FOLDER}/{paths.locate(raster.path).name}", _Neighbourhood(raster)
     with silenced():  # rasterio warns of each raster that is not georeferenced.
-        return rasterio.open(f"{_FOLDER}/{name}", opener=_Neighbourhood(raster))
+        opened = rasterio.open(path, opener=files)
+        if opened.transform.is_identity and files.has_world_file():
+            opened.close()
+            files.world_file_stream = _StreamThatDeniesItsEnd
+            opened = rasterio.open(path, opener=files)
+    return opened
