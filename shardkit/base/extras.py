@@ -34,6 +34,7 @@ def installed(extra: str) -> bool:
 
 
 def install_hint(extra: str) -> str:
+    """How to install an extra, worded to end an error message."""
     return f'run pip install ".[{extra}]" in the shardkit checkout'
 
 

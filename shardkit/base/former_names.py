@@ -18,7 +18,7 @@ _PRESENT_NAMES = {
 
 
 class FormerNames:
-    """An import hook that answers for those names alone, each with the module as it is now."""
+    """An import hook that answers for the former names alone, each with its present module."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         """The spec of a former name, or None to leave the name to other finders."""

@@ -16,11 +16,14 @@ _DEFAULTS = {
 
 
 def limit(name: str) -> int:
+    """The value of a limit: its default, or what SHARDKIT_LIMITS says."""
     return _limits(os.environ.get(_VARIABLE, ""))[name]
 
 
 def require_within(name: str, value: int, what: str) -> None:
-    if value > (most := limit(name)):
+    """Raise DataError if `value` is past the limit `name`. The message starts with `what`."""
+    most = limit(name)
+    if value > most:
         raise DataError(
             f"{what}: {value:,} is past the limit {name}={most:,}; "
             f"if the data is sound, raise it with {_VARIABLE}={name}={2 * value}"

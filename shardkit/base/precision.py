@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# Wind passes through zero, so a rare value vanishes by chance; and packing leaves 1e-19 for 0.
-_SHARE_THAT_MAY_VANISH, _PACKING_NOISE = 1e-4, 1e-17
+_SHARE_THAT_MAY_VANISH = 1e-4  # Wind passes through zero, so a rare value vanishes by chance.
+_PACKING_NOISE = 1e-17  # Packing leaves values such as 1e-19 in place of 0.
 
 
 def loss_in(dtype: np.dtype[Any], values: NDArray[Any], normalised: bool = False) -> str | None:
@@ -16,12 +16,18 @@ def loss_in(dtype: np.dtype[Any], values: NDArray[Any], normalised: bool = False
     """
     if values.dtype == dtype or not values.size:
         return None
-    if dtype.kind != "f" or values.dtype.kind != "f":
-        with np.errstate(invalid="ignore", over="ignore"):
-            changed = values.astype(dtype) != values
-        return (
-            f"has {values[changed].flat[0]}, which {dtype} cannot hold" if changed.any() else None
-        )
+    if dtype.kind == "f" and values.dtype.kind == "f":
+        return _loss_between_floats(dtype, values, normalised)
+    with np.errstate(invalid="ignore", over="ignore"):
+        changed = values.astype(dtype) != values
+    if changed.any():
+        return f"has {values[changed].flat[0]}, which {dtype} cannot hold"
+    return None
+
+
+def _loss_between_floats(
+    dtype: np.dtype[Any], values: NDArray[Any], normalised: bool
+) -> str | None:
     if dtype.itemsize > values.dtype.itemsize:
         return None
     limits, sizes = np.finfo(dtype), np.abs(values)

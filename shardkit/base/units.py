@@ -13,19 +13,24 @@ def parse_size(size: int | str) -> int:
     if match := _SIZE.fullmatch(str(size)):
         number, prefix, binary = match.groups()
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-        if count := int(float(number) * (1024 if binary else 1000) ** power):
+        base = 1024 if binary else 1000
+        count = int(float(number) * base**power)
+        if count:
             return count
     raise UsageError(f"{size!r} is not a size above zero; write it like 256MB or 1GiB")
 
 
 def format_size(count: float) -> str:
+    """A number of bytes in powers of 1000, such as "1.5 MB"."""
     if count < 1000:
         return f"{count:.0f} B"
-    power = min(int(f"{count:e}".partition("e")[2]) // 3, 5)
+    exponent = int(f"{count:e}".partition("e")[2])
+    power = min(exponent // 3, 5)
     return f"{count / 1000**power:.1f} {'kMGTP'[power - 1]}B"
 
 
 def plural(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 shard" or "1,200 shards"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -5,7 +5,7 @@ import itertools
 import pickle
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,19 +24,26 @@ _loading = threading.Lock()
 _loaded: dict[str, Any] = {}
 
 
-def run_on_cluster(scheduler: Any, work: bytes, tasks: Sequence[Any], report: Any) -> list[Any]:
-    """`work` goes to the scheduler once, and from there to each worker that needs it."""
+def run_on_cluster(
+    scheduler: Any, work: bytes, tasks: Sequence[Any], report: Callable[[int, int], None]
+) -> list[Any]:
+    """`run_tasks` on a cluster, given as a client, an address or a scheduler file.
+
+    The pickled `work` goes to the scheduler once, and from there to each worker that needs it.
+    """
     results: list[Any] = [None] * len(tasks)
     waiting, name = iter(enumerate(tasks)), f"shardkit-{secrets.token_hex(8)}"
     with _client(scheduler) as client:
         with silenced():  # Dask advises scattering large data, which would die with a worker.
             shared = client.submit(bytes, work, key=f"{name}-work")
-        numbers: dict[Any, int] = {}
+        numbers: dict[Any, int] = {}  # Of the tasks under way, by future.
         done = distributed.as_completed(loop=client.loop)
 
         def submit_more() -> None:
-            wanted = max(_TASKS_FOR_EACH_THREAD * sum(client.nthreads().values()), _FEWEST_TASKS)
-            if batch := dict(itertools.islice(waiting, max(wanted - len(numbers), 0))):
+            threads = sum(client.nthreads().values())
+            wanted = max(_TASKS_FOR_EACH_THREAD * threads, _FEWEST_TASKS)
+            batch = dict(itertools.islice(waiting, max(wanted - len(numbers), 0)))
+            if batch:
                 run = functools.partial(_run_task, name, __version__)
                 keys = [f"{name}-{number}" for number in batch]
                 packed = list(map(pickle.dumps, batch.values()))  # Or Dask would look inside them.
@@ -48,7 +55,8 @@ def run_on_cluster(scheduler: Any, work: bytes, tasks: Sequence[Any], report: An
             submit_more()
             for futures in done.batches():
                 for future in futures:
-                    results[numbers.pop(future)], items, size = future.result()
+                    result, items, size = future.result()
+                    results[numbers.pop(future)] = result
                     report(items, size)
                 submit_more()
         except distributed.KilledWorker:
@@ -73,7 +81,7 @@ def _client(scheduler: Any) -> Iterator[Any]:
         return
     is_file = isinstance(scheduler, str) and scheduler.endswith(".json")
     try:
-        place = {"scheduler_file" if is_file else "address": scheduler}
+        place = {"scheduler_file": scheduler} if is_file else {"address": scheduler}
         if is_file:
             open(scheduler).close()  # Dask would wait for it for ever.
         client = distributed.Client(**place, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -87,6 +95,7 @@ def _client(scheduler: Any) -> Iterator[Any]:
 
 
 def _run_task(name: str, version: str, task: bytes, work: bytes) -> tuple[Any, int, int]:
+    """Run one task on a worker. Returns its result, and the items and bytes that it reported."""
     if version != __version__:
         raise UsageError(f"a worker has shardkit {__version__}, not {version}; install the same")
     with _loading:

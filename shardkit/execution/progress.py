@@ -3,7 +3,7 @@
 import time
 from typing import Self
 
-from tqdm.std import TqdmDefaultWriteLock, tqdm
+from tqdm.std import TqdmDefaultWriteLock, tqdm  # type: ignore[attr-defined]
 
 from shardkit.base.units import format_size
 

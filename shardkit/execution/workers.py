@@ -1,6 +1,5 @@
 """Running independent tasks in worker processes."""
 
-import functools
 import multiprocessing
 import os
 import pickle
@@ -51,7 +50,8 @@ def run_tasks(
         from shardkit.execution.cluster import run_on_cluster
 
         return run_on_cluster(scheduler, pickled(work), tasks, report)
-    count = min(usable_cores() if workers is None else whole_number("workers", workers), len(tasks))
+    most_workers = usable_cores() if workers is None else whole_number("workers", workers)
+    count = min(most_workers, len(tasks))
     if count <= 1 or multiprocessing.current_process().daemon:
         return [work(task, report) for task in tasks]
 
@@ -79,9 +79,15 @@ def run_tasks(
 
 
 def _collect(futures: list[Future[Result]], reports: Connection, report: Report) -> list[Result]:
+    """The results in order. Reports are passed on meanwhile, and any failure is raised at once."""
     failed: list[Future[Result]] = []
+
+    def note_failure(done: Future[Result]) -> None:
+        if done.exception():
+            failed.append(done)
+
     for future in futures:
-        future.add_done_callback(lambda done: failed.append(done) if done.exception() else None)
+        future.add_done_callback(note_failure)
     for future in futures:
         finished = False
         while not finished:
@@ -94,6 +100,7 @@ def _collect(futures: list[Future[Result]], reports: Connection, report: Report)
 
 
 def pickled(work: object) -> bytes:
+    """The work as bytes for other processes. Raises UsageError if it cannot be pickled."""
     try:
         return bytes(cloudpickle.dumps(work))
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
@@ -104,12 +111,13 @@ def pickled(work: object) -> bytes:
 
 
 def _process_context() -> Any:
-    """Fork, which is instant, unless another thread might be holding a lock.
+    """The way to start workers: fork, which is instant, unless a thread might be holding a lock.
 
-    Otherwise loky starts fresh interpreters. Unlike "spawn" it does not run the main script
-    again, so notebooks and scripts with no `__main__` guard work.
+    Otherwise loky starts fresh interpreters. Unlike "spawn" it does not run the main script again,
+    so notebooks and scripts with no `__main__` guard work.
     """
-    threaded = threading.active_count() > 1 or any(m in sys.modules for m in _FORK_UNSAFE_MODULES)
+    has_framework = any(module in sys.modules for module in _FORK_UNSAFE_MODULES)
+    threaded = threading.active_count() > 1 or has_framework
     if sys.platform == "linux" and not threaded:
         return multiprocessing.get_context("fork")
     from loky.backend import get_context
@@ -117,13 +125,30 @@ def _process_context() -> Any:
     return get_context("loky")
 
 
-_worker: dict[str, Any] = {}
+class _Worker:
+    """What a worker process keeps between its tasks."""
+
+    def __init__(self, pickled_work: bytes, reports: Connection) -> None:
+        self._pickled_work, self._reports = pickled_work, reports
+        self._work: Any = None
+
+    def run(self, task: object) -> Any:
+        # Unpickling waits for the first task, from where an error can reach the parent.
+        if self._work is None:
+            self._work = pickle.loads(self._pickled_work)
+        return self._work(task, self._report)
+
+    def _report(self, items: int, size: int) -> None:
+        self._reports.send((items, size))
+
+
+_worker: _Worker
 
 
 def _start_worker(work: bytes, reports: Connection, stop: Connection, parent: int) -> None:
+    global _worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    # Unpickling waits for the first task, from where an error can reach the parent.
-    _worker.update(load=functools.cache(lambda: pickle.loads(work)), reports=reports)
+    _worker = _Worker(work, reports)
     threading.Thread(target=_exit_when_unwanted, args=(stop, parent), daemon=True).start()
 
 
@@ -134,4 +159,4 @@ def _exit_when_unwanted(stop: Connection, parent: int) -> None:
 
 
 def _run_task(task: object) -> Any:
-    return _worker["load"]()(task, lambda *done: _worker["reports"].send(done))
+    return _worker.run(task)

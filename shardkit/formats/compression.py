@@ -6,7 +6,6 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
@@ -76,7 +75,7 @@ def _with_blocks_in_order(buffer: bytes) -> bytes:
     return b"".join([buffer[: _HEADER.size], struct.pack(f"<{count}i", *new_starts), *blocks])
 
 
-def decompress_into(data: bytes | memoryview | NDArray[np.uint8], out: NDArray[Any]) -> None:
+def decompress_into(data: bytes, out: NDArray[Any]) -> None:
     """Fill an array from a Blosc buffer. Raises DataError unless the sizes in its header fit."""
     header = _Header(*_HEADER.unpack_from(data)) if len(data) >= _HEADER.size else None
     if not header or (header.unpacked_size, header.packed_size) != (out.nbytes, len(data)):

@@ -39,7 +39,7 @@ class FitProgress:
     @property
     def is_restarting(self) -> bool:
         """Whether Lightning is resuming from a checkpoint."""
-        return self._trainer.fit_loop.restarting
+        return bool(self._trainer.fit_loop.restarting)
 
     @property
     def epochs_done(self) -> int:
