@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -24,15 +24,19 @@ _TALLY_NAME = "tally"
 _KEPT_AFTER_EVICTION = 0.9
 
 
-@dataclass(frozen=True)
+@dataclass
 class BlockCache:
+    """A folder of blocks of up to `capacity` bytes. The least recently used are deleted first."""
+
     given_folder: str | os.PathLike[str] | None
     capacity: int
+    _has_warned: bool = field(default=False, init=False, compare=False, repr=False)
 
     @classmethod
     def configured(
         cls, folder: str | os.PathLike[str] | None, size: int | str | None
     ) -> "BlockCache":
+        """The cache that the arguments describe, or else the environment, or else the defaults."""
         size = size or os.environ.get("SHARDKIT_CACHE_SIZE") or _DEFAULT_SIZE
         return cls(folder or os.environ.get("SHARDKIT_CACHE_DIR"), parse_size(size))
 
@@ -43,6 +47,7 @@ class BlockCache:
         return str(folder)
 
     def read(self, name: str, offset: int, size: int, touch: bool = False) -> bytes | None:
+        """A part of a block, or None if it is absent. `touch` marks the block as recently used."""
         try:
             descriptor = os.open(f"{self._folder}/{name}.block", os.O_RDONLY)
         except FileNotFoundError:
@@ -57,7 +62,7 @@ class BlockCache:
         return data if len(data) == size else None
 
     def write(self, name: str, data: bytes | memoryview) -> None:
-        """Loading goes on if this fails, only more slowly."""
+        """Keep a block. A failure is only logged, since loading can go on more slowly."""
         if len(data) > self.capacity:
             return
         try:
@@ -66,13 +71,16 @@ class BlockCache:
                 with open(os.open(f"{self._folder}/{name}.block", flags, 0o666), "wb") as file:
                     file.write(data)
         except OSError as error:
-            if not vars(self).setdefault("_warned", False):
+            if not self._has_warned:
                 _log.warning("Cannot cache in %s (%s); set SHARDKIT_CACHE_DIR", self._folder, error)
-                vars(self)["_warned"] = True
+                self._has_warned = True
 
     @contextmanager
     def _room_for(self, size: int) -> Iterator[None]:
-        """The tally is raised before the write, so it can only be too high; a scan corrects it."""
+        """Make room for a block, and hold the folder's lock while it is written.
+
+        The tally is raised before the write, so it can only be too high; a scan corrects it.
+        """
         tally = os.open(f"{self._folder}/{_TALLY_NAME}", os.O_RDWR | os.O_CREAT, 0o666)
         try:
             fcntl.flock(tally, fcntl.LOCK_EX)
@@ -87,8 +95,10 @@ class BlockCache:
             os.close(tally)
 
     def _evict(self, most: int) -> int:
+        """Delete the oldest blocks until at most `most` bytes are left. Returns the bytes left."""
         with os.scandir(self._folder) as entries:
-            blocks = [(e.stat(), e.path) for e in entries if _OWN_NAME.fullmatch(e.name)]
+            own = [entry for entry in entries if _OWN_NAME.fullmatch(entry.name)]
+            blocks = [(entry.stat(), entry.path) for entry in own]
         used = sum(status.st_size for status, _ in blocks)
         for status, path in sorted(blocks, key=lambda block: block[0].st_mtime_ns):
             if used <= most:

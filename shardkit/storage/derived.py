@@ -29,8 +29,9 @@ def derived_path(sources: Sequence[Location], purpose: str) -> Path:
 
 
 def derived(sources: Sequence[Location], purpose: str, make: Callable[[], bytes]) -> Path:
-    """A file with what `make` returns."""
-    if not (path := derived_path(sources, purpose)).exists():
+    """The path of a cached file, which is written from `make()` if it does not exist yet."""
+    path = derived_path(sources, purpose)
+    if not path.exists():
         write_atomically(path, make())
     return path
 

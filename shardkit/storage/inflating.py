@@ -6,6 +6,8 @@ import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
+from typing_extensions import override
+
 from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
 from shardkit.storage.reading import File
@@ -26,6 +28,8 @@ def inflated_head(head: bytes, size: int) -> bytes:
 
 @dataclass
 class _Place:
+    """A state of the decoder, and how far it has come in the packed and unpacked bytes."""
+
     state: Any
     packed: int = 0
     """Bytes of the file that `state` has taken in, or holds as its unconsumed tail."""
@@ -33,7 +37,10 @@ class _Place:
 
 
 class InflatedFile(File):
-    """Forward reads stream. A backward one starts again from a saved state of the decoder."""
+    """The unpacked bytes of a gzip or zlib file. Without `size`, one pass is made to find it.
+
+    Forward reads stream. A backward one starts again from a saved state of the decoder.
+    """
 
     def __init__(self, packed: File, size: int | None = None) -> None:
         self.path, self._packed, self._lock = packed.path, packed, threading.Lock()
@@ -45,16 +52,11 @@ class InflatedFile(File):
                 require_within("unpacked_bytes", self._at.unpacked, f"{self.path}, unpacked")
         self.size = self._at.unpacked if size is None else size
 
+    @override
     def read(self, offset: int, size: int) -> bytes:
         self._require_inside(offset, size)
         with self._lock:
-            found = bisect.bisect_right(self._checkpoints, offset, key=lambda p: p.unpacked) - 1
-            nearest = self._checkpoints[found]
-            if (
-                offset < self._at.unpacked - len(self._piece)
-                or nearest.unpacked > self._at.unpacked
-            ):
-                self._resume(nearest)
+            self._go_back_or_skip_to(offset)
             parts = []
             while True:
                 start = self._at.unpacked - len(self._piece)
@@ -65,23 +67,27 @@ class InflatedFile(File):
                 if not self._advance():
                     raise self._cut_short(self._at.unpacked)
 
+    def _go_back_or_skip_to(self, offset: int) -> None:
+        """Resume from the last checkpoint before `offset`, unless reading on gets there sooner."""
+        after = bisect.bisect_right(self._checkpoints, offset, key=lambda place: place.unpacked)
+        nearest = self._checkpoints[after - 1]
+        is_behind = offset < self._at.unpacked - len(self._piece)
+        if is_behind or nearest.unpacked > self._at.unpacked:
+            self._resume(nearest)
+
     def _resume(self, place: _Place) -> None:
         self._at, self._piece = replace(place, state=place.state.copy()), b""
 
     def _advance(self) -> bool:
-        """Unpack the next piece. False at the end."""
-        at, packed = self._at, self._packed
-        data = at.state.unused_data if at.state.eof else at.state.unconsumed_tail
-        if not data:
-            data = packed.read(at.packed, min(_INPUT_BYTES, packed.size - at.packed))
-            at.packed += len(data)
+        """Unpack the next piece. Returns False at the end of the file."""
+        at = self._at
         if at.state.eof:  # Another gzip member may follow, or a tape's padding.
-            while not (data := data.lstrip(b"\0")) and at.packed < packed.size:
-                data = packed.read(at.packed, min(_INPUT_BYTES, packed.size - at.packed))
-                at.packed += len(data)
+            data = self._after_padding(at.state.unused_data)
             if not data:
                 return False
             at.state = zlib.decompressobj(_GZIP_OR_ZLIB)
+        else:
+            data = at.state.unconsumed_tail or self._more_input()
         try:
             self._piece = at.state.decompress(data, _PIECE_BYTES)
             if not (data or self._piece or at.state.eof):
@@ -92,8 +98,26 @@ class InflatedFile(File):
                 "copy it again"
             ) from None
         at.unpacked += len(self._piece)
-        if not at.state.eof and at.unpacked >= self._checkpoints[-1].unpacked + self._spacing:
-            self._checkpoints.append(replace(at, state=at.state.copy()))
-            if len(self._checkpoints) > _MOST_CHECKPOINTS:
-                self._checkpoints, self._spacing = self._checkpoints[::2], 2 * self._spacing
+        self._save_checkpoint_if_due()
         return True
+
+    def _more_input(self) -> bytes:
+        size = min(_INPUT_BYTES, self._packed.size - self._at.packed)
+        data = self._packed.read(self._at.packed, size)
+        self._at.packed += len(data)
+        return data
+
+    def _after_padding(self, data: bytes) -> bytes:
+        """The input from its next byte that is not zero, or nothing if the file ends first."""
+        data = data.lstrip(b"\0")
+        while not data and self._at.packed < self._packed.size:
+            data = self._more_input().lstrip(b"\0")
+        return data
+
+    def _save_checkpoint_if_due(self) -> None:
+        at = self._at
+        if at.state.eof or at.unpacked < self._checkpoints[-1].unpacked + self._spacing:
+            return
+        self._checkpoints.append(replace(at, state=at.state.copy()))
+        if len(self._checkpoints) > _MOST_CHECKPOINTS:
+            self._checkpoints, self._spacing = self._checkpoints[::2], 2 * self._spacing

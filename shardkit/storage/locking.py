@@ -51,41 +51,61 @@ def _kernel_lock(path: Path, busy: str) -> Iterator[Confirm]:
     raise UsageError(busy)
 
 
-@contextmanager
-def _lease(path: Location, busy: str) -> Iterator[Confirm]:
-    """The holder rewrites the file each second. One that stands still has no holder."""
-    name, ending = secrets.token_hex(8).encode(), threading.Event()
+class _Lease:
+    """A lock that is a file with its holder's name, which the holder rewrites each second.
 
-    def holder() -> bytes:
+    A file that stands still has no holder.
+    """
+
+    def __init__(self, path: Location, busy: str) -> None:
+        self._path, self._busy = path, busy
+        self._name = secrets.token_hex(8).encode()
+
+    def _content(self) -> bytes:
         with suppress(FileNotFoundError):
-            return path.read_bytes()
+            return self._path.read_bytes()
         return b""
 
-    def confirm() -> None:
-        if not holder().startswith(name):
-            raise UsageError(busy)
+    def _is_ours(self) -> bool:
+        return self._content().startswith(self._name)
 
-    def beat() -> None:
+    def take(self) -> None:
+        earlier, deadline = self._content(), time.monotonic() + _SILENT_SECONDS
+        while earlier and time.monotonic() < deadline:
+            time.sleep(_SETTLE_SECONDS)
+            if self._content() != earlier:
+                raise UsageError(self._busy)
+        write_atomically(self._path, self._name)
+        time.sleep(_SETTLE_SECONDS)  # Of two that start together, the later write wins.
+        self.confirm()
+
+    def confirm(self) -> None:
+        if not self._is_ours():
+            raise UsageError(self._busy)
+
+    def renew_until(self, ending: threading.Event) -> None:
         while not ending.wait(_BEAT_SECONDS):
             with suppress(StorageError, OSError):
-                if holder().startswith(name):
-                    write_atomically(path, b"%b %d" % (name, time.time_ns()))
+                if self._is_ours():
+                    write_atomically(self._path, b"%b %d" % (self._name, time.time_ns()))
 
-    earlier, deadline = holder(), time.monotonic() + _SILENT_SECONDS
-    while earlier and time.monotonic() < deadline:
-        time.sleep(_SETTLE_SECONDS)
-        if holder() != earlier:
-            raise UsageError(busy)
-    write_atomically(path, name)
-    time.sleep(_SETTLE_SECONDS)  # Of two that start together, the later write wins.
-    confirm()
-    heart = threading.Thread(target=beat, name="shardkit-lease", daemon=True)
-    heart.start()
+    def release(self) -> None:
+        with suppress(StorageError):
+            if self._is_ours():
+                self._path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _lease(path: Location, busy: str) -> Iterator[Confirm]:
+    lease, ending = _Lease(path, busy), threading.Event()
+    lease.take()
+    renewing = threading.Thread(
+        target=lease.renew_until, args=(ending,), name="shardkit-lease", daemon=True
+    )
+    renewing.start()
     try:
-        yield confirm
+        yield lease.confirm
     finally:
         ending.set()
-        heart.join()
-        with suppress(StorageError):
-            if holder().startswith(name):
-                path.unlink(missing_ok=True)
+        renewing.join()
+        lease.release()

@@ -23,6 +23,8 @@ _USUAL_HEADER = re.compile(
 
 
 class Header(NamedTuple):
+    """What the start of a `.npy` file says about its array."""
+
     shape: tuple[int, ...]
     is_fortran: bool
     dtype: np.dtype[Any]
@@ -31,6 +33,7 @@ class Header(NamedTuple):
 
     @property
     def nbytes(self) -> int:
+        """The size of the elements in bytes."""
         return math.prod(self.shape) * self.dtype.itemsize
 
 
@@ -68,6 +71,7 @@ def read_header(stream: IO[bytes]) -> Header:
 
 
 def require_whole(header: Header, size: int) -> None:
+    """Raise DataError unless a file of `size` bytes holds all of the array, and no objects."""
     if header.dtype.hasobject:
         raise DataError("it holds Python objects, which are never unpickled; save plain numbers")
     if header.size + header.nbytes > size:
@@ -75,7 +79,9 @@ def require_whole(header: Header, size: int) -> None:
 
 
 def load(stream: IO[bytes], size: int) -> NDArray[Any]:
-    require_whole(header := read_header(stream), size)
+    """The read-only array in a stream of `size` bytes. Raises DataError if it is damaged."""
+    header = read_header(stream)
+    require_whole(header, size)
     require_within("sample_bytes", header.nbytes, "the array's size")
     try:
         values = np.frombuffer(stream.read(header.nbytes), header.dtype)

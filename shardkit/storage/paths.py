@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://")
 
 
 def locate(given: PathLike) -> Location:
+    """A path or URL in any form, as a `Path` or a `Url`."""
     if isinstance(given, Path | Url):
         return given
     text = os.fspath(given).removeprefix("file://")
@@ -36,10 +37,12 @@ def locate(given: PathLike) -> Location:
 
 
 def is_remote(given: PathLike) -> bool:
+    """Whether it is a `Url`, or text that starts with a scheme such as s3://."""
     return isinstance(given, Url) or (isinstance(given, str) and bool(_SCHEME.match(given)))
 
 
 def as_text(given: PathLike) -> str:
+    """A path or URL as text, with any password or token kept."""
     return given.whole if isinstance(given, Url) else os.fspath(given).removeprefix("file://")
 
 
@@ -50,18 +53,20 @@ def absolute(given: PathLike) -> str:
 
 
 def common_folder(folders: Iterable[str]) -> str:
-    """The start, up to and with a slash, that these absolute folders share."""
+    """The longest start that these absolute folders share, up to and including a slash."""
     shared = os.path.commonprefix([f"{folder.rstrip('/')}/" for folder in folders])  # noqa: RUF071
     return shared[: shared.rfind("/") + 1]
 
 
 def local(path: Location, reader: str) -> Path:
+    """The path, for a `reader` that takes only local files. Raises UsageError for a URL."""
     if isinstance(path, Url):
         raise UsageError(f"{reader} needs local files, and {path} is remote; copy the data first")
     return path
 
 
 def state_of(given: PathLike) -> State:
+    """A file's size, and a stamp that changes with it. Raises FileNotFoundError if it is absent."""
     if is_remote(given):
         return Url.parse(as_text(given)).state()
     status = os.stat(given)  # type: ignore[arg-type]
@@ -74,7 +79,7 @@ def stamp_of(files: list[str]) -> str:
 
 
 def _sizes_and_times(files: list[str]) -> list[Any] | None:
-    """None if a file is missing, or they are URLs."""
+    """The size and time of each file; None if one is missing, or if they are URLs."""
     if accelerated():
         from shardkit.storage import _bulk
 
@@ -87,7 +92,7 @@ def _sizes_and_times(files: list[str]) -> list[Any] | None:
 
 
 def states_of(files: Sequence[PathLike]) -> list[State | None]:
-    """None for a file that is missing."""
+    """The state of each file, with None for one that is missing."""
 
     def state(file: PathLike) -> State | None:
         try:
@@ -106,13 +111,9 @@ def for_each(request: Callable[[Place], T], files: Sequence[Place]) -> list[T]:
 
 
 def is_folder(path: Location) -> bool:
-    """A web server may show no folders, but the manifest tells."""
-    if (
-        isinstance(path, Url)
-        and path.is_web
-        and not path.suffix
-        and (path / MANIFEST_NAME).exists()
-    ):
+    """Whether a location is a folder. On a web server that lists none, a manifest shows one."""
+    may_be_web_folder = isinstance(path, Url) and path.is_web and not path.suffix
+    if may_be_web_folder and (path / MANIFEST_NAME).exists():
         return True
     return path.is_dir()
 
@@ -128,10 +129,9 @@ def listed(inputs: Inputs) -> list[str]:
 
 def expand(inputs: Inputs) -> list[Location]:
     """What exists of the inputs, each once, in order; a glob's matches are sorted."""
+    patterns = [pattern for given in listed(inputs) for pattern in _with_braces_expanded(given)]
     found: dict[str, Location] = {}
-    for matches in for_each(
-        _matches, [each for given in listed(inputs) for each in _unfolded(given)]
-    ):
+    for matches in for_each(_matches, patterns):
         for path in matches:
             found.setdefault(absolute(path), path)
     if not found:
@@ -139,24 +139,30 @@ def expand(inputs: Inputs) -> list[Location]:
     return list(found.values())
 
 
-def _unfolded(given: str) -> Iterator[str]:
+def _with_braces_expanded(given: str) -> list[str]:
     if not is_remote(given) and os.path.exists(given):
-        return iter([given])
+        return [given]
     try:
-        return iter(list(braceexpand(os.path.expanduser(given))))
+        return list(braceexpand(os.path.expanduser(given)))
     except UnbalancedBracesError:
-        return iter([given])
+        return [given]
 
 
-def _matches(pattern: PathLike) -> list[Location]:
+def _local_matches(pattern: str, path: Path) -> list[Location]:
+    if os.path.exists(pattern):
+        return [path]
+    return [Path(found) for found in sorted(glob.glob(pattern, recursive=True))]
+
+
+def _remote_matches(url: Url) -> list[Location]:
+    if url.exists() or (url.is_web and (url / MANIFEST_NAME).exists()):
+        return [url]
+    return list(url.matches()) if glob.has_magic(url.address) else []
+
+
+def _matches(pattern: str) -> list[Location]:
     path = locate(pattern)
-    if not isinstance(path, Url):
-        found = [str(path)] if os.path.exists(pattern) else glob.glob(str(pattern), recursive=True)  # type: ignore[arg-type]
-        matches: list[Location] = list(map(Path, sorted(found)))
-    elif path.exists() or (path.is_web and (path / MANIFEST_NAME).exists()):
-        matches = [path]
-    else:
-        matches = [*path.matches()] if glob.has_magic(path.address) else []
+    matches = _remote_matches(path) if isinstance(path, Url) else _local_matches(pattern, path)
     if not matches:
         raise UsageError(f"{as_text(pattern)}: no such file or folder; check the path")
     return matches

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError
@@ -33,16 +34,19 @@ class File(ABC):
     size: int
 
     @abstractmethod
-    def read(self, offset: int, size: int) -> bytes: ...
+    def read(self, offset: int, size: int) -> bytes:
+        """`size` bytes from `offset`. Raises DataError if the file ends before them."""
 
     def head(self, size: int) -> bytes:
+        """The first `size` bytes, or all of a shorter file."""
         return self.read(0, min(size, self.size))
 
     def read_many(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
+        """The bytes of several ranges."""
         return list(map(self.read, offsets, sizes))
 
     def read_into(self, offset: int, target: NDArray[Any]) -> None:
-        """Fill a one-dimensional uint8 array."""
+        """Fill a one-dimensional uint8 array with the bytes from `offset`."""
         target[:] = np.frombuffer(self.read(offset, len(target)), np.uint8)
 
     def will_need(self, offset: int, size: int) -> None:  # noqa: B027
@@ -54,10 +58,12 @@ class File(ABC):
         yield Slices(self)
 
     def chunks(self) -> Iterator[bytes | memoryview]:
+        """The whole file in pieces. Each may be overwritten once the next is asked for."""
         for offset in range(0, self.size, _SCAN_CHUNK):
             yield self.read(offset, min(_SCAN_CHUNK, self.size - offset))
 
     def checksums(self) -> Checksums:
+        """The checksums of the whole file, which is read for them."""
         found = Checksums()
         for chunk in self.chunks():
             found.update(chunk)
@@ -95,6 +101,7 @@ class OpenFile(File):
             raise DataError(f"{self.path} is not a regular file; check the path")
         self.size = status.st_size
 
+    @override
     def read(self, offset: int, size: int) -> bytes:
         self._require_inside(offset, size)
         data = os.pread(self.descriptor, size, offset)
@@ -105,10 +112,12 @@ class OpenFile(File):
             data += more
         return data
 
+    @override
     def read_many(self, offsets: list[int], sizes: list[int]) -> list[bytes]:
         parts = list(map(os.pread, itertools.repeat(self.descriptor), sizes, offsets))
         return parts if sum(map(len, parts)) == sum(sizes) else super().read_many(offsets, sizes)
 
+    @override
     def read_into(self, offset: int, target: NDArray[Any]) -> None:
         done = 0
         while done < len(target):
@@ -117,6 +126,7 @@ class OpenFile(File):
                 raise self._cut_short(offset + done)
             done += count
 
+    @override
     def will_need(self, offset: int, size: int) -> None:
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self.descriptor, offset, size, os.POSIX_FADV_WILLNEED)
@@ -127,6 +137,7 @@ class OpenFile(File):
         os.posix_fadvise(self.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     @contextmanager
+    @override
     def mapped(self) -> Iterator["Buffer"]:
         if not self.size:
             yield b""
@@ -138,10 +149,12 @@ class OpenFile(File):
             with suppress(BufferError):  # A traceback can still hold a view.
                 data.close()
 
+    @override
     def chunks(self) -> Iterator[bytes | memoryview]:
         chunk = np.empty(_CHECKSUM_CHUNK, np.uint8)
         for offset in range(0, self.size, len(chunk)):
-            self.read_into(offset, part := chunk[: self.size - offset])
+            part = chunk[: self.size - offset]
+            self.read_into(offset, part)
             yield part.data
 
     def __del__(self, close: Any = os.close) -> None:  # `os` may be gone at interpreter exit.
@@ -150,12 +163,13 @@ class OpenFile(File):
 
 
 class RemoteFile(File):
-    """Each read is one request."""
+    """A file in a store, of which each read is one request."""
 
     def __init__(self, url: Url, size: int | None = None) -> None:
         self.path = self._url = url
         self.size = url.state().size if size is None else size
 
+    @override
     def read(self, offset: int, size: int) -> bytes:
         self._require_inside(offset, size)
         return self._url.read_range(offset, size)
@@ -167,6 +181,7 @@ class MemoryFile(File):
     def __init__(self, path: Location | str, content: bytes) -> None:
         self.path, self.size, self._content = path, len(content), content
 
+    @override
     def read(self, offset: int, size: int) -> bytes:
         self._require_inside(offset, size)
         return self._content[offset : offset + size]
@@ -201,12 +216,14 @@ class _Part(io.RawIOBase):
 
     seekable = readable
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = max(0, origins[whence] + offset)
         return self._position
 
     def readinto(self, target: Any) -> int:
-        if (count := min(len(target), self._size - self._position)) <= 0:
+        count = min(len(target), self._size - self._position)
+        if count <= 0:
             return 0
         target[:count] = self._file.read(self._offset + self._position, count)
         self._position += count
@@ -214,12 +231,13 @@ class _Part(io.RawIOBase):
 
 
 def open_file(given: PathLike) -> File:
+    """A local or remote file, open for reading."""
     path = locate(given)
     return RemoteFile(path) if isinstance(path, Url) else OpenFile(path)
 
 
 def read_file(path: PathLike) -> bytes:
-    """A whole file of one sample."""
+    """All the bytes of a file that holds one sample."""
     if is_remote(path):
         return locate(path).read_bytes()
     file = OpenFile(path)
@@ -228,7 +246,7 @@ def read_file(path: PathLike) -> bytes:
 
 
 def read_files(files: list[str]) -> list[bytes]:
-    """Whole files, each of one sample. Small local ones are read in one call of C."""
+    """`read_file` for many files. Small local ones are read in one call of C."""
     if not files or is_remote(files[0]) or not accelerated():
         return for_each(read_file, files)
     from shardkit.storage import _bulk
@@ -241,7 +259,7 @@ def read_files(files: list[str]) -> list[bytes]:
 
 
 class LocalCopy:
-    """A temporary file with no name, so that not even kill -9 leaves it behind."""
+    """A temporary file with no name, so that not even kill -9 leaves it. Open it by `path`."""
 
     def __init__(self, chunks: Iterator[bytes | memoryview]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

@@ -31,9 +31,12 @@ def read_text(path: Location) -> str:
 
 
 def _encodings(data: bytes) -> list[str]:
-    if marked := [name for mark, name in _MARKS.items() if data.startswith(mark)]:
-        return marked[:1]
-    even, odd = (data[start:400:2].count(0) for start in (0, 1))
-    if max(even, odd) > len(data[:400]) / 8:
-        return ["utf-16-le" if odd > even else "utf-16-be"]
+    for mark, name in _MARKS.items():
+        if data.startswith(mark):
+            return [name]
+    # In UTF-16, every other byte of Latin text is zero.
+    head = data[:400]
+    even_zeros, odd_zeros = head[0::2].count(0), head[1::2].count(0)
+    if max(even_zeros, odd_zeros) > len(head) / 8:
+        return ["utf-16-le" if odd_zeros > even_zeros else "utf-16-be"]
     return ["utf-8", "cp1252"]

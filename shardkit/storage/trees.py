@@ -13,6 +13,7 @@ _SHARD = re.compile(r"shard-\d{6,}\.\w+")
 
 
 def is_hidden(name: str) -> bool:
+    """Whether a name starts with a dot, or is the folder that macOS adds to archives."""
     return bool(_HIDDEN.match(name))
 
 
@@ -25,24 +26,26 @@ class Tree(NamedTuple):
 
 
 def walk(folder: Location, leaves: Collection[str] = (), outputs: bool = False) -> list[str]:
+    """The sorted relative paths of the files below a folder. See `tree` for the options."""
     return tree(folder, leaves, outputs).files
 
 
 def tree(folder: Location, leaves: Collection[str] = (), outputs: bool = False) -> Tree:
-    """Symbolic links are followed, except back into a folder above.
+    """What lies below a folder. Symbolic links are followed, except back into a folder above.
 
-    A folder that holds one of `leaves` is listed like a file. One that `convert` wrote is left
-    out unless `outputs` is set, so that a conversion into its input's folder can run again.
+    A folder that holds one of `leaves` is listed like a file. One that `convert` wrote is left out
+    unless `outputs` is set, so that a conversion into its input's folder can run again.
     """
     found = Tree([], [], [])
-    entries_of = (
-        _remote_entries(folder, leaves) if isinstance(folder, Url) else _local_entries(folder)
-    )
+    if isinstance(folder, Url):
+        entries_of = _remote_entries(folder, leaves)
+    else:
+        entries_of = _local_entries(folder)
 
     def visit(prefix: str, above: frozenset[str]) -> bool:
-        """Whether the folder has anything in it."""
+        """List one folder and all below it. Returns whether it has anything in it."""
         identity, entries = entries_of(prefix)
-        if any(f"{each}/".startswith(f"{identity.rstrip('/')}/") for each in above):
+        if any(_lies_within(each, identity) for each in above):  # A link that leads back up.
             return False
         if prefix and any(leaf in entries for leaf in leaves):
             found.files.append(prefix[:-1])
@@ -65,6 +68,10 @@ def tree(folder: Location, leaves: Collection[str] = (), outputs: bool = False) 
     return Tree(*map(sorted, found))
 
 
+def _lies_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
 def _is_output(names: Collection[str]) -> bool:
     return STAGING_NAME in names or (MANIFEST_NAME in names and any(map(_SHARD.fullmatch, names)))
 
@@ -73,32 +80,44 @@ _Entries = Callable[[str], tuple[str, dict[str, bool]]]
 """From a relative path: what identifies that folder, and whether each entry is a folder."""
 
 
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # `is_dir` needs no system call, but raises for a link that leads to itself.
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
 def _local_entries(root: os.PathLike[str]) -> _Entries:
     def entries(prefix: str) -> tuple[str, dict[str, bool]]:
         path = os.path.join(root, prefix)
         with os.scandir(path) as found:
-            kinds = {e.name: os.path.isdir(e) if e.is_symlink() else e.is_dir() for e in found}
+            kinds = {entry.name: _is_folder(entry) for entry in found}
         return os.path.realpath(path), kinds
 
     return entries
 
 
 def _remote_entries(root: Url, leaves: Collection[str]) -> _Entries:
-    folders: dict[str, dict[str, bool]] = {"": {}}
+    def level_by_level(prefix: str) -> tuple[str, dict[str, bool]]:
+        if not prefix:  # The root is never a leaf.
+            return ".", _one_level(root, ())
+        return prefix, _one_level(root / prefix, leaves)
+
     if leaves:  # A leaf may hold millions of chunks, so it is not listed to the bottom.
-        return lambda prefix: (prefix or ".", _one_level(root / prefix, leaves if prefix else ()))
+        return level_by_level
+    folders: dict[str, dict[str, bool]] = {"": {}}
     for path in root.names_below():
         prefix = ""
         *above, name = path.split("/")
         for part in above:
             folders[prefix][part] = True
-            folders.setdefault(prefix := f"{prefix}{part}/", {})
+            prefix = f"{prefix}{part}/"
+            folders.setdefault(prefix, {})
         folders[prefix].setdefault(name, False)
     return lambda prefix: (prefix or ".", folders[prefix])
 
 
 def _one_level(folder: Url, leaves: Collection[str]) -> dict[str, bool]:
     children = list(folder.iterdir())
-    if any(child.name in leaves for child in children):
+    names = [child.name for child in children]
+    if any(name in leaves for name in names):
         return dict.fromkeys(leaves, False)
-    return dict(zip((c.name for c in children), at_once(Url.is_dir, children), strict=True))
+    return dict(zip(names, at_once(Url.is_dir, children), strict=True))

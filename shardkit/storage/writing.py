@@ -64,6 +64,7 @@ def _explained(place: object) -> Iterator[None]:
 
 
 def write_atomically(path: Location, data: bytes, durable: bool = True) -> None:
+    """Write a whole file. With `durable`, it is on the disk before it gets its name."""
     if isinstance(path, Url):
         path.write_bytes(data)
         return
@@ -72,6 +73,7 @@ def write_atomically(path: Location, data: bytes, durable: bool = True) -> None:
 
 
 def make_folder(folder: Location) -> None:
+    """Create a local folder and those above it. A store needs no folders."""
     if not isinstance(folder, Url):
         with _explained(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -116,10 +118,12 @@ class Sink:
         self._append(bytes(size))
 
     def fill_start(self, data: bytes) -> None:
+        """Write the header into the room that `reserve` left. It must be the last write."""
         self._file.seek(0)
         self._file.write(data)
 
     def checksums(self) -> Checksums:
+        """The checksums of all that was written. After `reserve`, they need a second pass."""
         if not self._running:
             self._running, chunk = Checksums(), memoryview(bytearray(BLOCK_BYTES // 4))
             self._file.seek(0)
