@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import PIL.Image
 from numpy.typing import DTypeLike, NDArray
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, LossyCastError, UsageError
 from shardkit.pixels import codec
@@ -49,6 +50,7 @@ class Field(ABC):
         return np.zeros(*self.dense) if self.dense else b""
 
     def to_json(self) -> dict[str, Any]:
+        """The field's description in a manifest, which `field_from_json` reads."""
         return {"kind": self.kind}
 
 
@@ -57,11 +59,12 @@ class Image(Field):
     """An upright RGB picture of any size, read as an (H, W, 3) uint8 array.
 
     A source may give such an array, a Pillow image, or the bytes of an image file. JPEG bytes
-    are stored untouched unless they need turning or a colour conversion; the rest is lossless.
+    are stored untouched unless they need rotating or a colour conversion; the rest is lossless.
     """
 
     kind = "image"
 
+    @override
     def check(self, value: Any) -> codec.StoredImage:
         if isinstance(value, bytes | bytearray | memoryview):
             return codec.settle(bytes(value))
@@ -74,10 +77,12 @@ class Image(Field):
             )
         return pixels
 
+    @override
     def decode(self, stored: codec.StoredImage) -> codec.Pixels:
         return codec.decode(stored)
 
     @property
+    @override
     def blank(self) -> codec.Pixels:
         return np.zeros((1, 1, 3), np.uint8)
 
@@ -122,9 +127,11 @@ class Array(Field):
 
     @property
     def channel_axis(self) -> int:
+        """The axis that `channels` describes."""
         return self.dims.index("channel") if self.dims and "channel" in self.dims else 0
 
     @property
+    @override
     def dense(self) -> tuple[tuple[int, ...], np.dtype[Any]] | None:
         known = tuple(size for size in self.shape if size is not None)
         return (known, self.dtype) if len(known) == len(self.shape) else None
@@ -134,11 +141,13 @@ class Array(Field):
         """Bytes in one value, if the shape is fixed."""
         return math.prod(self.dense[0]) * self.dtype.itemsize if self.dense else None
 
+    @override
     def check(self, value: Any) -> NDArray[Any]:
         array = _as_dtype(value, self.dtype)
-        if array.ndim != len(self.shape) or any(
-            size not in (None, found) for size, found in zip(self.shape, array.shape, strict=True)
-        ):
+        fits = array.ndim == len(self.shape) and all(
+            size in (None, found) for size, found in zip(self.shape, array.shape, strict=True)
+        )
+        if not fits:
             raise DataError(
                 f"the array has shape {array.shape}, but the schema says {self.shape}; "
                 "put None in the schema for a dimension that varies"
@@ -147,6 +156,7 @@ class Array(Field):
         return array if self.dense else np.array(array, order="C")
 
     @property
+    @override
     def blank(self) -> NDArray[Any]:
         return np.zeros([size or 0 for size in self.shape], self.dtype)
 
@@ -156,12 +166,16 @@ class Array(Field):
             raise DataError(f"{len(data)} bytes do not make {self.dtype} of shape {tuple(shape)}")
         return np.frombuffer(data, self.dtype).reshape(shape).copy()
 
+    @override
     def to_json(self) -> dict[str, Any]:
         given = {name: list(value) for name, value in self._axes().items()}
         return {"kind": self.kind, "dtype": self.dtype.name, **given}
 
     def _axes(self) -> dict[str, Any]:
-        return {k: v for k, v in asdict(self).items() if k != "dtype" and v is not None}
+        """The shape, and the names of the axes and channels if they were given."""
+        given = asdict(self)
+        del given["dtype"]
+        return {name: value for name, value in given.items() if value is not None}
 
     def __repr__(self) -> str:
         axes = ", ".join(f"{name}={value}" for name, value in self._axes().items())
@@ -181,18 +195,22 @@ class Scalar(Field):
             raise UsageError(f"a Scalar cannot be complex; use Array({self.dtype.name!r}, ())")
 
     @property
+    @override
     def dense(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
         return (), self.dtype
 
+    @override
     def check(self, value: Any) -> Any:
         number = _as_dtype(value, self.dtype)
         if number.ndim:
             raise DataError(f"a Scalar takes one number, not shape {number.shape}; use an Array")
         return number[()]
 
+    @override
     def decode(self, stored: Any) -> Any:
         return stored.item()
 
+    @override
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, "dtype": self.dtype.name}
 
@@ -207,6 +225,7 @@ class Text(Field):
     kind = "text"
     blank = ""
 
+    @override
     def check(self, value: Any) -> str:
         if not isinstance(value, str):
             raise DataError(f"Text takes a str, not {type(value).__name__}")
@@ -219,6 +238,7 @@ class Bytes(Field):
 
     kind = "bytes"
 
+    @override
     def check(self, value: Any) -> bytes:
         if not isinstance(value, bytes | bytearray | memoryview):
             raise DataError(f"Bytes takes bytes, not {type(value).__name__}")
@@ -236,13 +256,16 @@ class Nullable(Field):
         if not isinstance(self.field, Image | Array | Scalar | Text | Bytes):
             raise UsageError(f"Nullable takes one plain field, such as Text(), not {self.field!r}")
 
+    @override
     def check(self, value: Any) -> Any:
         stored = None if value is None else self.field.check(value)
         return stored.copy() if isinstance(stored, np.ndarray) else stored
 
+    @override
     def decode(self, stored: Any) -> Any:
         return None if stored is None else self.field.decode(stored)
 
+    @override
     def to_json(self) -> dict[str, Any]:
         return self.field.to_json() | {"nullable": True}
 
@@ -251,6 +274,7 @@ class Nullable(Field):
 
 
 def field_from_json(description: Mapping[str, Any]) -> Field:
+    """The field that `Field.to_json` described."""
     kinds: dict[str, Any] = {cls.kind: cls for cls in (Image, Array, Scalar, Text, Bytes)}
     arguments = dict(description)
     is_nullable = arguments.pop("nullable", False)
@@ -281,7 +305,8 @@ def _as_dtype(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise DataError(f"the value is not an array ({error})") from None
     if array.dtype == dtype:
         return array
-    if array.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
+    accepted_kinds = "biufc" if dtype.kind == "c" else "biuf"
+    if array.dtype.kind not in accepted_kinds:
         raise DataError(f"expected {dtype}, got {type(value).__name__} of dtype {array.dtype}")
     with np.errstate(invalid="ignore", over="ignore"):
         cast = array.astype(dtype)
@@ -289,8 +314,9 @@ def _as_dtype(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
             changed = np.isinf(cast) != np.isinf(array)
         else:
             # Either comparison alone misses a case: wrapped signs, or integers beyond 2**53.
-            back = (cast if array.dtype.kind == "c" else cast.real).astype(array.dtype)
-            changed = ((cast != array) | (back != array)) & ~(np.isnan(array) & np.isnan(cast))
+            comparable = cast if array.dtype.kind == "c" else cast.real
+            differs = (cast != array) | (comparable.astype(array.dtype) != array)
+            changed = differs & ~(np.isnan(array) & np.isnan(cast))
     if changed.any():
         raise LossyCastError(
             f"{array[changed].flat[0]} ({array.dtype}) would change if stored as {dtype}; "

@@ -1,11 +1,13 @@
 """Caffe's LMDB databases of Datums, read only."""
 
+import math
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.extras import needs
@@ -28,6 +30,7 @@ _opening = PerProcess(threading.Lock)
 
 
 def _database(lmdb: Any, path: str, size: int) -> Any:
+    """This process's handle on a database. It is opened again if the file has changed."""
     state = this_process(), paths.state_of(path)
     if path in _databases and _databases[path][0] != state:
         _databases.pop(path)[1].close()
@@ -57,7 +60,10 @@ def _transaction(file: File) -> Iterator[Any]:
 
 
 def parse_datum(value: bytes) -> Record:
-    """`image` is a file's bytes, or pixels as (H, W, C) RGB. Floats are `data`, as (C, H, W)."""
+    """The values in a Caffe Datum.
+
+    `image` is a file's bytes, or pixels as (H, W, C) RGB. Floats are `data`, as (C, H, W).
+    """
     numbers, content, floats = {}, b"", []
     for number, kind, start, end in protobuf.fields(value, 0, len(value)):
         if kind == protobuf.VARINT:
@@ -67,16 +73,15 @@ def parse_datum(value: bytes) -> Record:
         elif number == _FLOATS:
             floats.append(value[start:end])
     record: Record = {}
-    shape = channels, height, width = [
-        numbers.get(axis, 0) for axis in (_CHANNELS, _HEIGHT, _WIDTH)
-    ]
-    if content and not numbers.get(_ENCODED) and len(content) == channels * height * width:
+    shape = [numbers.get(axis, 0) for axis in (_CHANNELS, _HEIGHT, _WIDTH)]
+    channels, count, float_bytes = shape[0], math.prod(shape), b"".join(floats)
+    if content and not numbers.get(_ENCODED) and len(content) == count:
         pixels = np.frombuffer(content, np.uint8).reshape(shape).transpose(1, 2, 0)
         record["image"] = pixels[..., ::-1] if channels == 3 else pixels  # Caffe stores BGR.
     elif content:
         record["image"] = content
-    elif floats and len(joined := b"".join(floats)) == 4 * channels * height * width > 0:
-        record["data"] = np.frombuffer(joined, "<f4").reshape(shape)
+    elif float_bytes and len(float_bytes) == 4 * count:
+        record["data"] = np.frombuffer(float_bytes, "<f4").reshape(shape)
     else:
         raise DataError("it is not a Caffe Datum with an image")
     if _LABEL in numbers:
@@ -90,24 +95,30 @@ class _Records(Records):
             self._keys: list[bytes] = list(transaction.cursor().iternext(values=False))
         self.count = len(self._keys)
 
+    @override
     def read(self, file: File, row: int, names: Collection[str] | None = None) -> Record:
         with _transaction(file) as transaction:
             record = parse_datum(transaction.get(self._keys[row]) or b"")
         return {KEY: self._keys[row].decode(errors="surrogateescape"), **record}
 
+    @override
     def describe(self, file: File, row: int) -> dict[str, Field]:
-        record, fields = self.read(file, row), dict[str, Field]()
-        if isinstance(image := record.get("image"), bytes):
-            fields["image"] = describe_bytes("image", image)
-        elif image is not None:
-            is_rgb = image.shape[2] == 3
-            fields["image"] = (
-                Image() if is_rgb else Array("uint8", image.shape, ("y", "x", "channel"))
-            )
-        else:
+        record = self.read(file, row)
+        fields: dict[str, Field] = {}
+        image = record.get("image")
+        if image is None:
             fields["data"] = Array("float32", record["data"].shape, ("channel", "y", "x"))
-        return fields | ({"label": Scalar("int64")} if "label" in record else {})
+        elif isinstance(image, bytes):
+            fields["image"] = describe_bytes("image", image)
+        elif image.shape[2] == 3:
+            fields["image"] = Image()
+        else:
+            fields["image"] = Array("uint8", image.shape, ("y", "x", "channel"))
+        if "label" in record:
+            fields["label"] = Scalar("int64")
+        return fields
 
+    @override
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
         return 0, 0
 

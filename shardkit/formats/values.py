@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.limits import require_within
@@ -18,7 +19,7 @@ from shardkit.base.silence import silenced
 from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
 from shardkit.formats.protobuf import wrap
 from shardkit.pixels import codec
-from shardkit.pixels.preparing import TURNS
+from shardkit.pixels.preparing import swaps_axes
 from shardkit.pixels.values import describe_values, read_values
 from shardkit.storage import npy
 
@@ -28,7 +29,9 @@ _HOLDS_VALUES = re.compile(
     r"mask|seg|label|annot|depth|disp|instance|class|target|gt", re.IGNORECASE
 )
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
-_PNG_COLOURS = slice(24, 26)
+_WRITTEN_NUMBER = re.compile(rb"\s*[-+]?[\d.][\d.eE+-]{0,40}\s*")
+_PNG_DEPTH_AND_COLOURS = slice(24, 26)
+_PNG_ONE_CHANNEL, _PNG_WITH_ALPHA = (0, 3), (4, 6)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Strings(Field):
     kind = "strings"
     are_text: bool
 
+    @override
     def check(self, value: Any) -> str | bytes:
         strings = [value] if isinstance(value, bytes) else value
         if not isinstance(strings, list):
@@ -46,6 +50,7 @@ class Strings(Field):
             return json.dumps([each.decode() for each in strings], ensure_ascii=False)
         return b"".join(wrap(1, len(each)) + each for each in strings)
 
+    @override
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, "are_text": self.are_text}
 
@@ -58,20 +63,22 @@ class RicherImage(Image):
 
 
 def is_text(data: bytes) -> bool:
+    """Whether some bytes are UTF-8 without the control characters that binary data has."""
+    if _BINARY.search(data[:256].decode(errors="ignore")):  # Spares decoding a large value.
+        return False
     try:
-        return not _BINARY.search(data[:256].decode(errors="ignore")) and not _BINARY.search(
-            data.decode()
-        )
+        return not _BINARY.search(data.decode())
     except UnicodeDecodeError:
         return False
 
 
 def describe_numbers(values: NDArray[Any]) -> Field:
+    """The field that an array suggests: a Scalar for one number, and otherwise an Array."""
     return Scalar(values.dtype) if values.shape in ((), (1,)) else Array(values.dtype, values.shape)
 
 
 def describe_bytes(name: str, data: bytes) -> Field:
-    """By content alone."""
+    """The field that a value's content suggests. `name` only tells masks from pictures."""
     if is_text(data):
         return Text()
     if data.startswith((npy.MAGIC, *codec.TIFF_STARTS)) or codec.starts_like_image(data):
@@ -80,29 +87,39 @@ def describe_bytes(name: str, data: bytes) -> Field:
 
 
 def describe_file(name: str, head: bytes, whole: Callable[[], bytes]) -> Field:
-    """Of an image or `.npy` file."""
+    """The field that an image or `.npy` file suggests. `whole` is called if `head` is too short."""
     if head.startswith(npy.MAGIC):
-        header = npy.read_header(io.BytesIO(head))
-        if header.dtype.kind not in "biufc":
-            return Bytes()  # Objects stay pickled.
-        is_number = not header.shape and header.dtype.kind != "c"
-        return Scalar(header.dtype) if is_number else _array(header.dtype, header.shape)
+        return _describe_npy(head)
     if head.startswith(codec.TIFF_STARTS):
         try:
             return _describe_tiff(head)
         except DataError:  # Its directory lies further on.
             return _describe_tiff(whole())
-    if head.startswith(codec.PNG_START) and head[_PNG_COLOURS] != b"\x08\x02":
-        depth, colours = head[_PNG_COLOURS].ljust(2)
-        if _HOLDS_VALUES.search(name) and colours in (0, 3):
-            with codec.opened(whole()) as image:
-                return Array(*describe_values(image), ("y", "x"))
-        if depth == 16 or colours in (4, 6):
-            return RicherImage()
+    if head.startswith(codec.PNG_START):
+        return _describe_png(name, head, whole)
     return Image()
 
 
-def _array(dtype: Any, shape: tuple[int, ...], dims: tuple[str, ...] | None = None) -> Array:
+def _describe_npy(head: bytes) -> Field:
+    header = npy.read_header(io.BytesIO(head))
+    if header.dtype.kind not in "biufc":
+        return Bytes()  # Objects stay pickled.
+    is_number = not header.shape and header.dtype.kind != "c"
+    return Scalar(header.dtype) if is_number else _array(header.dtype, header.shape)
+
+
+def _describe_png(name: str, head: bytes, whole: Callable[[], bytes]) -> Field:
+    depth, colours = head[_PNG_DEPTH_AND_COLOURS].ljust(2)
+    if colours in _PNG_ONE_CHANNEL and _HOLDS_VALUES.search(name):
+        with codec.opened(whole()) as image:
+            return Array(*describe_values(image), ("y", "x"))
+    if depth == 16 or colours in _PNG_WITH_ALPHA:
+        return RicherImage()
+    return Image()
+
+
+def _array(dtype: DTypeLike, shape: tuple[int, ...], dims: tuple[str, ...] | None = None) -> Array:
+    """The field for an array in a file. One that cannot be stored is a fault of the data."""
     try:
         field = Array(dtype, shape, dims)
     except UsageError as error:
@@ -135,23 +152,33 @@ def _describe_tiff(data: bytes) -> Array:
 
 
 def upright_size(image: bytes | NDArray[Any]) -> tuple[int, int]:
+    """The height and width of an image file or of pixels, after EXIF rotation."""
     if not isinstance(image, bytes) or codec.is_plain(image):
         return codec.size_of(image)
     with codec.opened(image) as opened:
-        is_turned = TURNS[codec.orientation_of(opened)][0]
-        return opened.size if is_turned else (opened.height, opened.width)
+        if swaps_axes(codec.orientation_of(opened)):
+            return opened.width, opened.height
+        return opened.height, opened.width
+
+
+def _in_place_of_absent(field: Field) -> Any:
+    """An empty list, which some writers leave out. Raises DataError if the field holds no lists."""
+    if isinstance(field, Strings):
+        return field.check([])
+    if isinstance(field, Array) and field.shape[:1] == (None,):
+        return field.blank
+    raise DataError("the sample lacks it; check its name, or declare it Nullable")
 
 
 def stored_value(field: Field, value: Any, numbers_are_text: bool) -> Any:
-    """`value` is None if the sample lacks it. Nothing is cast unless it stays equal."""
+    """Another tool's value in the form that `field` stores. Nothing is cast unless it stays equal.
+
+    `value` is None if the sample lacks it.
+    """
     if isinstance(field, Nullable):
         return None if value is None else stored_value(field.field, value, numbers_are_text)
     if value is None:
-        if isinstance(field, Strings):
-            return field.check([])
-        if isinstance(field, Array) and field.shape[:1] == (None,):
-            return field.blank
-        raise DataError("the sample lacks it; check its name, or declare it Nullable")
+        return _in_place_of_absent(field)
     if isinstance(value, list) and not isinstance(field, Strings):
         raise DataError("it has several strings, which only an inferred schema can read")
     if isinstance(field, Text) and isinstance(value, bytes):
@@ -160,23 +187,24 @@ def stored_value(field: Field, value: Any, numbers_are_text: bool) -> Any:
         except UnicodeDecodeError:
             raise DataError("it is not UTF-8 text; read it as Bytes") from None
     if isinstance(field, Array | Scalar):
-        value = _shaped(
-            field, _numbers(field, value, numbers_are_text) if isinstance(value, bytes) else value
-        )
+        if isinstance(value, bytes):
+            value = _numbers(field, value, numbers_are_text)
+        value = _shaped(field, value)
     return field.check(value)
 
 
 def _numbers(field: Array | Scalar, data: bytes, are_text: bool) -> Any:
+    """The numbers in a `.npy`, TIFF or PNG file, in a number written out, or in raw bytes."""
     if data.startswith(npy.MAGIC):
         return npy.load(io.BytesIO(data), len(data))
     if data.startswith(codec.TIFF_STARTS):
         with _tiff(data) as raster:
-            _field_of_raster(raster)
+            _field_of_raster(raster)  # Refuses a size past the limit.
             return raster.read()
     if data.startswith(codec.PNG_START):
         return read_values(data)
     is_written = isinstance(field, Scalar) and (are_text or len(data) != field.dtype.itemsize)
-    if is_written and re.fullmatch(rb"\s*[-+]?[\d.][\d.eE+-]{0,40}\s*", data):
+    if is_written and _WRITTEN_NUMBER.fullmatch(data):
         try:
             return float(data) if field.dtype.kind == "f" else int(data)
         except ValueError:
@@ -187,7 +215,7 @@ def _numbers(field: Array | Scalar, data: bytes, are_text: bool) -> Any:
 
 
 def _shaped(field: Array | Scalar, value: Any) -> Any:
-    """A flat list takes the field's shape, if that leaves no doubt."""
+    """The value, with a flat list given the field's shape if that leaves no doubt."""
     shape = field.shape if isinstance(field, Array) else ()
     if isinstance(value, list) or np.ndim(value) > 1 or np.ndim(value) == len(shape):
         return value
@@ -195,5 +223,6 @@ def _shaped(field: Array | Scalar, value: Any) -> Any:
     if None not in shape and np.size(value) == known:
         return np.reshape(value, shape)
     if shape.count(None) == 1 and known and not np.size(value) % known:
-        return np.reshape(value, [np.size(value) // known if s is None else s for s in shape])
+        varying = np.size(value) // known
+        return np.reshape(value, [varying if size is None else size for size in shape])
     return value

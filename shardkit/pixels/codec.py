@@ -50,11 +50,12 @@ _latest = (b"none yet", (0, 0))
 
 
 def starts_like_image(head: bytes) -> bool:
+    """Whether a file's first SIGNATURE_BYTES are those of an image format that shardkit reads."""
     return bool(_SIGNATURES.match(head))
 
 
 def is_plain(data: bytes) -> bool:
-    """Whether a file is a stored image as it is. Raises if it is a JPEG that was cut."""
+    """Whether a file can be a stored image unchanged. Raises DataError for a JPEG cut short."""
     if not data.startswith(JPEG_START):
         return _is_plain_png(data)
     if not _is_plain_jpeg(data):
@@ -84,9 +85,10 @@ def _is_plain_jpeg(data: bytes) -> bool:
     except (IndexError, KeyError, ValueError):
         return False
     require_size(height, width)
-    if is_plain := plain_frame and colours in ("YCbCr", "Gray", "RGB"):
-        _latest = data[:end], (height, width)
-    return is_plain
+    if not plain_frame or colours not in ("YCbCr", "Gray", "RGB"):
+        return False
+    _latest = data[:end], (height, width)
+    return True
 
 
 def _is_rotated(segment: bytes) -> bool:
@@ -111,6 +113,7 @@ def _is_plain_png(data: bytes) -> bool:
 
 
 def is_jpeg(image: StoredImage) -> bool:
+    """Whether a stored image is the bytes of a JPEG."""
     return isinstance(image, bytes) and image.startswith(JPEG_START)
 
 
@@ -125,8 +128,9 @@ def size_of(image: StoredImage) -> tuple[int, int]:
     """Height and width of a stored image, from its header."""
     if not isinstance(image, bytes):
         return image.shape[0], image.shape[1]
-    if image.startswith((latest := _latest)[0]):
-        return latest[1]
+    latest_header, latest_size = _latest
+    if image.startswith(latest_header):
+        return latest_size
     if image.startswith(PNG_START):
         width, height = struct.unpack_from(">II", image[:24].ljust(24), 16)
         require_size(height, width)
@@ -149,13 +153,14 @@ def sizes_of(images: list[StoredImage]) -> NDArray[np.int64]:
 
 
 def surely_plain(files: list[bytes]) -> NDArray[np.bool_]:
-    """A quick `is_plain` for many files, which says no to any that needs a closer look."""
+    """A quick `is_plain` for many files. False means that `is_plain` has to decide."""
     height, width, is_plain_jpeg = _inspected(files).T
     surely: NDArray[np.bool_] = (is_plain_jpeg == 1) & (height * width <= most_pixels())
     return surely
 
 
 def _inspected(images: list[Any]) -> NDArray[np.int64]:
+    """Each image's height, width, and 1 for a plain JPEG; zeros where the kernel cannot tell."""
     if not accelerated():
         return np.zeros((len(images), 3), np.int64)
     from shardkit.pixels import _kernel
@@ -164,7 +169,7 @@ def _inspected(images: list[Any]) -> NDArray[np.int64]:
 
 
 def decode(image: StoredImage, fast: bool = False) -> Pixels:
-    """The pixels of a stored image."""
+    """The pixels of a stored image. Raises DataError if it is damaged."""
     if is_jpeg(image) and accelerated():
         from shardkit.pixels import _kernel
 
@@ -192,6 +197,7 @@ def _decode_with_pillow(data: bytes) -> Pixels:
 
 
 def orientation_of(image: PIL.Image.Image) -> int:
+    """An image's EXIF orientation from 1 to 8; 1 if it has no valid one."""
     orientation = image.getexif().get(_ORIENTATION_TAG)
     return int(orientation) if orientation in range(1, 9) else 1  # type: ignore[arg-type]
 
@@ -226,8 +232,9 @@ def loaded(data: bytes) -> Iterator[PIL.Image.Image]:
 
 def from_pillow(image: PIL.Image.Image) -> Pixels:
     """Upright RGB pixels. Alpha is dropped, and 16 bits are scaled to 8."""
-    format, image = image.format, PIL.ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16") or (image.mode, format) == ("I", "PPM"):
+    is_16_bit_ppm = image.format == "PPM" and image.mode == "I"
+    image = PIL.ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16") or is_16_bit_ppm:
         image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise DataError(

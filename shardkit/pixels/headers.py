@@ -7,7 +7,10 @@ START_OF_SCAN, APP1 = 0xDA, 0xE1
 
 
 def segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
-    """Marker, start and end of each, up to and with the scan's. Raises IndexError if it is cut."""
+    """The marker of each segment, and the start and end of its content.
+
+    The last is the first scan's header. Raises IndexError if the file ends before it.
+    """
     position, marker = 2, 0
     while marker != START_OF_SCAN:
         marker = jpeg[position + 1]

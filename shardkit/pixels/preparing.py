@@ -1,6 +1,7 @@
 """What a conversion does to an image file: as little as its options allow."""
 
 import io
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ _FULL_CHROMA_FROM = 91  # Above quality 90, halved chroma would be most of the l
 
 
 class Picture(NamedTuple):
+    """A prepared image, and what was done to its file to make it."""
+
     stored: codec.StoredImage
     change: str | None = None
     """Why it was encoded again, worded to follow a count."""
@@ -33,20 +36,25 @@ class Picture(NamedTuple):
     """Height and width in the file, if it was changed."""
 
     def to_upright(self, planes: NDArray[Any]) -> NDArray[Any]:
-        """Turn an array whose first two axes lie as the file's pixels do."""
+        """Rotate and flip an array as the image was. Its first two axes are the file's."""
         swaps, flips_rows, flips_columns = TURNS[self.orientation]
         planes = planes.swapaxes(0, 1) if swaps else planes
-        return planes[:: -1 if flips_rows else 1, :: -1 if flips_columns else 1]
+        if flips_rows:
+            planes = planes[::-1]
+        if flips_columns:
+            planes = planes[:, ::-1]
+        return planes
 
     @property
     def size_in_file(self) -> tuple[int, int]:
+        """The height and width in the file, before EXIF rotation and shrinking."""
         return self.file_size or codec.size_of(self.stored)
 
     @property
     def upright_size(self) -> tuple[int, int]:
-        """Before any shrinking."""
+        """The height and width after EXIF rotation, and before any shrinking."""
         height, width = self.size_in_file
-        return (width, height) if TURNS[self.orientation][0] else (height, width)
+        return (width, height) if swaps_axes(self.orientation) else (height, width)
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class Pictures:
 
     stored: list[codec.StoredImage]
     examined: dict[int, Picture]
-    """By row, those that took a closer look."""
+    """The `Picture` of each row that went through `Preparation.prepare`."""
 
     def __iter__(self) -> Iterator[Picture]:
         return (self.examined.get(row) or Picture(image) for row, image in enumerate(self.stored))
@@ -82,9 +90,14 @@ TURNS = {
 }
 
 
+def swaps_axes(orientation: int) -> bool:
+    """Whether an EXIF orientation exchanges a picture's height and width."""
+    return TURNS[orientation][0]
+
+
 @dataclass(frozen=True)
 class Preparation:
-    """See `ImageFolder` for the options."""
+    """The options that decide how image files are stored. `ImageFolder` describes them."""
 
     max_side: int | None = None
     encoding: Encoding = "auto"
@@ -117,6 +130,7 @@ class Preparation:
         return pictures
 
     def prepare(self, data: bytes) -> Picture:
+        """An image file in its stored form. Raises DataError if it cannot be decoded."""
         if codec.is_plain(data) and not (self._asks_changes and self._change_asked_for(data)):
             if self.decode_all:
                 codec.decode(data)
@@ -129,15 +143,21 @@ class Preparation:
         if codec.is_plain(data):
             change = self._change_asked_for(data) or change
         height, width = pixels.shape[:2]
-        file_size = (width, height) if TURNS[orientation][0] else (height, width)
-        if self.max_side and max(height, width) > self.max_side:
-            scale = self.max_side / max(height, width)
-            size = max(1, round(width * scale)), max(1, round(height * scale))
-            pixels = np.array(PIL.Image.fromarray(pixels).resize(size, _SHRINK))
+        file_size = (width, height) if swaps_axes(orientation) else (height, width)
+        pixels = self._within_max_side(pixels)
         as_jpeg = self.encoding == "jpeg" or (self.encoding == "auto" and is_lossy)
         return Picture(self._jpeg(pixels) if as_jpeg else pixels, change, orientation, file_size)
 
+    def _within_max_side(self, pixels: codec.Pixels) -> codec.Pixels:
+        height, width = pixels.shape[:2]
+        if not self.max_side or max(height, width) <= self.max_side:
+            return pixels
+        scale = self.max_side / max(height, width)
+        size = max(1, round(width * scale)), max(1, round(height * scale))
+        return np.array(PIL.Image.fromarray(pixels).resize(size, _SHRINK))
+
     def _change_asked_for(self, plain: bytes) -> str | None:
+        """Why the options change a file that could be stored as it is, or None if they do not."""
         if self.max_side and max(codec.size_of(plain)) > self.max_side:
             return "made smaller"
         if self.encoding == "raw" or (self.encoding == "jpeg" and not codec.is_jpeg(plain)):
@@ -148,12 +168,11 @@ class Preparation:
 
     def _jpeg(self, pixels: codec.Pixels) -> bytes:
         file = io.BytesIO()
-        chroma = "4:4:4" if self.quality >= _FULL_CHROMA_FROM else "4:2:0"
-        interval = 0
-        if self.restart_markers or (
-            self.restart_markers is None and min(pixels.shape[:2]) >= _MARKERS_FROM
-        ):
-            interval = _restart_interval(pixels.shape[1], 8 if chroma == "4:4:4" else 16)
+        chroma, mcu_width = ("4:4:4", 8) if self.quality >= _FULL_CHROMA_FROM else ("4:2:0", 16)
+        has_markers = self.restart_markers
+        if has_markers is None:
+            has_markers = min(pixels.shape[:2]) >= _MARKERS_FROM
+        interval = _restart_interval(pixels.shape[1], mcu_width) if has_markers else 0
         PIL.Image.fromarray(pixels).save(
             file, "JPEG", quality=self.quality, subsampling=chroma, restart_marker_blocks=interval
         )
@@ -162,12 +181,13 @@ class Preparation:
 
 def _restart_interval(width: int, mcu_width: int) -> int:
     """MCUs between restart markers. It divides a row, so that the intervals lie in columns."""
-    across = -(-width // mcu_width)
+    across = math.ceil(width / mcu_width)
     divisors = (count for count in range(1, across + 1) if not across % count)
     return min(divisors, key=lambda count: abs(np.log(count * mcu_width / _PIXELS_BETWEEN_MARKERS)))
 
 
 def _needed_change(image: PIL.Image.Image, orientation: int) -> str:
+    """Why a file cannot be stored as it is, worded to follow a count."""
     if getattr(image, "is_animated", False) and image.format != "MPO":
         return "cut to the first frame"
     if orientation != 1:
@@ -179,9 +199,10 @@ def _needed_change(image: PIL.Image.Image, orientation: int) -> str:
 
 def _is_lossy_webp(data: bytes) -> bool:
     position = 12
-    while position < len(data) and (name := data[position : position + 4]) != b"VP8L":
-        if name == b"VP8 ":
-            return True
+    while position < len(data):
+        chunk_name = data[position : position + 4]
+        if chunk_name in (b"VP8 ", b"VP8L"):
+            return chunk_name == b"VP8 "
         size = int.from_bytes(data[position + 4 : position + 8], "little")
         position += 8 + size + size % 2
     return False

@@ -26,7 +26,8 @@ def standardize(
         return
     from shardkit.pixels import _kernel
 
-    shape = (-1, len(mean), math.prod(values.shape[values.ndim - mean.ndim + 1 :]))
+    channel_axis = values.ndim - mean.ndim
+    shape = (-1, len(mean), math.prod(values.shape[channel_axis + 1 :]))
     if len(mean) == 1:
         shape = (1, 1, values.size)
     numbers = np.require(values, requirements=("C", "A")).reshape(shape)

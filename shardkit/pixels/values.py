@@ -16,13 +16,14 @@ _PNG_GREY, _PNG_PALETTE = 0, 3
 
 def describe_values(image: PIL.Image.Image) -> tuple[np.dtype[Any], tuple[int, ...]]:
     """The dtype and shape that `read_values` gives, from the header alone."""
-    bands = len(image.getbands())
-    shape = (image.height, image.width, *[bands] * (bands > 1))
-    return np.dtype(_DTYPES.get(image.mode, "uint8")), shape
+    dtype, bands = np.dtype(_DTYPES.get(image.mode, "uint8")), len(image.getbands())
+    if bands == 1:
+        return dtype, (image.height, image.width)
+    return dtype, (image.height, image.width, bands)
 
 
 def read_values(data: bytes) -> NDArray[Any]:
-    """The numbers in the file. A palette gives its indices, and nothing is scaled or turned."""
+    """The numbers in an image file, neither scaled nor rotated. A palette gives its indices."""
     is_png = data.startswith(codec.PNG_START) and len(data) > _PNG_COLOUR
     depth, colour = data[_PNG_DEPTH : _PNG_COLOUR + 1] if is_png else (8, _PNG_GREY)
     if depth == 16 and colour not in (_PNG_GREY, _PNG_PALETTE):
