@@ -83,7 +83,8 @@ class Handles:
         assert isinstance(reader, TableReader)
         assert form
         values, features = reader.bulk_plan()
-        return BulkPlan({n: v for n, v in values.items() if n not in form.changed}, features)
+        unchanged = {name: value for name, value in values.items() if name not in form.changed}
+        return BulkPlan(unchanged, features)
 
 
 def _within_open_files(
@@ -107,6 +108,8 @@ def _opened(shard: ShardFile, checked: set[int], check: bool, cache: BlockCache)
     if isinstance(shard.path, Url):
         remote = RemoteFile(shard.path, shard.entry.size)
         file = CachedFile(remote, expected, checked, cache, checksum(shard.content_id.encode()))
+    elif expected:
+        file = CheckedFile(shard.open(), expected, checked)
     else:
-        file = CheckedFile(shard.open(), expected, checked) if expected else shard.open()
+        file = shard.open()
     return file if shard.unpacked_size is None else InflatedFile(file, shard.unpacked_size)

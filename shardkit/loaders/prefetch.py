@@ -1,6 +1,7 @@
 """Making batches ahead of the caller, in threads."""
 
 import itertools
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -58,7 +59,7 @@ def prefetched(
     With many threads each batch is split among them, so memory does not grow with their number.
     """
     pool = ThreadPoolExecutor(threads, "shardkit-loader", downloads.adopt_thread)
-    wanted_parts = -(-_TASKS_PER_THREAD * threads // depth)
+    wanted_parts = math.ceil(_TASKS_PER_THREAD * threads / depth)
 
     def submit(draft: Draft) -> _InFlight[T]:
         count = len(draft.step.indices)

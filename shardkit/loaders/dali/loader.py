@@ -63,7 +63,7 @@ class DaliLoader(RanksFromTorch, Loader):
             if pipeline and runs_in_dali(pipeline):
                 self._branches[name] = ImageBranch(pipelines.pop(name))
             elif isinstance(field, Array | Scalar) and not (pipeline and pipeline.has_functions):
-                stacked = bool((pipeline or field).dense)
+                stacked = bool(pipeline.dense if pipeline else field.dense)
                 self._branches[name] = ArrayBranch(stacked, field.dtype.kind == "c")
 
     def __repr__(self) -> str:
@@ -79,7 +79,7 @@ class DaliLoader(RanksFromTorch, Loader):
         }
 
     def _prepare(self, draft: Draft) -> tuple[Batch, list[Any]]:
-        """What stays out of the graph, and the graph's inputs."""
+        """The part of a batch that stays out of the graph, and the graph's inputs."""
         batch, inputs = self._assembler.finish(draft), []
         try:
             for name, branch in self._branches.items():
@@ -94,7 +94,8 @@ class DaliLoader(RanksFromTorch, Loader):
         device = torch.device("cpu" if self.device_id is None else f"cuda:{self.device_id}")
         with closing(self._assembled(order, steps, self._prepare)) as prepared:
             for step, batch, outputs in self._through_graph(prepared):
-                batch = {n: v if n == VALID else moved(v, device) for n, v in batch.items()}
+                for name in batch.keys() - {VALID}:
+                    batch[name] = moved(batch[name], device)
                 for (name, branch), output in zip(self._branches.items(), outputs, strict=True):
                     batch[name] = branch.tensors(output)
                 yield step, batch
@@ -102,6 +103,7 @@ class DaliLoader(RanksFromTorch, Loader):
     def _through_graph(
         self, prepared: Iterator[tuple[Step, tuple[Batch, list[Any]]]]
     ) -> Iterator[tuple[Step, Batch, Any]]:
+        """Each step with its batch and the graph's outputs for it."""
         if not self._branches:
             yield from ((step, batch, ()) for step, (batch, _) in prepared)
             return
@@ -125,13 +127,15 @@ class DaliLoader(RanksFromTorch, Loader):
             pipeline.set_outputs(*self.define_graph(feed, self.device == "gpu").values())
         try:
             while outputs := self._run(pipeline, inside):
-                yield *inside.popleft(), outputs
+                step, batch = inside.popleft()
+                yield step, batch, outputs
         finally:
             self._shut_down(pipeline)
         if failures:
             raise failures[0]
 
     def _run(self, pipeline: Any, inside: deque[tuple[Step, Batch]]) -> Any:
+        """The graph's next outputs, or None at the end. A failure is traced to its sample."""
         try:
             if self.device_id is None:
                 return pipeline.run()
@@ -161,10 +165,9 @@ def _choose_device(device: str) -> Literal["gpu", "cpu"]:
 def _choose_gpu(device_id: int | None) -> int:
     count = torch.cuda.device_count()
     if device_id is None:
-        # Slurm can show each rank only its own GPU, which is then number 0.
-        device_id = (
-            int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())) if count > 1 else 0
-        )
+        device_id = 0  # Slurm can show each rank only its own GPU, whatever its LOCAL_RANK.
+        if count > 1:
+            device_id = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
     if not 0 <= device_id < count:
         raise UsageError(f"there is no GPU {device_id}; torch sees {count}")
     return device_id

@@ -25,16 +25,19 @@ class Box(NamedTuple):
     width: int
 
     def overlap(self, other: "Box") -> "Box | None":
+        """The pixels that both boxes hold, or None if there are none."""
         row, column = max(self.row, other.row), max(self.column, other.column)
         height = min(self.row + self.height, other.row + other.height) - row
         width = min(self.column + self.width, other.column + other.width) - column
         return Box(row, column, height, width) if height > 0 and width > 0 else None
 
     def slices_in(self, outer: "Box") -> tuple[slice, slice]:
+        """The rows and columns of this box in an array that holds `outer`."""
         row, column = self.row - outer.row, self.column - outer.column
         return slice(row, row + self.height), slice(column, column + self.width)
 
     def halves(self) -> tuple["Box", "Box"]:
+        """The two boxes that a cut across the longer side gives."""
         row, column, height, width = self
         if height >= width:
             top = height // 2
@@ -45,6 +48,8 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
+    """A raster's size in pixels, and where on the ground they lie."""
+
     height: int
     width: int
     transform: Affine
@@ -53,13 +58,16 @@ class Grid:
 
     @property
     def box(self) -> Box:
+        """All the pixels of the grid."""
         return Box(0, 0, self.height, self.width)
 
     @property
     def is_placed(self) -> bool:
+        """Whether it is georeferenced. GDAL gives a plain image the identity transform."""
         return not self.transform.is_identity
 
     def part(self, box: Box) -> "Grid":
+        """The grid of a box of these pixels."""
         moved = self.transform @ Affine.translation(box.column, box.row)
         return Grid(box.height, box.width, moved, self.crs)
 
@@ -74,13 +82,15 @@ class Grid:
             except gdal_error_type():  # It lies outside the part of the world that the CRS covers.
                 return np.empty((0, 2))
         with np.errstate(invalid="ignore"):
-            points = np.stack((~other.transform @ (x, y))[::-1], 1)
+            columns, rows = ~other.transform @ (x, y)
+        points = np.stack((rows, columns), 1)
         finite: NDArray[np.float64] = points[np.isfinite(points).all(1)]
         return finite
 
     def footprint_in(self, other: "Grid", margin: int = 0) -> Box | None:
         """The other's pixels that lie under this grid."""
-        if not len(points := self.outline_in(other)):
+        points = self.outline_in(other)
+        if not len(points):
             return None
         low = np.floor(points.min(0) + 1e-6).astype(int) - margin
         high = np.ceil(points.max(0) - 1e-6).astype(int) + margin
@@ -123,7 +133,8 @@ def crs_text(crs: CRS | None) -> str:
     """A code such as "EPSG:32633" if it means just the same, and otherwise WKT."""
     if not crs:
         return ""
-    if (wkt := crs.to_wkt()) not in _crs_texts:
+    wkt = crs.to_wkt()
+    if wkt not in _crs_texts:
         short = crs.to_string()  # The best match in PROJ's database, which need not be equal.
         _crs_texts[wkt] = short if CRS.from_user_input(short) == crs else wkt
     return _crs_texts[wkt]

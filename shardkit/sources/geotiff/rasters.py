@@ -32,6 +32,8 @@ _HEADERS_IN_A_TASK = 256
 
 @dataclass(frozen=True)
 class Band:
+    """What a raster's header says about one of its bands, which are numbered from 1."""
+
     number: int
     description: str | None
     dtype: np.dtype[Any]
@@ -47,6 +49,8 @@ class Band:
 
 @dataclass(frozen=True)
 class Raster:
+    """What the header of a raster file says. It holds no open file, so it can be pickled."""
+
     file: RasterFile
     grid: Grid
     bands: tuple[Band, ...]
@@ -58,13 +62,13 @@ class Raster:
     """The other files that it depends on: its sidecars, and all that lies under a VRT."""
 
     def band(self, name: BandName) -> Band:
+        """The band of a number or a description. Raises UsageError unless just one fits."""
         found = [band for band in self.bands if name in (band.number, band.description)]
         if len(found) == 1:
             return found[0]
-        listed = ", ".join(f"{b.number} {b.description or ''}".strip() for b in self.bands)
-        raise UsageError(
-            f"{self.file} has {'more than one' if found else 'no'} band {name!r}; it has {listed}"
-        )
+        labels = (f"{band.number} {band.description or ''}".strip() for band in self.bands)
+        how_many = "more than one" if found else "no"
+        raise UsageError(f"{self.file} has {how_many} band {name!r}; it has {', '.join(labels)}")
 
 
 def _unreadable(file: RasterFile, error: BaseException) -> DataError:
@@ -75,9 +79,10 @@ def _unreadable(file: RasterFile, error: BaseException) -> DataError:
 
 
 def read_headers(files: Sequence[RasterFile], faults: list[str]) -> list[Raster]:
-    """Those that can be opened. The others are added to `faults`."""
+    """The rasters that can be opened. A message for each of the others is added to `faults`."""
     tasks = [files[at : at + _HEADERS_IN_A_TASK] for at in range(0, len(files), _HEADERS_IN_A_TASK)]
-    found = [each for part in run_tasks(_headers, tasks, None, lambda *done: None) for each in part]
+    results = run_tasks(_headers, tasks, workers=None, report=lambda items, size: None)
+    found = [each for result in results for each in result]
     faults += [each for each in found if isinstance(each, str)]
     return [each for each in found if isinstance(each, Raster)]
 
@@ -98,14 +103,22 @@ def _headers(files: Sequence[RasterFile], report: Report) -> list[Raster | str]:
 def _describe(file: RasterFile, opened: Any) -> Raster:
     if not opened.count or opened.transform.is_degenerate:
         raise ValueError("it has no bands, or pixels of no size")
-    names = ("descriptions", "dtypes", "nodatavals", "scales", "offsets", "colorinterp")
-    columns = [getattr(opened, name) for name in (*names, "mask_flag_enums")]
     # One NaN object for all, since only then do equal bands compare equal.
-    columns[2] = [math.nan if value != value else value for value in columns[2]]
+    nodata = [math.nan if value != value else value for value in opened.nodatavals]
+    described = zip(
+        opened.descriptions,
+        opened.dtypes,
+        nodata,
+        opened.scales,
+        opened.offsets,
+        opened.colorinterp,
+        map(tuple, opened.mask_flag_enums),
+        strict=True,
+    )
     return Raster(
         file=file,
         grid=Grid(opened.height, opened.width, opened.transform, crs_text(opened.crs)),
-        bands=_bands(tuple(zip(*columns[:-1], map(tuple, columns[-1]), strict=True))),
+        bands=_bands(tuple(described)),
         block=opened.block_shapes[0],
         is_interleaved=opened.interleaving == Interleaving.pixel,
         parts=parts_of(file, opened),
@@ -116,7 +129,11 @@ def _describe(file: RasterFile, opened: Any) -> Raster:
 def _bands(described: tuple[tuple[Any, ...], ...]) -> tuple[Band, ...]:
     bands = []
     for number, (text, dtype, nodata, scale, offset, colour, flags) in enumerate(described, 1):
-        mask_from = {(): number, (MaskFlags.per_dataset,): 1}.get(flags)
+        mask_from = None
+        if not flags:  # The band has a mask of its own.
+            mask_from = number
+        elif flags == (MaskFlags.per_dataset,):
+            mask_from = 1
         dtype = np.dtype("complex64" if dtype == "complex_int16" else dtype)
         is_alpha = colour == ColorInterp.alpha
         bands.append(Band(number, text or None, dtype, nodata, scale, offset, is_alpha, mask_from))
@@ -138,7 +155,7 @@ def in_dtype(value: float | None, dtype: np.dtype[Any]) -> Any:
 
 
 class Reader:
-    """Reads parts of rasters. It keeps files open, since GDAL keeps their decoded blocks."""
+    """A reader of parts of rasters. It keeps files open, since GDAL keeps their decoded blocks."""
 
     def __init__(self, open_files: int) -> None:
         self._opened: ProcessCache[Any] = ProcessCache(open_files)
@@ -160,7 +177,7 @@ class Reader:
 
 
 def _read(
-    opened: Any, raster: Raster, bands: Sequence[Band], window: Any, nodata: float | None
+    opened: Any, raster: Raster, bands: Sequence[Band], window: Window, nodata: float | None
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     values = opened.read([band.number for band in bands], window=window)
     missing = ~np.isfinite(values) if values.dtype.kind in "fc" else np.zeros(values.shape, bool)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from shardkit.base.errors import DataError, LossyCastError, UsageError
 from shardkit.base.units import plural
@@ -38,13 +38,12 @@ def take_masks(
     """
     found = find_images(masks) if masks else Listing(list(images.files), list(images.names))
     if suffix:
-        found.keep([n for n, x in enumerate(found.names) if without_suffix(x).endswith(suffix)])
+        stems = map(without_suffix, found.names)
+        found.keep([number for number, stem in enumerate(stems) if stem.endswith(suffix)])
     elif not masks:
-        folders = {name[: name.rfind("/") + 1] for name in images.names}
-        are_masks = {folder for folder in folders if _MASK_FOLDER.search(folder)}
-        if not are_masks or not any(map(_IMAGE_FOLDER.search, folders - are_masks)):
+        if not _has_mask_and_image_folders(images.names):
             return None, images.names
-        found.keep([n for n, name in enumerate(found.names) if _MASK_FOLDER.search(name)])
+        found.keep([number for number, name in enumerate(found.names) if _MASK_FOLDER.search(name)])
     taken = set(found.files)
     images.keep([number for number, file in enumerate(images.files) if file not in taken])
     if not images.files or not found.files:
@@ -53,41 +52,58 @@ def take_masks(
     return found, [_IMAGE_FOLDER.sub("", name) for name in images.names]
 
 
+def _has_mask_and_image_folders(names: Sequence[str]) -> bool:
+    folders = {name[: name.rfind("/") + 1] for name in names}
+    of_masks = {folder for folder in folders if _MASK_FOLDER.search(folder)}
+    return bool(of_masks) and any(map(_IMAGE_FOLDER.search, folders - of_masks))
+
+
 def pair_masks(
     images: Listing, names: Sequence[str], masks: Listing, notes: list[str], faults: list[str]
 ) -> dict[int, str]:
-    """The mask file of each image that has just one."""
-    found = pair_by_name(*([without_suffix(n) for n in each] for each in (names, masks.names)))
-    if unused := sorted(set(range(len(masks.files))).difference(*found)):
+    """The mask file of each image that has just one, by row. The others go into `faults`."""
+    found = pair_by_name(list(map(without_suffix, names)), list(map(without_suffix, masks.names)))
+    unused = sorted(set(range(len(masks.files))).difference(*found))
+    if unused:
         example = masks.files[unused[0]]
         notes.append(f"No image goes with {plural(len(unused), 'mask')}, such as {example}")
-    for file, numbers in zip(images.files, found, strict=True):
-        if len(numbers) != 1:
-            both = " and ".join(masks.files[number] for number in numbers[:2])
-            cause = f"fits both {both}; remove one" if both else "has no mask of its name; add one"
-            faults.append(f"{file} {cause}")
+    paired = {}
+    for row, (file, numbers) in enumerate(zip(images.files, found, strict=True)):
+        fitting = [masks.files[number] for number in numbers]
+        if len(fitting) == 1:
+            paired[row] = fitting[0]
+        elif fitting:
+            faults.append(f"{file} fits both {fitting[0]} and {fitting[1]}; remove one")
+        else:
+            faults.append(f"{file} has no mask of its name; add one")
     if len(faults) == len(images.files):
         raise DataError(faults[0])
-    return {n: masks.files[numbers[0]] for n, numbers in enumerate(found) if len(numbers) == 1}
+    return paired
 
 
-def mask_field(files: Sequence[str], dtype: Any) -> Array:
-    """From the headers of some. A later mask that does not fit is an error, never cast."""
-    kinds = []
+def mask_field(files: Sequence[str], dtype: DTypeLike | None) -> Array:
+    """The field for these masks, judged by the headers of some of them.
+
+    A mask that turns out not to fit is an error when it is read, and is never cast.
+    """
+    dtypes, shapes = [], []
     for file in files[:: max(1, len(files) // _HEADERS_TRIED)]:
         try:
             with open_image(open_file(file).stream()) as image:
-                kinds.append(describe_values(image))
+                own_dtype, shape = describe_values(image)
         except (OSError, DataError):  # It is reported when it is read.
             continue
-    dtype = dtype or np.result_type(np.uint8, *(kind for kind, _ in kinds))
-    if kinds and all(len(shape) == 3 for _, shape in kinds):
-        return Array(dtype, (None, None, kinds[0][1][2]), ("y", "x", "channel"))
+        dtypes.append(own_dtype)
+        shapes.append(shape)
+    dtype = dtype or np.result_type(np.uint8, *dtypes)
+    if shapes and all(len(shape) == 3 for shape in shapes):
+        channels = shapes[0][2]
+        return Array(dtype, (None, None, channels), ("y", "x", "channel"))
     return Array(dtype, (None, None), ("y", "x"))
 
 
 def read_mask(file: str, field: Array, picture: Picture, annotated_on: AnnotatedOn) -> NDArray[Any]:
-    """The mask's own values, turned and shrunk as its image was."""
+    """The values in a mask file, rotated and shrunk as its image was."""
     try:
         values = read_values(read_file(file))
         if values.ndim > len(field.shape) and (values[..., :3] == values[..., :1]).all():
@@ -97,7 +113,8 @@ def read_mask(file: str, field: Array, picture: Picture, annotated_on: Annotated
         height, width = codec.size_of(picture.stored)
         if values.shape[:2] != (height, width):
             box = (0, 0, values.shape[1], values.shape[0])
-            planes = resize_planes(np.moveaxis(values, (0, 1), (-2, -1)), box, height, width, False)
+            planes = np.moveaxis(values, (0, 1), (-2, -1))
+            planes = resize_planes(planes, box, height, width, blend=False)
             values = np.moveaxis(planes, (-2, -1), (0, 1))
         return field.check(values)
     except LossyCastError as error:
