@@ -1,30 +1,24 @@
 """NetCDF files and Zarr stores, which xarray opens and decodes one by one."""
 
 import math
-import mmap
 import re
-import threading
-import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import netCDF4
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, cause_of
-from shardkit.base.forks import PerProcess
 from shardkit.base.randomness import Indices
-from shardkit.base.silence import silenced
 from shardkit.series.names import ACCUMULATED, short_name
 from shardkit.series.times import DAY, within
 from shardkit.sources.era5.files import InputFile
+from shardkit.sources.era5.opened import OpenedFile, require_whole
 from shardkit.sources.era5.pieces import AXES, NO_TIME, Piece, Unusable
 from shardkit.sources.era5.zarr_chunks import PlainChunks
-from shardkit.sources.zarr_stores import chunk_states, store_at
+from shardkit.sources.zarr_stores import chunk_states
 from shardkit.storage.paths import states_of
 from shardkit.storage.process_cache import ProcessCache
 
@@ -37,65 +31,6 @@ _COORDINATES = {
 }
 _VALUES_AT_ONCE = 1 << 16
 
-# The library is not safe for threads, even on different files.
-_netcdf_lock = PerProcess(threading.RLock)
-
-
-# xarray adds this warning filter whenever it opens a dataset, and leaves it there.
-_XARRAYS_FILTER = ("once", re.compile("decode_timedelta", re.IGNORECASE), FutureWarning, None, 0)
-
-
-def _open_dataset(store: Any, engine: str) -> xr.Dataset:
-    """Open a store lazily, with times undecoded."""
-    filters: list[object] = warnings.filters  # type: ignore[assignment]
-    had_filter = _XARRAYS_FILTER in filters
-    try:
-        return xr.open_dataset(
-            store,
-            engine=engine,
-            decode_times=False,
-            decode_timedelta=False,
-            cache=False,
-            create_default_indexes=False,
-        )
-    finally:
-        if not had_filter:
-            with suppress(ValueError):
-                filters.remove(_XARRAYS_FILTER)
-
-
-def _netcdf_store(path: str, is_unnamed: bool) -> xr.backends.NetCDF4DataStore:
-    if is_unnamed:  # HDF5 cannot open a file that has no name.
-        store = xr.backends.NetCDF4DataStore(netCDF4.Dataset("in memory", memory=_mapped(path)))
-    else:
-        store = xr.backends.NetCDF4DataStore.open(path)
-    if store.ds.disk_format == "HDF5":
-        for variable in store.ds.variables.values():
-            variable.set_var_chunk_cache(size=0)  # Chunks are read whole and kept by us, not twice.
-    return store
-
-
-class _Opened:
-    """An open file, which is closed under the lock when its last user drops it."""
-
-    def __init__(self, file: InputFile) -> None:
-        self._file = file
-        # The libraries warn of metadata that is not consolidated, of two fill values, and the like.
-        with self.lock(), silenced():
-            if file.kind == "zarr":
-                self.data = _open_dataset(store_at(file.path), "zarr")
-            else:
-                path, self._copy = file.on_disk()
-                self.data = _open_dataset(_netcdf_store(path, bool(self._copy)), "store")
-
-    def lock(self) -> AbstractContextManager[Any]:
-        return _netcdf_lock.get() if self._file.kind == "netcdf" else nullcontext()
-
-    def __del__(self) -> None:
-        if hasattr(self, "data") and _netcdf_lock:
-            with self.lock():
-                self.data.close()
-
 
 @dataclass(eq=False)
 class ArrayPiece(Piece):
@@ -106,7 +41,7 @@ class ArrayPiece(Piece):
     fixed: dict[str, int]
     expvers: list[int]
     """Places along an `expver` dimension, the final data first."""
-    opened: ProcessCache[_Opened]
+    opened: ProcessCache[OpenedFile]
     stored_dims: tuple[str, ...]
     plain_chunks: PlainChunks | None
 
@@ -135,7 +70,7 @@ class ArrayPiece(Piece):
         box = [chosen.get(dim) or slice(fixed[dim], fixed[dim] + 1) for dim in self.stored_dims]
         values = self.plain_chunks.read(box) if self.plain_chunks else None
         if values is None:
-            opened = self.opened.get(self.file, lambda: _Opened(self.file))
+            opened = self.opened.get(self.file, lambda: OpenedFile(self.file))
             with opened.lock():
                 values = opened.data.variables[self.variable][tuple(box)].values
         ordered = values.transpose([self.stored_dims.index(dim) for dim in (*fixed, *chosen)])
@@ -146,39 +81,19 @@ def _unreadable(file: InputFile, error: Exception) -> DataError:
     return DataError(f"{file} is damaged or cut short ({cause_of(error)}); download it again")
 
 
-def scan(file: InputFile, opened: ProcessCache[_Opened]) -> list[Piece | Unusable]:
+def scan(file: InputFile, opened: ProcessCache[OpenedFile]) -> list[Piece | Unusable]:
     try:
-        own = _Opened(file)
+        own = OpenedFile(file)
         with own.lock():
             if file.kind == "netcdf":
-                _require_whole(file)
+                require_whole(file)
             return list(_Scan(file, own.data, opened).pieces())
     except (OSError, RuntimeError, ValueError, KeyError) as error:
         raise _unreadable(file, error) from error
 
 
-def _mapped(path: str) -> mmap.mmap:
-    with open(path, "rb") as stream:
-        return mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
-
-
-def _require_whole(file: InputFile) -> None:
-    """A classic file that is cut short reads as zeros from disk, but fails from memory."""
-    path, _copy = file.on_disk()
-    if (mapping := _mapped(path))[:3] != b"CDF":
-        return
-    try:
-        with netCDF4.Dataset("in memory", memory=mapping) as data:
-            data.set_auto_maskandscale(False)
-            for variable in data.variables.values():
-                if variable.size:
-                    variable[(-1,) * variable.ndim]
-    except (OSError, RuntimeError):
-        raise DataError(f"{file} is cut short; download it again") from None
-
-
 class _Scan:
-    def __init__(self, file: InputFile, data: xr.Dataset, opened: ProcessCache[_Opened]) -> None:
+    def __init__(self, file: InputFile, data: xr.Dataset, opened: ProcessCache[OpenedFile]) -> None:
         self._file, self._data, self._opened = file, data, opened
         self._values: dict[str, NDArray[Any]] = {}
         self._times: dict[tuple[Any, ...], Indices] = {}

@@ -1,0 +1,96 @@
+"""An open NetCDF file or Zarr store, safe to share between threads."""
+
+import mmap
+import re
+import threading
+import warnings
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+import netCDF4
+import xarray as xr
+
+from shardkit.base.errors import DataError
+from shardkit.base.forks import PerProcess
+from shardkit.base.silence import silenced
+from shardkit.sources.era5.files import InputFile
+from shardkit.sources.zarr_stores import store_at
+
+# The library is not safe for threads, even on different files.
+_netcdf_lock = PerProcess(threading.RLock)
+
+
+# xarray adds this warning filter whenever it opens a dataset, and leaves it there.
+_XARRAYS_FILTER = ("once", re.compile("decode_timedelta", re.IGNORECASE), FutureWarning, None, 0)
+
+
+def _open_dataset(store: Any, engine: str) -> xr.Dataset:
+    """Open a store lazily, with times undecoded."""
+    filters: list[object] = warnings.filters  # type: ignore[assignment]
+    had_filter = _XARRAYS_FILTER in filters
+    try:
+        return xr.open_dataset(
+            store,
+            engine=engine,
+            decode_times=False,
+            decode_timedelta=False,
+            cache=False,
+            create_default_indexes=False,
+        )
+    finally:
+        if not had_filter:
+            with suppress(ValueError):
+                filters.remove(_XARRAYS_FILTER)
+
+
+def _netcdf_store(path: str, is_unnamed: bool) -> xr.backends.NetCDF4DataStore:
+    if is_unnamed:  # HDF5 cannot open a file that has no name.
+        store = xr.backends.NetCDF4DataStore(netCDF4.Dataset("in memory", memory=_mapped(path)))
+    else:
+        store = xr.backends.NetCDF4DataStore.open(path)
+    if store.ds.disk_format == "HDF5":
+        for variable in store.ds.variables.values():
+            variable.set_var_chunk_cache(size=0)  # Chunks are read whole and kept by us, not twice.
+    return store
+
+
+class OpenedFile:
+    """An open file, which is closed under the lock when its last user drops it."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+        # The libraries warn of metadata that is not consolidated, of two fill values, and the like.
+        with self.lock(), silenced():
+            if file.kind == "zarr":
+                self.data = _open_dataset(store_at(file.path), "zarr")
+            else:
+                path, self._copy = file.on_disk()
+                self.data = _open_dataset(_netcdf_store(path, bool(self._copy)), "store")
+
+    def lock(self) -> AbstractContextManager[Any]:
+        return _netcdf_lock.get() if self._file.kind == "netcdf" else nullcontext()
+
+    def __del__(self) -> None:
+        if hasattr(self, "data") and _netcdf_lock:
+            with self.lock():
+                self.data.close()
+
+
+def _mapped(path: str) -> mmap.mmap:
+    with open(path, "rb") as stream:
+        return mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
+
+
+def require_whole(file: InputFile) -> None:
+    """A classic file that is cut short reads as zeros from disk, but fails from memory."""
+    path, _copy = file.on_disk()
+    if (mapping := _mapped(path))[:3] != b"CDF":
+        return
+    try:
+        with netCDF4.Dataset("in memory", memory=mapping) as data:
+            data.set_auto_maskandscale(False)
+            for variable in data.variables.values():
+                if variable.size:
+                    variable[(-1,) * variable.ndim]
+    except (OSError, RuntimeError):
+        raise DataError(f"{file} is cut short; download it again") from None
