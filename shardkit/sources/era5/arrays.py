@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, cause_of
 from shardkit.base.randomness import Indices
@@ -29,37 +30,40 @@ _COORDINATES = {
     "latitude": ("latitude", "lat"),
     "longitude": ("longitude", "lon", "long"),
 }
+_GRID_AXES = ("latitude", "longitude")
 _VALUES_AT_ONCE = 1 << 16
 
 
 @dataclass(eq=False)
 class ArrayPiece(Piece):
+    """One variable of a NetCDF file or a Zarr store, or one forecast step of it."""
+
     file: InputFile
     variable: str
     dims: dict[str, str]
     """The file's dimension for each of the axes that the variable has."""
     fixed: dict[str, int]
+    """The one place that is read along each of the variable's other dimensions."""
     expvers: list[int]
     """Places along an `expver` dimension, the final data first."""
     opened: ProcessCache[OpenedFile]
     stored_dims: tuple[str, ...]
     plain_chunks: PlainChunks | None
 
+    @override
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        chosen = {
-            self.dims[axis]: s for axis, s in zip(AXES, box, strict=True) if axis in self.dims
-        }
+        spans = dict(zip(AXES, box, strict=True))
+        chosen = {self.dims[axis]: spans[axis] for axis in AXES if axis in self.dims}
+        versions = [self.fixed | {"expver": place} for place in self.expvers] or [self.fixed]
         try:
-            values, *fillers = (
-                self._read_box(chosen, self.fixed | expver)
-                for expver in [{"expver": place} for place in self.expvers] or [{}]
-            )
+            values, *fillers = (self._read_box(chosen, fixed) for fixed in versions)
         except (OSError, RuntimeError, ValueError, KeyError) as error:
             raise _unreadable(self.file, error) from error
         for filler in fillers:
             values = np.where(np.isnan(values), filler, values)
-        return values[tuple(slice(None) if axis in self.dims else None for axis in AXES)]
+        return values[tuple(slice(None) if axis in self.dims else np.newaxis for axis in AXES)]
 
+    @override
     def input_state(self, times: Indices) -> object:
         if self.file.kind != "zarr":
             return states_of([self.file.path])
@@ -67,6 +71,7 @@ class ArrayPiece(Piece):
         return chunk_states(self.file.path, self.variable, axis, times)
 
     def _read_box(self, chosen: dict[str, slice], fixed: dict[str, int]) -> NDArray[Any]:
+        """The values in the `chosen` spans, with the dimensions in that order."""
         box = [chosen.get(dim) or slice(fixed[dim], fixed[dim] + 1) for dim in self.stored_dims]
         values = self.plain_chunks.read(box) if self.plain_chunks else None
         if values is None:
@@ -82,6 +87,7 @@ def _unreadable(file: InputFile, error: Exception) -> DataError:
 
 
 def scan(file: InputFile, opened: ProcessCache[OpenedFile]) -> list[Piece | Unusable]:
+    """The pieces in a file, which will share the open files in `opened` when they are read."""
     try:
         own = OpenedFile(file)
         with own.lock():
@@ -92,7 +98,57 @@ def scan(file: InputFile, opened: ProcessCache[OpenedFile]) -> list[Piece | Unus
         raise _unreadable(file, error) from error
 
 
+def _require_grid(along: dict[str, list[str]]) -> None:
+    """Raise DataError unless latitude and longitude each run along a dimension of their own."""
+    if all(axis in along for axis in _GRID_AXES):
+        of_latitude, of_longitude = along["latitude"], along["longitude"]
+        is_curvilinear = len(of_latitude) > 1 or len(of_longitude) > 1
+        is_list_of_points = bool(of_latitude) and of_latitude == of_longitude
+        if not (is_curvilinear or is_list_of_points):
+            return
+    raise DataError("it is not on a latitude-longitude grid; download it with one")
+
+
+def _other_dims(variable: xr.Variable, known: Collection[str]) -> list[str]:
+    """The variable's dimensions that are not `known`. Raises DataError if one is longer than 1."""
+    others = [str(dim) for dim in variable.dims if dim not in known]
+    for dim in others:
+        if variable.sizes[dim] > 1:
+            raise DataError(f"it has the unknown dimension {dim!r}; select one entry of it first")
+    return others
+
+
+def _chunks(variable: xr.Variable, dims: dict[str, str]) -> tuple[int, ...]:
+    """Along each of the axes, how many values are best read together."""
+    stored = variable.encoding.get("chunks") or variable.encoding.get("chunksizes")
+    by_dim = dict(zip(variable.dims, stored or _contiguous_chunks(variable, dims), strict=True))
+    return tuple(by_dim[dims[axis]] if axis in dims else 1 for axis in AXES)
+
+
+def _contiguous_chunks(variable: xr.Variable, dims: dict[str, str]) -> list[int]:
+    """Chunks for a variable that has none: whole planes, and several at once if they are small."""
+    grid = [variable.dims.index(dims[axis]) for axis in _GRID_AXES if axis in dims]
+    first_in_plane = min(grid, default=variable.ndim)
+    chunks: list[int] = []
+    for place in reversed(range(variable.ndim)):
+        size = variable.shape[place]
+        if place < first_in_plane:
+            size = min(size, _VALUES_AT_ONCE // math.prod(chunks))
+        chunks.insert(0, max(1, size))
+    return chunks
+
+
+def _as_dates(name: str, values: NDArray[Any]) -> NDArray[np.datetime64]:
+    """Times from text, or from numbers such as 20200101, in which monthly files count."""
+    texts = [re.sub(r"^(\d{4})(\d\d)(\d\d)(\.0)?$", r"\1-\2-\3", str(value)) for value in values]
+    if not all(re.match(r"\d{4}-\d\d", text) for text in texts):
+        raise DataError(f"its {name!r} holds {values[0]}, which is not a date")
+    return np.array(texts, "datetime64[s]")
+
+
 class _Scan:
+    """The search for the pieces in one open file."""
+
     def __init__(self, file: InputFile, data: xr.Dataset, opened: ProcessCache[OpenedFile]) -> None:
         self._file, self._data, self._opened = file, data, opened
         self._values: dict[str, NDArray[Any]] = {}
@@ -111,14 +167,14 @@ class _Scan:
     def _coordinate(self, axis: str, variable: xr.Variable) -> str | None:
         """The coordinate along one of the variable's dimensions, or else a scalar one."""
         variables = self._data.variables
-        names = [
-            str(n)
-            for wanted in _COORDINATES[axis]
-            for n in variables
-            if str(n).lower() == wanted.lower()
-        ]
-        fitting = [n for n in names if set(variables[n].dims) <= set(variable.dims)]
-        return next(iter(sorted(fitting, key=lambda name: not variables[name].ndim)), None)
+        fitting = []
+        for wanted in _COORDINATES[axis]:
+            for name, coordinate in variables.items():
+                is_wanted = str(name).lower() == wanted.lower()
+                if is_wanted and set(coordinate.dims) <= set(variable.dims):
+                    fitting.append(str(name))
+        preferred = [name for name in fitting if variables[name].ndim] or fitting
+        return preferred[0] if preferred else None
 
     def _read(self, name: str) -> NDArray[Any]:
         if name not in self._values:
@@ -128,107 +184,101 @@ class _Scan:
             self._values[name] = variable.values
         return self._values[name]
 
+    def _coordinates(self, variable: xr.Variable) -> dict[str, str]:
+        """The name of the coordinate for each of the axes that a variable has."""
+        names = {axis: self._coordinate(axis, variable) for axis in AXES}
+        return {axis: name for axis, name in names.items() if name}
+
+    def _dims_of(self, name: str) -> list[str]:
+        return list(map(str, self._data.variables[name].dims))
+
     def _variable(self, name: str, variable: xr.Variable) -> Iterator[Piece]:
-        found = {axis: c for axis in AXES if (c := self._coordinate(axis, variable))}
-        along = {
-            axis: [str(dim) for dim in self._data.variables[c].dims] for axis, c in found.items()
-        }
-        grid = [along.get(axis, []) for axis in AXES[3:]]
-        if (
-            any(len(dims) > 1 for dims in grid)
-            or not found.keys() >= set(AXES[3:])
-            or (grid[0] and grid[0] == grid[1])
-        ):
-            raise DataError("it is not on a latitude-longitude grid; download it with one")
+        """The pieces of one variable. Raises DataError if it cannot be a channel."""
+        found = self._coordinates(variable)
+        along = {axis: self._dims_of(coordinate) for axis, coordinate in found.items()}
+        _require_grid(along)
         dims = {axis: names[0] for axis, names in along.items() if names}
         # Forecast times have two dimensions, as cfgrib writes them: a piece for each step.
         steps = along.get("time", [])[1:]
-        fixed = {str(d): 0 for d in variable.dims if d not in (*dims.values(), *steps, "expver")}
-        if long := [dim for dim in fixed if variable.sizes[dim] > 1]:
-            raise DataError(
-                f"it has the unknown dimension {long[0]!r}; select one entry of it first"
-            )
+        fixed = dict.fromkeys(_other_dims(variable, [*dims.values(), *steps, "expver"]), 0)
         if any(len(along.get(axis, ())) > 1 for axis in ("member", "level")):
             raise DataError("its levels or members have more than one dimension")
 
         levels, kind = self._levels(found.get("level"))
-        stored = dict(zip(variable.dims, self._chunks(variable, dims), strict=True))
         step_type = variable.attrs.get("GRIB_stepType")
-        has_expver = "expver" in variable.dims
+        is_accumulated = step_type == "accum" if step_type else short_name(name) in ACCUMULATED
         for place in np.ndindex(*(variable.sizes[dim] for dim in steps)):
             yield ArrayPiece(
                 origin=str(self._file),
                 name=short_name(name),
                 times=self._seconds(found["time"], place, step_type) if "time" in found else None,
-                members=self._read(found["member"]).ravel().astype(int).tolist()
-                if "member" in found
-                else None,
+                members=self._members(found.get("member")),
                 levels=levels,
                 level_kind=kind,
-                latitude=self._read(found["latitude"]).astype(np.float64).ravel(),
-                longitude=self._read(found["longitude"]).astype(np.float64).ravel(),
-                chunks=tuple(stored.get(dims.get(axis), 1) for axis in AXES),
+                latitude=self._floats(found["latitude"]),
+                longitude=self._floats(found["longitude"]),
+                chunks=_chunks(variable, dims),
                 units=str(variable.attrs.get("units", "")),
-                is_accumulated=step_type == "accum"
-                or (not step_type and short_name(name) in ACCUMULATED),
+                is_accumulated=is_accumulated,
                 precision=abs(float(variable.encoding.get("scale_factor", 0))) / 2,
                 file=self._file,
                 variable=name,
                 dims=dims,
                 fixed=fixed | dict(zip(steps, place, strict=True)),
-                expvers=np.argsort(self._read("expver").astype(int)).tolist() if has_expver else [],
+                expvers=self._expvers(variable),
                 opened=self._opened,
                 stored_dims=tuple(map(str, variable.dims)),
-                plain_chunks=PlainChunks.of(self._file.path, name, variable.encoding)
-                if self._file.kind == "zarr"
-                else None,
+                plain_chunks=self._plain_chunks(name, variable),
             )
 
-    @staticmethod
-    def _chunks(variable: xr.Variable, dims: dict[str, str]) -> list[int]:
-        if chunks := variable.encoding.get("chunks") or variable.encoding.get("chunksizes"):
-            return list(chunks)
-        # Uncompressed: what varies faster than the grid is read with it, and small planes in bulk.
-        grid = [variable.dims.index(dims[axis]) for axis in AXES[3:] if axis in dims]
-        chunks = []
-        for place, size in reversed(list(enumerate(variable.shape))):
-            fitting = max(1, _VALUES_AT_ONCE // math.prod(chunks))
-            chunks.insert(
-                0, max(1, size if place >= min(grid, default=variable.ndim) else min(size, fitting))
-            )
-        return chunks
+    def _floats(self, name: str) -> NDArray[np.float64]:
+        return self._read(name).astype(np.float64).ravel()
+
+    def _members(self, name: str | None) -> list[int] | None:
+        return None if name is None else self._read(name).ravel().astype(int).tolist()
+
+    def _expvers(self, variable: xr.Variable) -> list[int]:
+        if "expver" not in variable.dims:
+            return []
+        places: list[int] = np.argsort(self._read("expver").astype(int)).tolist()
+        return places
+
+    def _plain_chunks(self, name: str, variable: xr.Variable) -> PlainChunks | None:
+        if self._file.kind != "zarr":
+            return None
+        return PlainChunks.of(self._file.path, name, variable.encoding)
 
     def _levels(self, name: str | None) -> tuple[list[float] | None, str]:
+        """The levels, with pressures in hPa, and their kind."""
         if name is None:
             return None, ""
-        attrs, levels = (
-            self._data.variables[name].attrs,
-            self._read(name).astype(np.float64).ravel(),
-        )
+        attrs, levels = self._data.variables[name].attrs, self._floats(name)
         is_model = name in ("model_level", "hybrid") or "model_level" in attrs.get("long_name", "")
         levels = levels / 100 if attrs.get("units") == "Pa" else levels
         return np.round(levels, 4).tolist(), "model" if is_model else "pressure"
 
     def _seconds(self, name: str, step: tuple[int, ...], step_type: str | None) -> Indices:
-        """Variables of one file share the array, which lets them share their tables later."""
-        key = (name, step, step_type == "avgad")
+        """The times of one forecast step, in seconds since 1970.
+
+        Variables of one file share the array, which lets them share their tables later.
+        """
+        # CDS stamps monthly means of accumulations at 06:00, and the others at midnight.
+        to_midnight = step_type == "avgad"
+        key = (name, step, to_midnight)
         if key not in self._times:
-            stored: Any = np.atleast_1d(self._read(name))
-            values = stored[:, *step]
-            if values.dtype.kind != "M":  # Monthly files count in dates such as 20200101.
-                texts = [
-                    re.sub(r"^(\d{4})(\d\d)(\d\d)(\.0)?$", r"\1-\2-\3", str(v)) for v in values
-                ]
-                if not all(re.match(r"\d{4}-\d\d", text) for text in texts):
-                    raise DataError(f"its {name!r} holds {values[0]}, which is not a date")
-                values = np.array(texts, "datetime64[s]")
-            seconds = values.astype("datetime64[s]").astype(np.int64)
-            # CDS stamps monthly means of accumulations at 06:00, and the others at midnight.
-            seconds = seconds // DAY * DAY if step_type == "avgad" else seconds
-            # ARCO's axis runs from 1900 to 2050, and is written only between these.
-            attrs = self._data.attrs
-            stop = attrs.get("valid_time_stop_era5t") or attrs.get("valid_time_stop")
-            self._times[key] = np.where(
-                within(seconds, attrs.get("valid_time_start"), stop), seconds, NO_TIME
-            )
+            self._times[key] = self._read_seconds(name, step, to_midnight)
         return self._times[key]
+
+    def _read_seconds(self, name: str, step: tuple[int, ...], to_midnight: bool) -> Indices:
+        stored: Any = np.atleast_1d(self._read(name))
+        values = stored[:, *step]
+        if values.dtype.kind != "M":
+            values = _as_dates(name, values)
+        seconds = values.astype("datetime64[s]").astype(np.int64)
+        if to_midnight:
+            seconds = seconds // DAY * DAY
+        # ARCO's axis runs from 1900 to 2050, and is written only between these.
+        attrs = self._data.attrs
+        start = attrs.get("valid_time_start")
+        stop = attrs.get("valid_time_stop_era5t") or attrs.get("valid_time_stop")
+        return np.where(within(seconds, start, stop), seconds, NO_TIME)

@@ -68,10 +68,11 @@ class OpenedFile:
                 self.data = _open_dataset(_netcdf_store(path, bool(self._copy)), "store")
 
     def lock(self) -> AbstractContextManager[Any]:
+        """What to hold while `data` is in use."""
         return _netcdf_lock.get() if self._file.kind == "netcdf" else nullcontext()
 
     def __del__(self) -> None:
-        if hasattr(self, "data") and _netcdf_lock:
+        if hasattr(self, "data") and _netcdf_lock:  # The lock may be gone at interpreter exit.
             with self.lock():
                 self.data.close()
 
@@ -82,15 +83,19 @@ def _mapped(path: str) -> mmap.mmap:
 
 
 def require_whole(file: InputFile) -> None:
-    """A classic file that is cut short reads as zeros from disk, but fails from memory."""
+    """Raise DataError if a classic NetCDF file is cut short.
+
+    Such a file reads as zeros from a disk, but fails from memory.
+    """
     path, _copy = file.on_disk()
-    if (mapping := _mapped(path))[:3] != b"CDF":
+    mapping = _mapped(path)
+    if mapping[:3] != b"CDF":
         return
     try:
         with netCDF4.Dataset("in memory", memory=mapping) as data:
             data.set_auto_maskandscale(False)
             for variable in data.variables.values():
                 if variable.size:
-                    variable[(-1,) * variable.ndim]
+                    variable[(-1,) * variable.ndim]  # Reads its last value.
     except (OSError, RuntimeError):
         raise DataError(f"{file} is cut short; download it again") from None
