@@ -12,6 +12,7 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.extras import needs
+from shardkit.base.forks import PerProcess
 from shardkit.base.randomness import Indices
 from shardkit.series.names import short_name
 from shardkit.series.times import DAY, HOUR, date_span
@@ -30,7 +31,7 @@ _LEVEL_KINDS = {
     "potentialVorticity": "potential vorticity",
 }
 _MISSING = 3.0e38  # ecCodes' own marker, 9999, is a value that fields can have.
-_lock = threading.Lock()
+_lock = PerProcess(threading.Lock)
 
 _Handle = int
 """ecCodes' reference to one message."""
@@ -85,7 +86,7 @@ class GribPiece(Piece):
         return states_of([self.file.path])
 
     def _decode(self, message: bytes) -> NDArray[np.float32]:
-        with _lock:
+        with _lock.get():
             handle = eccodes.codes_new_from_message(message)
             try:
                 eccodes.codes_set(handle, "missingValue", _MISSING)
@@ -195,7 +196,7 @@ def _message_of(handle: _Handle) -> _Message:
 def _handles(file: InputFile) -> Iterator[_Handle]:
     """Each message in turn. A handle is released when the next is asked for."""
     path, _copy = file.on_disk()
-    with _lock, open(path, "rb") as stream:
+    with _lock.get(), open(path, "rb") as stream:
         try:
             while (handle := eccodes.codes_grib_new_from_file(stream)) is not None:
                 try:

@@ -14,7 +14,8 @@ from rasterio import Affine
 from shardkit.base.errors import DataError, UsageError
 from shardkit.core.schema import VALID
 from shardkit.sources.geotiff.grid import Box, Grid
-from shardkit.sources.geotiff.rasters import in_dtype, open_quietly
+from shardkit.sources.geotiff.opening import open_quietly
+from shardkit.sources.geotiff.rasters import in_dtype
 from shardkit.storage.paths import PathLike, local, locate
 
 _NEEDED = ("scene", "crs", "transform", "position")

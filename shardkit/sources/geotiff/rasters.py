@@ -17,9 +17,8 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.sources.geotiff import remote
 from shardkit.sources.geotiff.files import RasterFile
-from shardkit.sources.geotiff.gdal import gdal_settings as gdal_settings
+from shardkit.sources.geotiff.gdal import gdal_settings
 from shardkit.sources.geotiff.grid import Box, Grid, crs_text
-from shardkit.sources.geotiff.opening import open_quietly as open_quietly
 from shardkit.sources.geotiff.opening import open_raster
 from shardkit.sources.geotiff.parts import parts_of
 from shardkit.storage.process_cache import ProcessCache

@@ -14,10 +14,11 @@ from shardkit.core.fields import Array, Field, Text
 from shardkit.core.schema import KEY, Columns, Schema
 from shardkit.core.source import ColumnSource, InputState, Omitted, Source, digest
 from shardkit.core.stats import Stats, channel_stats, merge_all
+from shardkit.sources.geotiff.gdal import gdal_settings
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.labels import Labels
 from shardkit.sources.geotiff.locality import OPEN_FILES, PoolOrder, Regions
-from shardkit.sources.geotiff.rasters import Reader, gdal_settings
+from shardkit.sources.geotiff.rasters import Reader
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiling import Tiling
 from shardkit.sources.geotiff.values import BandValues
