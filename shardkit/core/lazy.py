@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.randomness import Indices
 from shardkit.storage.reading import File
@@ -37,10 +38,12 @@ class ArrayInFile(LazyArray):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
+    @override
     def crop(self, axis: int, rows: slice, columns: slice) -> NDArray[Any]:
         planes = self._read(range(math.prod(self.shape[:axis])), axis, rows, columns)
         return planes.reshape(*self.shape[:axis], *planes.shape[1:])
 
+    @override
     def crop_channels(self, channels: Indices, rows: slice, columns: slice) -> NDArray[Any]:
         return self._read(channels.tolist(), 1, rows, columns)
 

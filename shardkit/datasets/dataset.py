@@ -79,14 +79,16 @@ class Dataset(ColumnSource):
         return sum(shard.entry.size for shard in self.shards)
 
     @property
+    @override
     def remote_sample_bytes(self) -> float | None:
         return self.size / len(self) if self.is_remote else None
 
     def require_format(self, name: str, reader: str) -> None:
         """Raise unless another library's reader can take these files."""
-        if other := next((shard for shard in self.shards if shard.format.name != name), None):
+        others = [shard for shard in self.shards if shard.format.name != name]
+        if others:
             raise UsageError(
-                f"{reader} reads {name} shards, and {other.path} is not one; "
+                f"{reader} reads {name} shards, and {others[0].path} is not one; "
                 f"convert with --format {name}, or use TorchLoader"
             )
         if any(manifest.compressed for manifest in self.manifests):
@@ -98,13 +100,16 @@ class Dataset(ColumnSource):
             raise UsageError(f"{reader} needs local files; for URLs use DaliLoader or TorchLoader")
 
     @property
+    @override
     def shard_counts(self) -> Sequence[int]:
         return [shard.entry.samples for shard in self.shards]
 
     @property
+    @override
     def read_units(self) -> Sequence[int] | None:
         return self.shard_counts if any(shard.unpacked_size for shard in self.shards) else None
 
+    @override
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         if self._suits_bulk and len(indices) and accelerated():
             filled = self._handles.read_in_bulk(self._partition, indices, columns, slots)
@@ -115,8 +120,9 @@ class Dataset(ColumnSource):
     def _read_by_shard(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         for number, rows, places in self._partition.split(indices):
             reader, file = self._handles.reader(number), self._handles.file(number)
+            form = self.shards[number].form
             try:
-                if (form := self.shards[number].form) and form.changed:
+                if form and form.changed:
                     form.read_into(
                         functools.partial(reader.read_into, file, rows), columns, slots[places]
                     )
@@ -128,18 +134,21 @@ class Dataset(ColumnSource):
                 cause = f"{file.path} holds a damaged value ({cause_of(error):.200})"
                 raise DataError(f"{cause}; run `shardkit verify`") from error
 
+    @override
     def read_channels(
         self, name: str, indices: Indices, channels: Indices, out: NDArray[Any], places: Indices
     ) -> None:
         count = as_array(self.schema.columns(0, [name])[name]).shape[1]
         for number, rows, which in self._partition.split(indices):
-            if not (form := self.shards[number].form) or name in form.changed:
+            form = self.shards[number].form
+            if not form or name in form.changed:
                 super().read_channels(name, indices[which], channels, out, places[which])
             else:
                 reader, file = self._handles.reader(number), self._handles.file(number)
                 extents = reader.locate(file, name, rows)
                 read_entries(file, extents, count, channels, out, places[which])
 
+    @override
     def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
         field = self.schema[name]
         if not isinstance(field, Array):
@@ -155,6 +164,7 @@ class Dataset(ColumnSource):
             scatter(arrays, places, unread)
         return arrays
 
+    @override
     def will_read(self, indices: Indices) -> None:
         parts = list(self._partition.split(indices))
         if self.is_remote:
@@ -164,12 +174,14 @@ class Dataset(ColumnSource):
                 start, end = self._handles.reader(number).byte_range(int(run[0]), int(run[-1]))
                 self._handles.file(number).will_need(start, end - start)
 
+    @override
     def fixed_image_size(self, name: str) -> tuple[int, int] | None:
         sizes = self._bounds.get(name)
         if sizes and sizes["min_size"] == sizes["max_size"]:
             return sizes["min_size"][0], sizes["min_size"][1]
         return None
 
+    @override
     def describe_sample(self, index: int) -> str:
         number, row = self._partition.locate(index)
         place = f"{self.shards[number].path}, sample {row}"
@@ -178,9 +190,11 @@ class Dataset(ColumnSource):
         except (ShardkitError, OSError, ValueError):
             return place
 
+    @override
     def fingerprint(self) -> str:
         return digest(*(shard.entry.checksum for shard in self.shards))
 
+    @override
     def input_state(self, indices: Indices) -> InputState:
         parts = self._partition.split(indices)
         return [

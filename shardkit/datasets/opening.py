@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.core.fields import Field
@@ -40,7 +40,9 @@ class Theirs:
     given: list[Location]
 
     def files(self) -> list[Location]:
-        if not (files := shard_files(self.given)):
+        """The shards among and below the given paths. Raises if there are none."""
+        files = shard_files(self.given)
+        if not files:
             raise DataError(
                 f"{self.given[0]} has no {MANIFEST_NAME} and no tar, TFRecord, beton, RecordIO or "
                 "LMDB files; check the path, or run `shardkit convert` to make a dataset"
@@ -48,7 +50,7 @@ class Theirs:
         return files
 
     def splits(self) -> dict[str, list[Location]]:
-        """Those that the names in one folder show, as in train/ or val-0001.tar; or else none."""
+        """The files by split, if their names in one folder show some, as train/ does."""
         if len(self.given) > 1 or not self.given[0].is_dir():
             return {}
         found: dict[str, list[Location]] = {}
@@ -60,33 +62,50 @@ class Theirs:
 
 
 def _holds_only_splits(folder: Location) -> bool:
-    """Other tools' shards beside a dataset are what the folder stands for."""
+    """Whether a folder holds splits, and no other tool's shards that it could stand for."""
     splits = tuple(f"{split}/" for split in split_folders(folder))
     return bool(splits) and all(str(file).startswith(splits) for file in shard_files([folder]))
 
 
 def locate_datasets(inputs: paths.Inputs) -> Iterator[Ours | Theirs]:
-    """Each run of inputs that belong together."""
-    found, are_ours = paths.expand(inputs), dict[Location, bool]()
-
-    def home(path: Location, is_folder: bool) -> tuple[Location, bool] | None:
-        folder = path if is_folder else path.parent
-        if folder not in are_ours:
-            are_ours[folder] = is_dataset(folder) or (is_folder and _holds_only_splits(folder))
-        return (folder, is_folder) if are_ours[folder] else None
-
+    """The datasets that some inputs name. Neighbouring inputs that belong together make one."""
+    found = paths.expand(inputs)
     are_folders = paths.for_each(paths.is_folder, found)
-    for place, run in itertools.groupby(zip(found, are_folders, strict=True), lambda p: home(*p)):
+    homes = _Homes()
+    runs = itertools.groupby(zip(found, are_folders, strict=True), lambda each: homes.of(*each))
+    for home, run in runs:
         given = [path for path, _ in run]
-        if not place:
+        if home is None:
             yield Theirs(given)
-            continue
-        names = [
-            p.name
-            for p in given
-            if p.name not in (MANIFEST_NAME, STATIC_NAME) and p.suffix != INDEX_SUFFIX
-        ]
-        yield Ours(place[0], [] if place[1] else names)
+        elif home.is_given_whole:
+            yield Ours(home.folder, [])
+        else:
+            yield Ours(home.folder, [path.name for path in given if _is_shard(path)])
+
+
+def _is_shard(path: Location) -> bool:
+    return path.name not in (MANIFEST_NAME, STATIC_NAME) and path.suffix != INDEX_SUFFIX
+
+
+class _Home(NamedTuple):
+    """The folder of shardkit's that an input is, or lies in."""
+
+    folder: Location
+    is_given_whole: bool
+
+
+class _Homes:
+    """Finds the homes of inputs, and looks at each folder once."""
+
+    def __init__(self) -> None:
+        self._are_ours: dict[Location, bool] = {}
+
+    def of(self, path: Location, is_folder: bool) -> _Home | None:
+        folder = path if is_folder else path.parent
+        if folder not in self._are_ours:
+            is_ours = is_dataset(folder) or (is_folder and _holds_only_splits(folder))
+            self._are_ours[folder] = is_ours
+        return _Home(folder, is_folder) if self._are_ours[folder] else None
 
 
 @recorded
@@ -127,7 +146,8 @@ def open(
                 raise UsageError(f"{found.folder} has a manifest, so it takes no schema or raw")
             folders.append(Folder.read(found.folder, found.names))
             continue
-        if splits := found.splits():
+        splits = found.splits()
+        if splits:
             raise UsageError(
                 f"{found.given[0]} holds the splits {', '.join(splits)}; "
                 "give the files of one, as a glob or a folder"

@@ -70,22 +70,35 @@ INVARIANT = frozenset(_INVARIANT.values())
 
 def short_name(name: str) -> str:
     """The short form of a variable's or a channel's name. Unknown names stay as they are."""
-    if name not in _SHORT and (match := _WITH_LEVEL.fullmatch(name)):
-        return f"{_SHORT.get(match[1], match[1])}_{match[2]}"
-    return _SHORT.get(name, name)
+    if name in _SHORT:
+        return _SHORT[name]
+    if match := _WITH_LEVEL.fullmatch(name):
+        variable, level = match.groups()
+        return f"{_SHORT.get(variable, variable)}_{level}"
+    return name
 
 
 def channel_name(variable: str, level: float | None) -> str:
+    """The name of a variable on a level, such as z_500, or of one with no level."""
     return variable if level is None else f"{variable}_{level:g}"
 
 
 def resolve_channels(wanted: Iterable[str], channels: Sequence[str]) -> list[str]:
     """Channels by their own or their long name. A variable stands for all its levels."""
-    resolved = []
-    for name in wanted:
-        short = short_name(name)
-        levels = [c for c in channels if (m := _WITH_LEVEL.fullmatch(c)) and m[1] == short]
-        if not (found := [c for c in (name, short) if c in channels][:1] or levels):
-            raise UsageError(f"there is no channel {name!r}; there are {', '.join(channels)}")
-        resolved += found
-    return resolved
+    return [channel for name in wanted for channel in _channels_called(name, channels)]
+
+
+def _channels_called(name: str, channels: Sequence[str]) -> list[str]:
+    short = short_name(name)
+    for spelling in (name, short):
+        if spelling in channels:
+            return [spelling]
+    levels = [channel for channel in channels if _variable_on_level(channel) == short]
+    if not levels:
+        raise UsageError(f"there is no channel {name!r}; there are {', '.join(channels)}")
+    return levels
+
+
+def _variable_on_level(channel: str) -> str | None:
+    match = _WITH_LEVEL.fullmatch(channel)
+    return match[1] if match else None

@@ -33,16 +33,18 @@ class Normalization:
 
     @classmethod
     def of(cls, source: Source, workers: int | None = None) -> "Normalization":
-        """Of a training source. A whole dataset has them ready; anything else is read once."""
+        """The normalisation of a training source. All but a whole dataset are read once."""
         source = as_source(source)
         stats = source.stats if DATA in source.stats else _measured(source, workers)
         return cls.from_stats(source, stats)
 
     @classmethod
     def from_stats(cls, source: Source, stats: Mapping[str, Mapping[str, Any]]) -> "Normalization":
+        """The normalisation that follows from the statistics of a source's stored frames."""
         channels = data_field(source).channels or ()
         mean, std = (np.array(stats[DATA][name]) for name in ("mean", "std"))
-        if stored := cls.in_attrs(source, STORED):
+        stored = cls.in_attrs(source, STORED)
+        if stored:
             shift, scale = stored.figures(channels)
             mean, std = mean * scale + shift, std * scale
         means, stds = (dict(zip(channels, each.tolist(), strict=True)) for each in (mean, std))
@@ -55,7 +57,7 @@ class Normalization:
     def from_files(
         cls, mean: PathLike, std: PathLike | None = None, channels: Sequence[str] | None = None
     ) -> "Normalization":
-        """From one JSON file with both, or a file for each: JSON, NetCDF, `.npz` or `.npy`.
+        """The figures in one JSON file, or in a file each: JSON, NetCDF, `.npz` or `.npy`.
 
         A `.npy` file has no names, so it needs `channels`, in its order.
         """
@@ -75,6 +77,7 @@ class Normalization:
         return cls(**source.attrs[key]) if key in source.attrs else None
 
     def to_json(self) -> dict[str, Any]:
+        """The figures as `attrs` holds them."""
         return {"mean": dict(self.mean), "std": dict(self.std)}
 
     def figures(self, channels: Sequence[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -107,12 +110,14 @@ class Normalization:
 def chosen_normalization(
     source: Source, choice: "Normalization | Source | bool"
 ) -> Normalization | None:
+    """What the `normalize` argument of `windows` stands for."""
     if choice is False or choice is None:
         return None
     if choice is not True:
         return choice if isinstance(choice, Normalization) else Normalization.of(choice)
     # Never the source's own statistics: validation data would be scaled unlike training data.
-    if found := Normalization.in_attrs(source, STORED) or Normalization.in_attrs(source, TRAINING):
+    found = Normalization.in_attrs(source, STORED) or Normalization.in_attrs(source, TRAINING)
+    if found:
         return found
     raise UsageError(
         "normalize=True needs the statistics of a training split, and this source has none: it "

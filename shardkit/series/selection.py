@@ -41,10 +41,12 @@ def timeline(source: Source) -> tuple[Indices, Indices]:
 
 
 def between(source: Source, start: Date | None, end: Date | None) -> Source:
+    """The view that `Source.between` returns."""
     if isinstance(source, Filtered):  # Its candidates know their times without being read.
         return Filtered(between(source.parent, start, end), source.may_omit)
     times, _ = timeline(source)
-    if not (chosen := within(times, start, end)).any():
+    chosen = within(times, start, end)
+    if not chosen.any():
         have = f"the times run from {describe_span(times)}" if len(times) else "it is empty"
         raise DataError(
             f"no sample lies between {start or 'the start'} and {end or 'the end'}: {have}"

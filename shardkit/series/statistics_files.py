@@ -74,11 +74,11 @@ def _netcdf(path: Path) -> dict[str, Any]:
     figures = {}
     with xarray.open_dataset(path, engine="netcdf4") as variables:
         for name, variable in variables.data_vars.items():
-            if axis := next((axis for axis in _LEVEL_AXES if axis in variable.dims), None):
+            axis = next((axis for axis in _LEVEL_AXES if axis in variable.dims), None)
+            if axis:
                 for level in variable[axis].values:
-                    figures[channel_name(str(name), float(level))] = variable.sel(
-                        {axis: level}
-                    ).values
+                    on_level = variable.sel({axis: level})
+                    figures[channel_name(str(name), float(level))] = on_level.values
             else:
                 figures[str(name)] = variable.values
     return figures

@@ -23,6 +23,7 @@ _FOREVER = 2**62
 
 
 def parse_duration(duration: Duration) -> int:
+    """The seconds in a duration such as "6h", or in a timedelta."""
     if isinstance(duration, datetime.timedelta | np.timedelta64):
         return int(np.timedelta64(duration, "s").astype(np.int64))
     if match := _DURATION.fullmatch(str(duration).strip()):
@@ -33,10 +34,12 @@ def parse_duration(duration: Duration) -> int:
 
 
 def format_duration(seconds: int) -> str:
+    """A duration in hours, for messages."""
     return f"{seconds / HOUR:g}h"
 
 
 def format_time(seconds: int) -> str:
+    """A time in ISO 8601, as keys and messages have it."""
     return str(np.datetime64(int(seconds), "s"))
 
 
@@ -69,9 +72,11 @@ def date_range(start: Date | None, end: Date | None) -> tuple[int, int]:
 
 
 def within(times: Indices, start: Date | None, end: Date | None) -> NDArray[np.bool_]:
+    """Which of the times lie in a range, with all of its last day, month or year."""
     first, last = date_range(start, end)
     return (times >= first) & (times <= last)
 
 
 def describe_span(times: Indices) -> str:
+    """The first and the last of some times, for messages."""
     return f"{format_time(times.min())} to {format_time(times.max())}"
