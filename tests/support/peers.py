@@ -107,10 +107,9 @@ def with_dali_tar(folder):
     return samples
 
 
-def with_dali_tfrecord(folder):
-    from nvidia.dali import fn, tfrecord
+def _dali_features(fields):
+    from nvidia.dali import tfrecord
 
-    files, fields, count = _described(folder)
     features = {"__key__": tfrecord.FixedLenFeature((), tfrecord.string, "")}
     for _, stored, field in fields:
         features[stored] = features["__key__"]
@@ -120,6 +119,14 @@ def with_dali_tfrecord(folder):
             features[stored] = tfrecord.VarLenFeature(tfrecord.int64, 0)
         if field["kind"] == "array":
             features[f"{stored}/shape"] = tfrecord.VarLenFeature(tfrecord.int64, 0)
+    return features
+
+
+def with_dali_tfrecord(folder):
+    from nvidia.dali import fn
+
+    files, fields, count = _described(folder)
+    features = _dali_features(fields)
 
     def define():
         indexes = [f"{file}.idx" for file in files]
