@@ -48,6 +48,10 @@ class Origin:
             if isinstance(value, _Paths):
                 yield from value.paths
 
+    def calls(self, name: str) -> bool:
+        """Whether a call of this name took part, such as "map"."""
+        return any(isinstance(each, Origin) and each.call == name for each in _all_within(self))
+
     @property
     def has_own_code(self) -> bool:
         """Whether a user's class or function took part."""

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shardkit.base.errors import StorageError, UsageError
-from shardkit.core.origins import OPAQUE
+from shardkit.core.attrs import MEANINGS
+from shardkit.core.origins import OPAQUE, origin_of
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, to_plain_json
 from shardkit.datasets.shards import Folder
@@ -27,6 +28,8 @@ from shardkit.operations.convert.task import ShardTask, files_of
 from shardkit.storage.derived import derived_path
 from shardkit.storage.paths import MANIFEST_NAME, Location, states_of
 from shardkit.storage.writing import write_atomically
+
+_STATIC = "static fields"
 
 
 class _OtherShards(UsageError):
@@ -71,7 +74,8 @@ def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcom
     """Check that a finished dataset is what the draft would write, and restore its lost files."""
     from_training = draft.extra_statistics.shared_names if draft.extra_statistics else ()
     differing = _differing_settings(draft.blank, manifest, from_training)
-    if differing:
+    outdated = [name for name in _outdated_attrs(draft, manifest) if name in differing]
+    if len(differing) > len(outdated):
         raise UsageError(_refusal(output.folder, f"with other options ({', '.join(differing)})"))
     try:
         outcome = _confirm_shards(draft, output, manifest)
@@ -79,6 +83,7 @@ def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcom
         if not _holds_same_samples(draft, output.folder, manifest):
             raise
         outcome = Outcome(manifest, [], kept=len(manifest.shards), was_finished=True)
+    outcome.outdated = outdated
     if draft.static and not (output.folder / STATIC_NAME).exists():
         write_atomically(output.folder / STATIC_NAME, draft.static)
     return outcome
@@ -91,13 +96,29 @@ def _differing_settings(ours: Manifest, theirs: Manifest, ignored: Collection[st
     return sorted(name for name in names if a.get(name) != b.get(name))
 
 
+def _outdated_attrs(draft: Draft, manifest: Manifest) -> list[str]:
+    """What the first release kept under `map`, and the same call now drops."""
+    if not (
+        origin_of(draft.source).calls("map") and _is_same_call(manifest.source, _call_of(draft))
+    ):
+        return []
+    dropped = sorted(MEANINGS.keys() & manifest.attrs.keys() - draft.blank.attrs.keys())
+    if manifest.static_checksum and not draft.static:
+        dropped.append(_STATIC)
+    return dropped
+
+
+def _call_of(draft: Draft) -> object:
+    return to_plain_json(draft.blank.source)
+
+
 def _settings(manifest: Manifest) -> dict[str, str]:
     settings = {
         **manifest.attrs,
         "format": manifest.format,
         "schema": manifest.schema.to_json(),
         "compression": manifest.compressed,
-        "static fields": manifest.static_checksum,
+        _STATIC: manifest.static_checksum,
         **manifest.options,
     }
     return {name: json.dumps(to_plain_json(value)) for name, value in settings.items()}
@@ -174,7 +195,7 @@ class _Confirmation:
 
 def _holds_same_samples(draft: Draft, folder: Location, manifest: Manifest) -> bool:
     """Whether the same call wrote just these samples, as an earlier release laid them out."""
-    if not _is_same_call(manifest.source, to_plain_json(draft.blank.source)):
+    if not _is_same_call(manifest.source, _call_of(draft)):
         return False
     pairing = Pairing.of(Dataset([Folder.of(folder, manifest)]), draft.job.source)
     is_in_order = manifest.options.get("shuffle") or (np.diff(pairing.partners) > 0).all()

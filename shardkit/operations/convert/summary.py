@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,8 @@ class Outcome:
     is_in_doubt: bool = False
     """Whether shards were kept that a user's code wrote, which may read more than can be seen."""
     was_finished: bool = False
+    outdated: Sequence[str] = ()
+    """What a finished dataset says of its samples that this release would not."""
 
     def headline(self, path: Location) -> str:
         """One line on what was written."""
@@ -42,15 +44,19 @@ class Outcome:
             return f"Wrote {plural(shards - self.kept, 'missing shard')} again in {path}: {size}"
         return f"Nothing to do: {path} is already up to date, with {samples} in {size}"
 
-    def doubts(self) -> list[str]:
-        """A warning, if shards were kept that cannot be proved to be up to date."""
-        if not self.is_in_doubt:
-            return []
-        return [
-            "Your code, its input_state and each shard's first and last sample are as before, but "
-            "shardkit cannot tell whether anything else that it reads has changed; "
-            "to start afresh, pass fresh=True"
-        ]
+    def doubts(self) -> Iterator[str]:
+        """Warnings about what was kept, and cannot be proved to be up to date."""
+        if self.is_in_doubt:
+            yield (
+                "Your code, its input_state and each shard's first and last sample are as before, "
+                "but shardkit cannot tell whether anything else that it reads has changed; "
+                "to start afresh, pass fresh=True"
+            )
+        if self.outdated:
+            yield (
+                f"It still has {', '.join(self.outdated)}, which map() may have made untrue; "
+                "to drop them, pass overwrite=True"
+            )
 
     def remarks(self) -> Iterator[str]:
         """What was kept, and what was found while writing."""
@@ -97,7 +103,7 @@ class Conversion:
         lines: list[str] = []
         said: set[str] = set()
         for name, outcome in self.outcomes.items():
-            details = outcome.doubts()
+            details = list(outcome.doubts())
             if not outcome.was_finished:
                 shared = [*describe_fields(outcome.manifest.schema), *outcome.manifest.notes]
                 details = [line for line in shared if line not in said] + list(outcome.remarks())
