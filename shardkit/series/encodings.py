@@ -13,7 +13,10 @@ TIME_FEATURES = ("day_sin", "day_cos", "year_sin", "year_cos")
 def area_weights(source: Source) -> NDArray[np.float32]:
     """The area of each latitude's cells, with mean 1, shaped (lat, 1) to fit frames."""
     if "latitude" not in source.attrs:
-        raise UsageError("the source has no attrs['latitude'] to compute area weights from")
+        raise UsageError(
+            "the source has no attrs['latitude'] to compute area weights from; if map() dropped "
+            "them, pass it keep='latitude', or the new ones as attrs={'latitude': [...]}"
+        )
     latitude = np.array(source.attrs["latitude"], np.float64)
     if len(latitude) == 1:
         return np.ones((1, 1), np.float32)

@@ -79,9 +79,9 @@ def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcom
         raise UsageError(_refusal(output.folder, f"with other options ({', '.join(differing)})"))
     try:
         outcome = _confirm_shards(draft, output, manifest)
-    except _OtherShards:
+    except _OtherShards as difference:
         if not _holds_same_samples(draft, output.folder, manifest):
-            raise
+            raise UsageError(str(difference)) from None
         outcome = Outcome(manifest, [], kept=len(manifest.shards), was_finished=True)
     outcome.outdated = outdated
     if draft.static and not (output.folder / STATIC_NAME).exists():
