@@ -64,9 +64,10 @@ def test_every_public_name_is_in_the_api_page():
         "loaders",
         "loaders/dali",
         "loaders/ffcv",
+        "loaders/torch",
     ]
     files = [f"{module}/__init__.py" for module in modules]
-    files += [f"loaders/{name}.py" for name in ("torch", "lightning", "tensorflow", "webdataset")]
+    files += [f"loaders/{name}.py" for name in ("lightning", "tensorflow", "webdataset")]
     for file in files:
         listed = re.search(
             r"__all__ = \[(.*?)\]", (needs.ROOT / f"shardkit/{file}").read_text(), re.S

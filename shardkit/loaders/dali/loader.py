@@ -20,7 +20,8 @@ from shardkit.core.source import Source
 from shardkit.loaders.assembly import Assembler, Batch, Draft
 from shardkit.loaders.dali.graph import ArrayBranch, ImageBranch, runs_in_dali
 from shardkit.loaders.loader import Loader, LoaderOptions
-from shardkit.loaders.torch import RanksFromTorch, moved, to_tensors
+from shardkit.loaders.torch.ranks import RanksFromTorch
+from shardkit.loaders.torch.tensors import moved, to_tensors
 from shardkit.order import Order, Step
 
 _log = logging.getLogger(__name__)

@@ -29,7 +29,7 @@ from shardkit.loaders.assembly import Batch
 from shardkit.loaders.ffcv.chunks import JoinedChunks, find_chunks
 from shardkit.loaders.ffcv.outputs import Output, as_half, default_output, own_copy
 from shardkit.loaders.schedule import OrderOptions
-from shardkit.loaders.torch import RanksFromTorch
+from shardkit.loaders.torch.ranks import RanksFromTorch
 from shardkit.order import Order, Step
 
 

@@ -177,7 +177,7 @@ def start_webdataset(data: Dataset, work: Workload) -> Epoch:
 
 def _collate(samples: list[dict[str, Any]]) -> Batch:
     """Unlike torch's default, this leaves a field of varying shape as a list."""
-    from shardkit.loaders.torch import to_tensors
+    from shardkit.loaders.torch.tensors import to_tensors
 
     batch = {}
     for name in samples[0]:

@@ -1,0 +1,69 @@
+"""A source with the loaders' transforms, for a stock `DataLoader`."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+
+from shardkit.base.randomness import derive, make_key
+from shardkit.core.schema import Sample
+from shardkit.core.source import Source, as_source
+from shardkit.loaders.assembly import Assembler, Batch, Transforms, stack_if_alike
+from shardkit.loaders.torch.tensors import to_tensors
+from shardkit.order import Step
+
+
+class Draw(int):
+    """An index that carries its row's `__valid__` and random key to a `TorchDataset`."""
+
+    valid: bool
+    key: int
+
+    def __new__(cls, index: int, valid: bool = True, key: int = 0) -> Self:
+        """An int, with two attributes more."""
+        draw = super().__new__(cls, index)
+        draw.valid, draw.key = valid, key
+        return draw
+
+
+class TorchDataset(torch.utils.data.Dataset[Sample]):
+    """A source with `Loader`'s transforms and `__valid__`, for a `DataLoader`'s worker processes.
+
+    Use it with `BatchSampler` and its own `collate`. Under another sampler, which carries no epoch,
+    random transforms draw from torch's generator.
+    """
+
+    def __init__(
+        self, source: Source, transforms: Transforms | None = None, fast: bool = False
+    ) -> None:
+        self.source = as_source(source)
+        self._assembler = Assembler(self.source, transforms, fast)
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
+        every_row = range(len(self))  # It resolves negative indices, and raises IndexError.
+        rows = np.array([every_row[index] for index in indices])
+        draws = [index for index in indices if isinstance(index, Draw)]
+        if len(draws) == len(indices):
+            valid = np.array([draw.valid for draw in draws])
+            keys = np.array([draw.key for draw in draws], np.uint64)
+        else:
+            valid = np.ones(len(rows), bool)
+            keys = derive(make_key(int(torch.randint(2**62, ()))), np.arange(len(rows)))
+        batch = self._assembler.one(Step(rows, valid, keys, position=0))
+        return [{name: column[row] for name, column in batch.items()} for row in range(len(rows))]
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        """A `collate_fn` that gives `TorchLoader`'s batches: fields that can vary stay lists."""
+        batch = {}
+        for name in samples[0]:
+            column = [sample[name] for sample in samples]
+            can_vary = name in self._assembler.varying
+            batch[name] = to_tensors(column if can_vary else stack_if_alike(column))
+        return batch
