@@ -10,6 +10,9 @@ from tests.support import needs, sources
 # No client may look for credentials, grids or updates anywhere.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    NO_ALBUMENTATIONS_UPDATE="1",
     NO_GCE_CHECK="true",
     PROJ_NETWORK="OFF",
     GLOO_SOCKET_IFNAME="lo",

@@ -21,6 +21,7 @@ _MODULES = {
     "streaming": ("streaming", "torch"),
     "tensorflow": ("tensorflow",),
     "torch": ("torch",),
+    "torchvision": ("torchvision", "torch"),
     "webdataset": ("webdataset", "torch"),
 }
 
