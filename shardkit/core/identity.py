@@ -9,27 +9,19 @@ package counts by its version and the defining file. Files and variables that co
 
 import ast
 import copyreg
-import dis
-import functools
-import importlib.util
-import inspect
 import secrets
-import site
 import sys
-import sysconfig
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from shardkit.core import code_search
 from shardkit.storage.checksums import checksum, checksum_of
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _PICKLE_PROTOCOL = 4
-_OUR_PACKAGE = __name__.partition(".")[0]
 
 
 def identity(value: object) -> str:
@@ -104,18 +96,21 @@ class _Hasher:
         if isinstance(value, FunctionType):
             return self._hash_function(value)
         if isinstance(value, ModuleType):
-            return _combined(value.__name__, _installed_as(value.__name__))
-        installed = _installed_as(value.__module__)
+            return _combined(value.__name__, code_search.installed_as(value.__name__))
+        installed = code_search.installed_as(value.__module__)
         return _combined(value.__qualname__, installed or self._hash_own_class(value))
 
     def _hash_function(self, function: FunctionType) -> str:
         # A decorator from a package holds the user's function in its closure.
         cells = [self._hash_cell(cell) for cell in function.__closure__ or ()]
-        installed = _installed_as(function.__globals__.get("__name__", ""))
+        installed = code_search.installed_as(function.__globals__.get("__name__", ""))
         if installed:
             return _combined(function.__qualname__, installed, cells)
-        codes = list(_with_nested(function.__code__))
+        codes = list(code_search.with_nested(function.__code__))
         names = list(dict.fromkeys(name for code in codes for name in code.co_names))
+        imported = code_search.imports(
+            function.__code__, function.__globals__.get("__package__") or ""
+        )
         in_closure = [cell.cell_contents for cell in function.__closure__ or () if _is_set(cell)]
         modules = [each for each in in_closure if isinstance(each, ModuleType)]
         return _combined(
@@ -124,7 +119,7 @@ class _Hasher:
             cells,
             self._hash_named(function.__globals__, names),
             [self._hash_member(module, names, set()) for module in modules],
-            [_imported_file(name) for code in codes for name in _imports(code, function)],
+            [code_search.imported_files(name, set()) for name in imported],
         )
 
     def _hash_cell(self, cell: Any) -> str:
@@ -141,14 +136,16 @@ class _Hasher:
         """Of a user's own module, only the members count that the code may name."""
         if not isinstance(value, ModuleType) or value.__name__ in entered:
             return self._hash_leniently(value)
-        if _installed_as(value.__name__):
+        if code_search.installed_as(value.__name__):
             return self.hash(value)
+        if "getattr" in names:  # It may reach any of them.
+            names = [name for name in vars(value) if not name.startswith("__")]
         return _combined(self._hash_named(vars(value), names, entered | {value.__name__}))
 
     def _hash_own_class(self, own: type) -> str:
         methods, constants = {}, {}
         for name, member in vars(own).items():
-            functions = _functions_in(member)
+            functions = code_search.functions_in(member)
             if functions:
                 methods[name] = self._hash_all(functions)
             elif not name.startswith(("__", "_abc_")):
@@ -159,14 +156,17 @@ class _Hasher:
 
     def _hash_constants(self, own: type, constants: Mapping[str, object]) -> object:
         """A class's other attributes as they are written, since their values hold caches too."""
-        statements = _plain_statements(own)
+        statements = code_search.plain_statements(own)
         if statements is None:
             return {name: self._hash_leniently(value) for name, value in constants.items()}
         nodes = [node for statement in statements for node in ast.walk(statement)]
         names = [node.id for node in nodes if isinstance(node, ast.Name)]
         names += [node.attr for node in nodes if isinstance(node, ast.Attribute)]
         named = self._hash_named(vars(sys.modules[own.__module__]), names)
-        return [ast.dump(statement) for statement in statements], named
+        registries = {
+            name: value for name, value in constants.items() if code_search.holds_code(value)
+        }
+        return [ast.dump(each) for each in statements], named, self._hash_leniently(registries)
 
 
 def _as_array(value: Any) -> np.ndarray[Any, Any] | None:
@@ -193,78 +193,3 @@ def _is_set(cell: Any) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _functions_in(member: object) -> list[object]:
-    """The code behind a member of a class: a method of any kind, a property, or a nested class."""
-    if isinstance(member, FunctionType | type):
-        return [member]
-    parts = [getattr(member, name, None) for name in ("fget", "func", "__wrapped__")]
-    return [part for part in parts if isinstance(part, FunctionType)]
-
-
-def _plain_statements(own: type) -> list[ast.stmt] | None:
-    """The statements of a class that are not methods; None if its source is not at hand."""
-    if "<locals>" in own.__qualname__:  # They may name variables of the enclosing function.
-        return None
-    try:
-        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(own))).body
-    except (OSError, TypeError, SyntaxError, ValueError):
-        return None
-    if not isinstance(definition, ast.ClassDef):
-        return None
-    return [each for each in definition.body if not isinstance(each, ast.FunctionDef)]
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
-
-
-def _imports(code: CodeType, function: FunctionType) -> Iterator[str]:
-    """The modules that code may import as it runs, by their full names."""
-    package = function.__globals__.get("__package__") or ""
-    instructions = list(dis.get_instructions(code))
-    for at, instruction in enumerate(instructions):
-        if instruction.opname == "IMPORT_NAME":
-            level, members = (each.argval for each in instructions[at - 2 : at])
-            name = importlib.util.resolve_name("." * level + instruction.argval, package)
-            yield from (name, *(f"{name}.{member}" for member in members or ()))
-
-
-def _imported_file(name: str) -> str:
-    """A checksum of a module's source file, found without importing the module or its package."""
-    top, *below = name.split(".")
-    spec = None if top == "__main__" else importlib.util.find_spec(top)
-    if spec is None:
-        return ""
-    places = [Path(folder, *below) for folder in spec.submodule_search_locations or ()]
-    files = [file for p in places for file in (p / "__init__.py", p.with_suffix(".py"))]
-    return _combined([_file_checksum(file) for file in files or [Path(spec.origin or "")]])
-
-
-def _installed_as(module_name: str) -> str | None:
-    """What tells the release of a module of Python or of a package; None for a user's own."""
-    top = module_name.partition(".")[0]
-    if top == _OUR_PACKAGE:  # Its version is part of every conversion's identity.
-        return top
-    file = getattr(sys.modules.get(module_name), "__file__", None)
-    if file is None:
-        return module_name if top in sys.stdlib_module_names else None
-    if not Path(file).resolve().as_posix().startswith(_library_folders()):
-        return None
-    version = vars(sys.modules[top]).get("__version__") if top in sys.modules else None
-    return _combined(module_name, str(version), _file_checksum(Path(file)))
-
-
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return tuple(f"{Path(folder).resolve().as_posix()}/" for folder in folders)
-
-
-def _file_checksum(file: Path) -> str:
-    is_source = file.suffix == ".py" and file.is_file()
-    return checksum(file.read_bytes()) if is_source else ""

@@ -31,6 +31,7 @@ class Base:
 
 class Mine(Base):
     SCALE = 6
+    STEPS = []
     SHIFT = CONFIGURED
 
     def __init__(self):
@@ -47,12 +48,16 @@ class Mine(Base):
             found = [each + 10 for each in TABLE if each not in {"x", "y", "z"}]
         return found, OFFSET, cached(index), helpers.used(), lazy.VALUE
 
+Mine.late = 15
+Mine.STEPS.append(lambda x: x - 16)
+
 def unrelated(): return 11
 """
 FILES = {
     "mine.py": MODULE,
     "helpers.py": "def used(): return 12\ndef unused(): return 13\n",
-    "lazy.py": "VALUE = 14\n",
+    "lazy.py": "from deeper import VALUE\n",
+    "deeper.py": "VALUE = 14\n",
 }
 
 
@@ -100,6 +105,8 @@ def test_the_process_and_unrelated_edits_do_not_count(unchanged, tmp_path, old, 
         "each + 10",
         "return 12",
         "VALUE = 14",
+        "late = 15",
+        "x - 16",
     ],
 )
 def test_all_the_code_that_a_source_reaches_counts(unchanged, tmp_path, old):

@@ -48,8 +48,8 @@ class Outcome:
         """Warnings about what was kept, and cannot be proved to be up to date."""
         if self.is_in_doubt:
             yield (
-                "Your code, its input_state and each shard's first and last sample are as before, "
-                "but shardkit cannot tell whether anything else that it reads has changed; "
+                "What shardkit can see of your code and its inputs is as before, but it cannot "
+                "tell whether anything else that the code reads has changed; "
                 "to start afresh, pass fresh=True"
             )
         if self.outdated:
