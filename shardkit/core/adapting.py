@@ -1,6 +1,9 @@
 """Sources that can be read only through their own `__getitem__`, given all that a source has."""
 
+import copy
 import dataclasses
+import inspect
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -18,11 +21,12 @@ from shardkit.core.source import (
     ColumnSource,
     InputState,
     Source,
-    as_source,
+    splits_of,
     stored_sample,
     with_key,
 )
 from shardkit.core.view import FieldView
+from shardkit.core.views import Subset
 
 
 def adapted(source: Any) -> Source:
@@ -32,6 +36,23 @@ def adapted(source: Any) -> Source:
     if isinstance(source, ColumnSource) and _is_overridden(source, "__getitem__"):
         return Resized(source) if _is_overridden(source, "__len__") else Overridden(source)
     return source if isinstance(source.schema, Schema) else Untyped(source)
+
+
+def obeying_subclass(whole: Source, splits: Mapping[str, Source]) -> dict[str, Source]:
+    """The splits that a built-in source made of itself, read through a subclass's `__getitem__`.
+
+    That method counts through the whole, as may any list that the subclass keeps beside it.
+    """
+    if not _is_overridden(whole, "__getitem__") or _is_overridden(whole, "__len__") or not splits:
+        return dict(splits)
+    indices: defaultdict[str, deque[int]] = defaultdict(deque)
+    for index in range(len(whole)):
+        indices[whole.describe_sample(index)].append(index)
+    subsets: dict[str, Source] = {}
+    for name, split in splits.items():
+        chosen = [indices[split.describe_sample(row)].popleft() for row in range(len(split))]
+        subsets[name] = Subset(Overridden(whole), chosen)
+    return subsets
 
 
 def _is_overridden(source: Source, method: str) -> bool:
@@ -50,14 +71,6 @@ class Plain(Source):
         self.static = getattr(inner, "static", {})
         self.shuffle_on_write = getattr(inner, "shuffle_on_write", False)
 
-    @cached_property
-    @override
-    def splits(self) -> dict[str, Source]:  # type: ignore[override]
-        splits = getattr(self.inner, "splits", None)
-        if isinstance(splits, Mapping) and all(hasattr(s, "schema") for s in splits.values()):
-            return {name: as_source(split) for name, split in splits.items()}
-        return {}
-
     @override
     def __len__(self) -> int:
         return len(self.inner)
@@ -69,8 +82,9 @@ class Plain(Source):
 
     @override
     def input_state(self, indices: Indices) -> InputState:
-        own = getattr(self.inner, "input_state", None)
-        return list(own(indices)) if callable(own) else [None]
+        # A wrapper's `__getattr__` would give the state of what it wraps.
+        is_defined = inspect.getattr_static(self.inner, "input_state", None) is not None
+        return list(self.inner.input_state(indices)) if is_defined else [None]
 
     @override
     def describe_sample(self, index: int) -> str:
@@ -83,6 +97,11 @@ class Untyped(Plain):
     def __init__(self, inner: Source) -> None:
         super().__init__(inner)
         Description.of(inner).apply_to(self)
+
+    @cached_property
+    @override
+    def splits(self) -> dict[str, Source]:  # type: ignore[override]
+        return splits_of(self.inner)
 
     @override
     def describe_sample(self, index: int) -> str:
@@ -114,6 +133,11 @@ class Resized(Plain):
         super().__init__(inner)
         _of_other_samples(Description.of(inner)).apply_to(self)
 
+    @cached_property
+    @override
+    def splits(self) -> dict[str, Source]:  # type: ignore[override]
+        return splits_of(self.inner)
+
     @override
     def input_state(self, indices: Indices) -> InputState:
         return super().input_state(indices) if _is_overridden(self.inner, "input_state") else [None]
@@ -141,7 +165,7 @@ class Overridden(FieldView):
 
     @override
     def _derive_splits(self) -> dict[str, Source]:
-        return {name: as_source(split) for name, split in self.parent.splits.items()}
+        return splits_of(self.parent)
 
     @override
     def _read_needed(self, index: int) -> Sample:
@@ -161,7 +185,11 @@ class Overridden(FieldView):
 
     @override
     def for_writing(self, seed: int | None) -> Source:
-        return Source.for_writing(self, seed)  # The base's own order would skip the subclass too.
+        """A plain shuffle, since the base's own order would skip the subclass too."""
+        view = self._copy()
+        view.parent = copy.copy(self.parent)
+        view.parent.faults = ()  # It is for `convert` to refuse those or to skip them.
+        return Source.for_writing(view, seed)
 
 
 def _of_other_samples(base: Description) -> Description:

@@ -18,7 +18,7 @@ from shardkit.core.origins import recorded
 from shardkit.core.partition import Partition
 from shardkit.core.placement import Placement
 from shardkit.core.schema import FILE_NAME, Columns, file_names_of, scatter
-from shardkit.core.source import Source, as_source
+from shardkit.core.source import Source, as_source, splits_of
 from shardkit.core.stats import Stats, merge_all
 from shardkit.core.view import Derived, IndexView, is_computed
 from shardkit.core.views import Shuffled
@@ -68,11 +68,11 @@ class Concatenation(Derived):
 
     @override
     def _derive_splits(self) -> dict[str, Source]:
-        splits_by_part = [part.splits for part in self.parts]
+        splits_by_part = [splits_of(part) for part in self.parts]
         by_name: dict[str, list[Source]] = {}
         for splits in splits_by_part:
             for name, split in splits.items():
-                by_name.setdefault(name, []).append(as_source(split))
+                by_name.setdefault(name, []).append(split)
         for number, splits in enumerate(splits_by_part, 1):
             if by_name and not splits:
                 raise UsageError(

@@ -88,7 +88,8 @@ def _all_within(value: object) -> Iterator[object]:
 
 def origin_of(source: object) -> Origin:
     """The recorded call of a built-in source or a view; for a user's own, its class and state."""
-    known = getattr(source, "origin", None)
+    # A wrapper's `__getattr__` would give the origin of what it wraps.
+    known = inspect.getattr_static(source, "origin", None)
     if isinstance(known, Origin):
         return known
     return Origin(type(source).__name__, {"state": _Opaque(source, "dict", is_code=True)})

@@ -114,7 +114,7 @@ class Source(ABC):
 
         An image that the function leaves as it is keeps its file. What describes the fields that
         it may change is dropped: statistics, units, coordinates and static fields, and class names
-        if it is seen to change labels.
+        if `fields` names the labels or it is seen to change them.
 
         Args:
             function: Takes a sample and returns one. It must be deterministic.
@@ -321,6 +321,14 @@ def as_source(source: object) -> Source:
             "Pass shardkit.open(path), a class from shardkit.sources, or a shardkit.Source"
         )
     return adapted(source)
+
+
+def splits_of(source: Source) -> dict[str, Source]:
+    """A source's splits. A user's subclass may have another use for the name, and then has none."""
+    splits = source.splits
+    if isinstance(splits, Mapping) and all(hasattr(each, "schema") for each in splits.values()):
+        return {name: as_source(split) for name, split in splits.items()}
+    return {}
 
 
 def sample_error(source: Source, index: int, error: Exception) -> DataError:

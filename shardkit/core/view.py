@@ -22,7 +22,13 @@ from shardkit.core.lazy import LazyArray
 from shardkit.core.origins import recorded
 from shardkit.core.placement import Placement
 from shardkit.core.schema import FILE_NAME, KEY, Columns, Sample
-from shardkit.core.source import ColumnSource, InputState, Source, as_source, stored_sample
+from shardkit.core.source import (
+    ColumnSource,
+    InputState,
+    Source,
+    splits_of,
+    stored_sample,
+)
 from shardkit.core.stats import Stats, measure
 
 _Made = TypeVar("_Made", bound=Source)
@@ -156,7 +162,7 @@ class View(Derived):
 
     @override
     def _derive_splits(self) -> dict[str, Source]:
-        return {name: self.over(as_source(split)) for name, split in self.parent.splits.items()}
+        return {name: self.over(split) for name, split in splits_of(self.parent).items()}
 
     @override
     def __len__(self) -> int:

@@ -5,11 +5,11 @@ import pytest
 
 import shardkit
 from recipes.demo import run as demo
-from shardkit import DataError, Scalar, Schema, Source
+from shardkit import DataError, Scalar, Schema, Source, Text
 from shardkit.loaders import Loader
 from shardkit.sources import ERA5, Arrays, GeoTiffs, ImageFolder
 from tests.support import scenes
-from tests.support.sources import rows
+from tests.support.sources import Numbers, encoded, picture, rows
 from tests.support.weather import frames_of, saved, weather
 
 
@@ -114,3 +114,70 @@ def test_the_input_state_of_any_class_counts(tmp_path, bases, schema):
         (tmp_path / str(index)).write_text("2")
     done = shardkit.convert(source, tmp_path / "out", shard_samples=5, workers=1)
     assert (done.to_json()["shards_kept"], shardkit.open(tmp_path / "out")[7]["x"]) == (2, 2)
+
+
+@pytest.fixture
+def split_photos(tmp_path):
+    for split in ("train", "val"):
+        for name in ("a/0", "a/1", "b/0", "b/1"):
+            (tmp_path / "in" / split / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / f"in/{split}/{name}.jpg").write_bytes(encoded(picture(0, 8, 8)))
+    return tmp_path / "in"
+
+
+class WithPaths(ImageFolder):
+    """It keeps a list of its own beside the base's."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.schema, self.paths = Schema(self.schema, path=Text()), list(self.files)
+
+    def __getitem__(self, index):
+        return super().__getitem__(index) | {"path": self.paths[index]}
+
+
+@pytest.mark.parametrize("fractions", [None, {"train": 0.5, "test": 0.5}])
+def test_a_subclass_counts_through_the_whole_in_every_split(split_photos, tmp_path, fractions):
+    source = WithPaths(split_photos)
+    source = source.split(fractions) if fractions else source
+    shardkit.convert(source, tmp_path / "out", workers=1)
+    splits = shardkit.open_splits(tmp_path / "out")
+    found = {sample["__key__"]: sample["path"] for split in splits.values() for sample in split}
+    assert (len(found), len(splits["val"])) == (8, 4)
+    assert found == {key: f"{split_photos}/{key}.jpg" for key in found}
+    assert shardkit.verify(tmp_path / "out", against_source=source, workers=1).findings == []
+
+
+def test_a_wrapper_that_forwards_attributes_is_not_taken_for_what_it_wraps(split_photos, tmp_path):
+    class Wrapper:
+        def __init__(self, label):
+            self.inner, self.label = ImageFolder(split_photos), label
+
+        def __getattr__(self, name):
+            return getattr(vars(self).get("inner"), name)
+
+        def __len__(self):
+            return len(self.inner)
+
+        def __getitem__(self, index):
+            return self.inner[index] | {"label": self.label}
+
+    shardkit.convert(Wrapper(7), tmp_path / "out", workers=1)
+    assert [sample["label"] for sample in shardkit.open(tmp_path / "out")] == [7] * 8
+    with pytest.raises(shardkit.UsageError, match="other inputs"):
+        shardkit.convert(Wrapper(8), tmp_path / "out", workers=1)
+
+
+def test_a_subclass_may_have_other_uses_for_our_names(tmp_path):
+    source = Numbers(3)
+    source.splits, source.stats = {"train": [0, 1]}, None
+    shardkit.convert(source.map(dict) + source.subset([0]), tmp_path, workers=1)
+    assert len(shardkit.open(tmp_path)) == 4
+
+
+def test_a_subclass_can_skip_a_damaged_scene(tmp_path):
+    scenes.scene(tmp_path / "in/a.tif", np.ones((1, 8, 8), "int16"))
+    (tmp_path / "in/b.tif").write_bytes(b"II*")
+    tiles = negated(GeoTiffs, "image")(tmp_path / "in", tile=4)
+    done = shardkit.convert(tiles, tmp_path / "out", on_error="skip", workers=1)
+    assert (done.manifest.samples, len(done.manifest.skipped)) == (4, 1)

@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from typing_extensions import override
+
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
+from shardkit.core.adapting import obeying_subclass
 from shardkit.core.origins import recorded
 from shardkit.core.source import Source
 from shardkit.core.views import Filtered
@@ -61,6 +64,10 @@ class Arrays(Filtered):
                 f"Passed over {plural(len(others), 'other file')}, such as {others[0]}",
             ]
         super().__init__(inner, may_omit=False)
+
+    @override
+    def _derive_splits(self) -> dict[str, Source]:
+        return obeying_subclass(self, super()._derive_splits())
 
 
 def _are_tables(given: Sequence[paths.Location], files: Mapping[str, str]) -> bool:

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
+from shardkit.core.adapting import obeying_subclass
 from shardkit.core.origins import recorded
 from shardkit.core.source import Source
 from shardkit.core.views import Filtered
@@ -142,7 +143,7 @@ class GeoTiffs(Filtered):
         """
         assert isinstance(self.parent, Tiles)
         parts = split_tiles(self.parent, splits, by, block_size, seed)
-        return {name: self.over(tiles) for name, tiles in parts.items()}
+        return obeying_subclass(self, {name: self.over(tiles) for name, tiles in parts.items()})
 
 
 def _find(

@@ -10,6 +10,7 @@ from typing_extensions import override
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
+from shardkit.core.adapting import obeying_subclass
 from shardkit.core.fields import BOX_DIMS, Array, Image
 from shardkit.core.origins import recorded
 from shardkit.core.schema import Columns, Schema, scatter
@@ -117,7 +118,7 @@ class Coco(ImageFiles):
     @override
     @recorded
     def splits(self) -> dict[str, Source]:  # type: ignore[override]
-        return self._parts if len(self._parts) > 1 else {}
+        return obeying_subclass(self, self._parts if len(self._parts) > 1 else {})
 
     @override
     def annotation_state(self, indices: Indices) -> object:

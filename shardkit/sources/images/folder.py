@@ -10,6 +10,7 @@ from typing_extensions import override
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import whole_number
+from shardkit.core.adapting import obeying_subclass
 from shardkit.core.fields import Array, Field, Image, Nullable, Scalar
 from shardkit.core.origins import recorded
 from shardkit.core.schema import Columns, Schema, scatter
@@ -151,6 +152,9 @@ class ImageFolder(ImageFiles):
     @override
     @recorded
     def splits(self) -> dict[str, Source]:  # type: ignore[override]
+        return obeying_subclass(self, self._split_folders())
+
+    def _split_folders(self) -> dict[str, "ImageFolder"]:
         names, split_of = np.unique(self._splits, return_inverse=True)
         return {
             name: self._part(np.flatnonzero(split_of == number))
@@ -163,7 +167,7 @@ class ImageFolder(ImageFiles):
 
         If there are split folders, the one that `fractions` names is divided and the others stay.
         """
-        given = self.splits
+        given = self._split_folders()
         named = [name for name in given if name in fractions]
         if given and len(named) != 1:
             raise DataError(
@@ -171,10 +175,9 @@ class ImageFolder(ImageFiles):
                 "name just one of them among the fractions, to divide it"
             )
         whole = given.pop(named[0]) if given else self
-        assert isinstance(whole, ImageFolder)
         dealt = stratified(whole.labels, fractions, seed)
         divided = {name: whole._part(places) for name, places in dealt.items()}
-        return {**divided, **given}
+        return obeying_subclass(self, divided | given)
 
     @override
     def annotation_state(self, indices: Indices) -> object:
