@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.core.source import Source
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.foreign import IndexPlaces, foreign_folder
 from shardkit.datasets.manifest import split_folders
@@ -19,7 +18,7 @@ from shardkit.formats.discovery import SHARD_NAME
 from shardkit.operations.verify.decoding import decode_all
 from shardkit.operations.verify.files import Checked, Subject, check_file, repeated_keys
 from shardkit.operations.verify.findings import Finding, Verification
-from shardkit.operations.verify.originals import compare_with_source
+from shardkit.operations.verify.originals import GivenSource, compare_with_source
 from shardkit.operations.verify.readers import compare_with_reader, require_reader
 from shardkit.storage import paths
 from shardkit.storage.paths import MANIFEST_NAME, Location
@@ -40,7 +39,7 @@ def verify(
     datasets: paths.Inputs,
     *,
     deep: bool = False,
-    against_source: bool | Source = False,
+    against_source: bool | GivenSource = False,
     with_readers: Sequence[str] = (),
     timeout: float = 300,
     indexes: paths.PathLike | None = None,

@@ -1,9 +1,12 @@
 """`--against-source`: the source made again, and compared with the shards key by key."""
 
 import functools
+from collections.abc import Mapping
 
-from shardkit.base.errors import StorageError, cause_of
-from shardkit.core.source import Source, as_source
+import numpy as np
+
+from shardkit.base.errors import DataError, StorageError, UsageError, cause_of
+from shardkit.core.source import Source, as_source, splits_of
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import Manifest, to_plain_json
 from shardkit.operations.comparing import Pairing
@@ -11,19 +14,21 @@ from shardkit.operations.verify.decoding import Run
 from shardkit.operations.verify.findings import Finding, capped
 from shardkit.operations.verify.replaying import NotRecorded, RefusedCall, replay
 
+GivenSource = Source | Mapping[str, Source]
+"""What was given to `convert`, or one split of it."""
+
 _REMEDY = "if the input is right, convert again with --overwrite"
 _MOST_SURPLUS = 1_000_000
 """A source with more samples than this beyond those converted is reported without being read."""
 _MOST_OMITTED_FOR_EACH = 10_000
 
 
-def compare_with_source(data: Dataset, given: Source | None, run: Run) -> list[Finding]:
+def compare_with_source(data: Dataset, given: GivenSource | None, run: Run) -> list[Finding]:
     """The faults of one dataset against a source: the given one, or the one in its manifest."""
     path, manifest = str(data.folders[0].path), data.manifests[0]
+    own = None if given is None else _part_for(data, given)
     try:
-        source = (
-            as_source(given) if given is not None else replay(manifest.source, manifest.samples)
-        )
+        source = replay(manifest.source, manifest.samples) if own is None else own
         is_shuffled = manifest.options.get("shuffle")
         candidates = source.for_writing(manifest.options.get("seed") if is_shuffled else None)
         surplus = len(candidates) - manifest.samples - _excused(manifest, source)
@@ -45,13 +50,37 @@ def compare_with_source(data: Dataset, given: Source | None, run: Run) -> list[F
         return [Finding(path, f"it lacks {surplus:,} of the source's samples", _REMEDY)]
 
     pairing = Pairing.of(data, candidates)
-    findings = _differing_samples(pairing, run)
+    findings = _differing_static(data, source) + _differing_samples(pairing, run)
     unpaired = pairing.unpaired
     lacking = len(unpaired) - _excused(manifest, source)
     if data.folders[0].is_whole and lacking > 0:
         cause = f"it lacks {lacking:,} of the source's samples"
         findings.append(Finding(path, cause, _REMEDY, key=pairing.first_readable_key(unpaired)))
     return findings
+
+
+def _part_for(data: Dataset, given: GivenSource) -> Source:
+    """The source of one dataset, which for a split is the given source's split of that name."""
+    name = data.folders[0].path.name
+    if isinstance(given, Mapping):
+        if name not in given and "" not in given:
+            raise UsageError(f"against_source has no split {name!r}; it has {', '.join(given)}")
+        return as_source(given[name] if name in given else given[""])
+    whole = as_source(given)
+    return splits_of(whole).get(name, whole) if data.manifests[0].splits else whole
+
+
+def _differing_static(data: Dataset, source: Source) -> list[Finding]:
+    try:
+        stored = data.static
+    except DataError:  # The check of the files reports it.
+        return []
+    path = str(data.folders[0].path)
+    return [
+        Finding(path, f"its static {name!r} differs from the source's", _REMEDY)
+        for name in sorted(stored.keys() & source.static.keys())
+        if not np.array_equal(stored[name], source.static[name], equal_nan=True)
+    ]
 
 
 def _classes(source: Source) -> object:
