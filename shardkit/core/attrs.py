@@ -17,6 +17,8 @@ STORED = "stored_normalization"
 """The mean and std that were applied to the frames before they were stored."""
 TRAINING = "training_normalization"
 """In every split, the mean and std of the "train" split."""
+STEP = "step_seconds"
+"""The usual time between samples."""
 MAPPED_SINCE_STORED = "mapped_since_stored_normalization"
 """True if the frames were stored normalised, and it is not known whether they still are."""
 
@@ -70,6 +72,7 @@ MEANINGS = {
     "fill": Meaning(gridded_fields),
     STORED: Meaning(gridded_fields, must_agree=True),
     TRAINING: Meaning(gridded_fields),
+    STEP: Meaning(lambda schema: schema.keys() & {"time"}),
     MAPPED_SINCE_STORED: Meaning(lambda schema: set(), must_agree=True),
 }
 OF_LABELS = [name for name, meaning in MEANINGS.items() if meaning.fields is label_fields]
@@ -92,9 +95,11 @@ def common_attrs(parts: Sequence[Mapping[str, Any]], names: Sequence[str]) -> At
         for key, meaning in MEANINGS.items():
             is_stated = key in parts[0] or key in attrs
             if meaning.must_agree and is_stated and key not in shared:
+                remedy = "convert them alike, or together"
+                if (key in parts[0]) != (key in attrs):
+                    remedy += f", or if map() dropped it from one, pass keep={key!r} or fields="
                 raise DataError(
-                    f"{names[0]} and {name} cannot be joined: their {key!r} differ; "
-                    "convert them alike, or together"
+                    f"{names[0]} and {name} cannot be joined: their {key!r} differ; {remedy}"
                 )
     return shared
 

@@ -26,6 +26,9 @@ from shardkit.core.stats import Stats, merge_all
 Static = dict[str, NDArray[Any]]
 """Arrays that all samples share, by name."""
 
+DROPPED_BY_MAP = "Dropped what map() may have made untrue"
+"""How the note on that starts."""
+
 _Value = TypeVar("_Value")
 
 _PACKING_ERROR = (
@@ -52,10 +55,10 @@ class Description:
         return cls(
             schema=Schema(source.schema),
             attrs=dict(source.attrs),
-            stats=dict(source.stats),
+            stats=dict(source.stats) if isinstance(source.stats, Mapping) else {},
             static=dict(source.static),
-            notes=tuple(source.notes),
-            faults=tuple(source.faults),
+            notes=tuple(source.notes or ()),
+            faults=tuple(source.faults or ()),
             shuffle_on_write=source.shuffle_on_write,
             measures_itself=source.measures_itself,
         )
@@ -105,7 +108,7 @@ class Description:
         notes = self.notes
         if dropped:
             notes += (
-                f"Dropped what map() may have made untrue: {', '.join(sorted(dropped))}; "
+                f"{DROPPED_BY_MAP}: {', '.join(sorted(dropped))}; "
                 "pass what still holds as keep=, or name the fields that change with fields=",
             )
         return dataclasses.replace(self, attrs=attrs, static=static, notes=notes)

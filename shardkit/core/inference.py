@@ -76,7 +76,7 @@ def widened_schema(schema: Schema, result: Mapping[str, Any]) -> Schema | None:
 
 def _widened(field: Field, value: Any) -> Field:
     with suppress(DataError):
-        field.check(value)
+        field.check(np.float64(value) if type(value) is float else value)
         return field
     if value is None:
         return Nullable(field)

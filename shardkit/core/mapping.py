@@ -12,7 +12,7 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import OF_LABELS, label_fields
+from shardkit.core.attrs import OF_LABELS, STEP, label_fields
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description
 from shardkit.core.fields import Field, Scalar
@@ -51,8 +51,11 @@ class Mapped(FieldView):
         self._old_names: dict[str, str] = {}
         """Of the results that were inferred to be one of the given values."""
         self._returned = self._inferred() if schema is None else self._declared(Schema(schema))
-        if self._leaves_labels_alone():
-            self._keep += OF_LABELS
+        self._trusted_labels: set[str] = set()
+        """The labels whose class names are kept, though the function could change them."""
+        if self._takes_whole_samples:
+            self._keep.append(STEP)
+            self._trust_labels()
         super().__init__(parent)
 
     @cached_property
@@ -96,15 +99,18 @@ class Mapped(FieldView):
                 fields[name] = self.parent.schema[old_name]
         return fields
 
-    def _leaves_labels_alone(self) -> bool:
-        """Whether labels come out of the function as they went in, in a few samples.
+    def _trust_labels(self) -> None:
+        """Keep the class names if the function leaves the labels alone in a few samples.
 
-        Most functions are given whole samples and leave the labels alone, so class names are not
-        dropped on suspicion.
+        Most functions of whole samples do, so the names are not dropped on suspicion.
         """
-        labels = label_fields(self.parent.schema) & set(self._given)
-        if not (labels and self.parent.attrs.keys() & OF_LABELS):
-            return True
+        at_stake = (self.parent.attrs.keys() & OF_LABELS) - {*self._keep, *self._new_attrs}
+        labels = label_fields(self.parent.schema)
+        if at_stake and self._leaves_alone(labels):
+            self._keep += OF_LABELS
+            self._trusted_labels = labels
+
+    def _leaves_alone(self, labels: set[str]) -> bool:
         count = len(self.parent)
         for index in np.linspace(0, count - 1, min(count, _LABELS_PROBED), dtype=int).tolist():
             try:
@@ -162,12 +168,15 @@ class Mapped(FieldView):
     def compute(self, index: int, stored: Sample, columns: Columns, slot: int) -> None:
         sample = self._decoded(stored)
         originals = OriginalImages(self.parent.schema, stored, sample)
+        labels = {name: copy.copy(sample[name]) for name in self._trusted_labels}
         result = self._call(sample)
+        self._warn_of_changed(labels, result)
         for name in self._returned.keys() - self._results.keys():
             if result.get(name) is None:  # It stands for a field that this split lacks.
                 result.pop(name, None)
         schema = self._result_schema
         try:
+            self._require_exact(result)
             originals.store(schema, result, columns, slot)
         except DataError as error:
             wider = widened_schema(schema, result) if self._is_inferred else None
@@ -177,6 +186,22 @@ class Mapped(FieldView):
                 f"the schema that map() inferred from the first sample is too narrow ({error}). "
                 f"Pass schema={as_code(wider)}"
             ) from None
+
+    def _warn_of_changed(self, labels: Sample, result: Sample) -> None:
+        if all(_has_labels(result, name, value) for name, value in labels.items()):
+            return
+        self._trusted_labels = set()  # Once is enough.
+        _log.warning(
+            "map() has kept the class names, but its function changes the labels of %s; if they "
+            "still mean the same, pass keep='classes', and if not, attrs={'classes': [...]}",
+            result[KEY],
+        )
+
+    def _require_exact(self, result: Sample) -> None:
+        """Raise where a kind that a new name took over would round a Python float."""
+        for name, old_name in self._old_names.items():
+            if name != old_name and name in self._results and type(result.get(name)) is float:
+                self._results[name].check(np.float64(result[name]))
 
     @cached_property
     def _result_schema(self) -> Schema:
@@ -191,7 +216,8 @@ class Mapped(FieldView):
     @override
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         computed = self._computed(columns)
-        if not computed or not computed.keys() <= self._remembered.keys():
+        is_whole_sample = columns.keys() >= self.schema.keys()
+        if is_whole_sample or not computed or not computed.keys() <= self._remembered.keys():
             super().read_into(indices, columns, slots)
             return
         passed = {name: column for name, column in columns.items() if name not in computed}
@@ -231,8 +257,10 @@ def _has_labels(result: Sample, name: str, labels: Any) -> bool:
 
 
 def _are_same_classes(labels: Any, value: Any) -> bool:
-    """Whether a value is the same number, or an array with no other classes, as a crop has."""
+    """Whether a value has these labels, perhaps flipped, or is a crop with no other classes."""
     with suppress(TypeError, ValueError):
+        if np.ndim(labels) and np.size(value) == np.size(labels):
+            return np.array_equal(np.sort(value, axis=None), np.sort(labels, axis=None))
         if np.ndim(labels) and np.ndim(value) == np.ndim(labels):
             return bool(np.isin(value, labels).all())
         return np.array_equal(value, labels)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import override
 
-from shardkit.core.attrs import MAPPED_SINCE_STORED, TRAINING
+from shardkit.core.attrs import MAPPED_SINCE_STORED, STEP, TRAINING
 from shardkit.core.extra_statistics import ExtraStatistics, Measurer
 from shardkit.core.fields import Array
 from shardkit.core.schema import Columns
@@ -19,8 +19,6 @@ from shardkit.core.stats import Stats, channel_stats
 from shardkit.series.normalization import Normalization
 from shardkit.series.selection import DATA, MEMBER, TIME
 
-STEP = "step_seconds"
-"""In `attrs`: the usual time between samples."""
 MEMBERS = "members"
 """In `attrs`: the numbers of an ensemble's members."""
 

@@ -123,7 +123,8 @@ def chosen_normalization(
         "normalize=True needs the statistics of a training split, and this source has none: it "
         "was not converted with a 'train' split, or map() may have changed its values, or it joins "
         "datasets whose training splits differ; pass normalize=train, where train is the training "
-        "data joined and mapped in the same way, or pass a Normalization"
+        "data joined and mapped in the same way, or a Normalization, or give map() fields= "
+        "without 'data'"
     )
 
 

@@ -11,6 +11,7 @@ from typing_extensions import override
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
 from shardkit.core.attrs import STORED
+from shardkit.core.description import DROPPED_BY_MAP
 from shardkit.core.fields import Array
 from shardkit.core.lazy import LazyArray
 from shardkit.core.source import Source
@@ -52,7 +53,7 @@ class Stack:
         static = {
             name: array for name, array in source.static.items() if array.shape == self._plane_shape
         }
-        names = resolve_channels(_listed(wanted, channels), [*channels, *static])
+        names = _resolved(_listed(wanted, channels), [*channels, *static], source.notes)
         if not names or not self.offsets:
             raise UsageError("inputs and targets each need at least one channel and one time")
         self._plane_count = len(names)
@@ -126,6 +127,14 @@ def _listed(wanted: str | Sequence[str] | None, every_channel: Sequence[str]) ->
     if wanted is None:
         return every_channel
     return [wanted] if isinstance(wanted, str) else wanted
+
+
+def _resolved(wanted: Sequence[str], known: Sequence[str], notes: Sequence[str]) -> list[str]:
+    try:
+        return resolve_channels(wanted, known)
+    except UsageError as error:
+        dropped = [note for note in notes or () if note.startswith(DROPPED_BY_MAP)]
+        raise UsageError(". ".join([str(error), *dropped])) from None
 
 
 def _rescaling(

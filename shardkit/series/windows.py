@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import STORED, TRAINING
+from shardkit.core.attrs import STEP, STORED, TRAINING
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description
 from shardkit.core.fields import Array, Field
@@ -21,7 +21,6 @@ from shardkit.core.schema import KEY, Columns, Schema, as_array
 from shardkit.core.source import InputState, Source, digest
 from shardkit.core.view import View, is_computed
 from shardkit.series import encodings
-from shardkit.series.differences import STEP
 from shardkit.series.normalization import Normalization, chosen_normalization
 from shardkit.series.selection import DATA, MEMBER, TIME, data_field, timeline
 from shardkit.series.stacks import LazyStack, Offsets, Stack

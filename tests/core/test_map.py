@@ -79,8 +79,11 @@ def test_the_user_says_what_still_holds(frames):
 
 
 def test_all_is_kept_of_the_fields_that_pass_through(frames):
-    later = frames.map(lambda sample: {"time": sample["time"] + 60}, fields="time")
+    later = frames.map(
+        lambda sample: {"time": sample["time"] + 60}, fields="time", keep="step_seconds"
+    )
     assert (later.attrs, later.stats, list(later.static)) == (frames.attrs, frames.stats, ["lsm"])
+    assert "step_seconds" not in frames.map(dict, fields="time").attrs
     assert times_of(later) == [time + 60 for time in seconds(hours(STEPS))]
     assert np.array_equal(later[3]["data"], frames_of(weather())[3])
 
@@ -169,6 +172,33 @@ def test_an_image_that_is_changed_in_place_is_stored_as_changed(files, tmp_path)
 def test_class_names_go_when_labels_change(function, keeps):
     source = Listed({"label": Scalar()}, [{"label": n} for n in range(3)], {"classes": [*"abc"]})
     assert ("classes" in source.map(function).attrs) == keeps
+
+
+def test_class_names_are_not_kept_in_silence_over_rare_changes(caplog):
+    def swap(sample):
+        return {"label": {3: 4, 4: 3}.get(sample["label"], sample["label"])}
+
+    labels = Listed({"label": Scalar()}, [{"label": n} for n in range(40)], {"classes": ["c"] * 40})
+    assert "classes" not in labels.map(swap, fields="label").attrs
+    list(labels.map(swap))
+    assert caplog.text.count("changes the labels of 000000003") == len(caplog.records) == 1
+
+    masks = Listed({"mask": Array("u1", (3,))}, [{"mask": [0, 0, 1]}], {"classes": [*"ab"]})
+    assert "classes" not in masks.map(lambda sample: {"mask": 1 - sample["mask"]}).attrs
+    assert "classes" in masks.map(lambda sample: {"mask": sample["mask"][::-1]}).attrs
+
+
+def test_a_kind_that_a_new_name_took_over_rounds_nothing():
+    source = Listed({"x": Scalar("f4")}, [{"x": 0.1}, {"x": 0.0}])
+    with pytest.raises(DataError, match=r"Pass schema=.*'float64'"):
+        source.map(lambda sample: {"y": sample["x"] or 16777217.1})[1]
+
+
+def test_errors_point_to_what_was_dropped(frames):
+    with pytest.raises(DataError, match="keep='latitude'"):
+        frames.map(dict) + frames
+    with pytest.raises(UsageError, match=r"no channel 'lsm'.*lsm.*keep="):
+        frames.map(dict).windows("lsm")
 
 
 def test_fields_that_are_not_named_are_not_decoded():

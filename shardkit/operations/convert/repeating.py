@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardkit.base.errors import StorageError, UsageError
-from shardkit.core.attrs import MEANINGS
+from shardkit.core.attrs import MAPPED_SINCE_STORED, MEANINGS
 from shardkit.core.origins import OPAQUE, origin_of
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, to_plain_json
@@ -73,7 +73,8 @@ def _remembered_states(folder: Location) -> dict[int, str]:
 def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcome:
     """Check that a finished dataset is what the draft would write, and restore its lost files."""
     from_training = draft.extra_statistics.shared_names if draft.extra_statistics else ()
-    differing = _differing_settings(draft.blank, manifest, from_training)
+    # The mark only stands in for an attr that is compared itself.
+    differing = _differing_settings(draft.blank, manifest, [*from_training, MAPPED_SINCE_STORED])
     outdated = [name for name in _outdated_attrs(draft, manifest) if name in differing]
     if len(differing) > len(outdated):
         raise UsageError(_refusal(output.folder, f"with other options ({', '.join(differing)})"))
