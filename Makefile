@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 C_SOURCES := $(wildcard shardkit/*/*/*.[ch])
 # The tests of what the C extensions do, which run again on the library path.
-ON_BOTH_PATHS := tests/pixels tests/formats tests/test_transforms.py tests/test_version_1.py \
+ON_BOTH_PATHS := tests/pixels tests/formats tests/transforms tests/test_version_1.py \
 	tests/loaders/test_loader.py tests/loaders/test_array_crops.py \
 	tests/sources/test_images.py tests/sources/test_coco.py
 
