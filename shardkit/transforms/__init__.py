@@ -11,8 +11,10 @@ from shardkit.transforms.geometric import (
     RandomHorizontalFlip,
     RandomQuarterTurn,
     RandomResizedCrop,
+    RandomShortestSize,
     RandomVerticalFlip,
     Resize,
+    ResizeAndPad,
 )
 from shardkit.transforms.normalize import Normalize
 from shardkit.transforms.presets import eval_transforms, train_transforms
@@ -25,8 +27,10 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomQuarterTurn",
     "RandomResizedCrop",
+    "RandomShortestSize",
     "RandomVerticalFlip",
     "Resize",
+    "ResizeAndPad",
     "Seeded",
     "eval_transforms",
     "train_transforms",

@@ -1,6 +1,7 @@
 """Any run of crops, resizes, flips and turns, reduced to one box and one size for each sample."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,53 +9,51 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.pixels.codec import Pixels
-from shardkit.pixels.resample import Box, resize_image, resize_planes
+from shardkit.pixels.resample import Interpolation
+from shardkit.transforms.cuts import Cut, Margins, PaddingMode
+
+Fill = float | Sequence[float] | Mapping[str, float | Sequence[float]]
+"""What padding consists of: a value, one for each channel, or either of those by field name."""
 
 
-class Cut(NamedTuple):
-    """One sample's geometry: take a region, resize a box within it, flip, then transpose."""
+class Move(NamedTuple):
+    """What one step does to (y, x) coordinates: scale, shift, and then perhaps swap the two.
 
-    rows: slice
-    columns: slice
-    box: Box | None
-    """None if the region is the result as it is."""
-    size: list[int]
-    flip: list[bool]
-    transposed: bool
+    Each member has a row for each sample.
+    """
 
-    def of_image(self, pixels: Pixels) -> Pixels:
-        """Cut an image of shape (height, width, 3)."""
-        pixels = pixels[self.rows, self.columns]
-        if self.box:
-            pixels = resize_image(pixels, self.box, self.size[0], self.size[1])
-        return self._oriented(pixels.transpose(2, 0, 1)).transpose(1, 2, 0)
-
-    def of_planes(self, planes: NDArray[Any], blend: bool) -> NDArray[Any]:
-        """Cut an array's last two axes."""
-        planes = planes[..., self.rows, self.columns]
-        if self.box:
-            planes = resize_planes(planes, self.box, self.size[0], self.size[1], blend)
-        return self._oriented(planes)
-
-    def _oriented(self, planes: NDArray[Any]) -> NDArray[Any]:
-        row_step = -1 if self.flip[0] else 1
-        column_step = -1 if self.flip[1] else 1
-        planes = planes[..., ::row_step, ::column_step]
-        return planes.swapaxes(-1, -2) if self.transposed else planes
+    scale: NDArray[np.float64]
+    shift: NDArray[np.float64]
+    swaps: NDArray[np.bool_]
+    shape: Indices
+    """The height and width after it."""
 
 
 class Geometry:
-    """The geometry of a batch. Arrays have a row per sample, and (y, x) in the source's axes."""
+    """The geometry of a batch. Arrays have a row per sample, and (y, x) in the source's axes.
 
-    def __init__(self, sizes: ArrayLike) -> None:
-        self.size: Indices = np.array(sizes, np.int64)
+    With a `grid`, random crops start at multiples of it. If `is_traced`, each step is also kept in
+    `moves`, by which coordinates can follow.
+    """
+
+    def __init__(
+        self, sizes: ArrayLike, grid: Indices | None = None, is_traced: bool = False
+    ) -> None:
+        self.source_size: Indices = np.array(sizes, np.int64)
+        self.size = self.source_size
+        """Of the resized box, without any padding."""
         self.start = np.zeros(self.size.shape)
         self.extent = self.size.astype(np.float64)
         self.flip = np.zeros(self.size.shape, bool)
         self.transposed = np.zeros(len(self.size), bool)
+        self.interpolation: Interpolation = "bilinear"
+        self.padding_mode: PaddingMode = "constant"
+        self.fill: Fill = 0
+        self.moves: list[Move] = []
         # What was cropped away before a resize must not bleed in through the filter.
         self._low, self._high = self.start.copy(), self.extent.copy()
+        self._margins: tuple[Indices, Indices] | None = None  # On the source's low and high sides.
+        self._grid, self._is_traced = grid, is_traced
 
     def _swapped(self, pairs: ArrayLike) -> NDArray[Any]:
         """Convert between the axes of the source and those of the result so far."""
@@ -64,11 +63,31 @@ class Geometry:
     @property
     def shape(self) -> Indices:
         """Height and width of the result so far."""
+        if self._margins is None:
+            return self.unpadded_shape
+        return self._swapped(self._margins[0] + self.size + self._margins[1])
+
+    @property
+    def unpadded_shape(self) -> Indices:
+        """The same without the padding."""
         return self._swapped(self.size)
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether there is padding. After that, only flips and turns can be added."""
+        return self._margins is not None
+
+    def on_grid(self, offset: NDArray[Any], shape: ArrayLike) -> NDArray[Any]:
+        """A crop's offset, moved back to the grid if the crop is a whole number of its cells."""
+        if self._grid is None:
+            return offset
+        grid = self._swapped(self._grid)
+        can_fit = (np.asarray(shape) % grid == 0) & self._swapped(self.extent == self.size)
+        return np.where(can_fit, offset // grid * grid, offset)
 
     def crop(self, offset: ArrayLike, shape: ArrayLike) -> None:
         """Keep `shape` pixels from `offset` on, both in the axes of the result so far."""
-        size, offset = self._swapped(shape), self._swapped(offset)
+        size, corner = self._swapped(shape), self._swapped(offset)
         too_large = (size > self.size).any(1)
         if too_large.any():
             raise DataError(
@@ -76,26 +95,74 @@ class Geometry:
                 f"{self.shape[too_large][0].tolist()}; put a Resize before it"
             )
         scale = self.extent / self.size
-        self.start += np.where(self.flip, self.size - offset - size, offset) * scale
+        self.start += np.where(self.flip, self.size - corner - size, corner) * scale
         self.extent, self.size = size * scale, size
         self._low = np.where(scale == 1, np.floor(self.start), self._low)
         self._high = np.where(scale == 1, np.ceil(self.start + self.extent), self._high)
+        if self._is_traced:
+            self._trace(shift=np.negative(offset))
 
-    def resize(self, shape: ArrayLike) -> None:
+    def resize(self, shape: ArrayLike, interpolation: Interpolation = "bilinear") -> None:
         """Resample the result so far to this height and width."""
-        self.size = self._swapped(shape)
+        before = self.size
+        self.size, self.interpolation = self._swapped(shape), interpolation
+        if self._is_traced:
+            self._trace(scale=self._swapped(self.size / before))
 
-    def mirror(self, axes: ArrayLike) -> None:
+    def pad(self, before: ArrayLike, after: ArrayLike, mode: PaddingMode, fill: Fill) -> None:
+        """Add rows and columns before and after those of the result so far."""
+        first, last = (self._swapped(each).astype(np.int64) for each in (before, after))
+        self._margins = np.where(self.flip, last, first), np.where(self.flip, first, last)
+        self.padding_mode, self.fill = mode, fill
+        if self._is_traced:
+            self._trace(shift=before)
+
+    def mirror(self, axes: NDArray[np.bool_]) -> None:
         """Reverse the result so far along the axes, (y, x), that are true for each sample."""
         self.flip ^= self._swapped(axes)
+        if self._is_traced:
+            self._trace(scale=np.where(axes, -1, 1), shift=np.where(axes, self.shape, 0))
 
     def transpose(self, chosen: NDArray[np.bool_]) -> None:
         """Swap the rows and the columns of the chosen samples."""
         self.transposed ^= chosen
+        if self._is_traced:
+            self._trace(swaps=chosen)
+
+    def _trace(self, scale: ArrayLike = 1, shift: ArrayLike = 0, swaps: ArrayLike = False) -> None:
+        pairs = [np.full(self.size.shape, each, np.float64) for each in (scale, shift)]
+        self.moves.append(Move(pairs[0], pairs[1], np.full(len(self.size), swaps), self.shape))
+
+    def scaled_to(self, sizes: ArrayLike) -> "Geometry":
+        """The same geometry for a field that covers the same area with other numbers of pixels."""
+        own_size = np.array(sizes, np.int64)
+        if np.array_equal(own_size, self.source_size):
+            return self
+
+        def scaled(lengths: NDArray[Any]) -> NDArray[np.float64]:
+            # Rounded, so that a box which falls on whole pixels is seen to.
+            exact: NDArray[np.float64] = np.round(lengths * own_size / self.source_size, 9)
+            return exact
+
+        def in_pixels(lengths: NDArray[Any]) -> Indices:
+            return np.rint(scaled(lengths)).astype(np.int64)
+
+        other = copy.copy(self)
+        other.source_size, other.size = own_size, np.maximum(in_pixels(self.size), 1)
+        other.start, other.extent = scaled(self.start), scaled(self.extent)
+        other._low, other._high = np.floor(scaled(self._low)), np.ceil(scaled(self._high))
+        if self._margins is not None:
+            low, high = self._margins
+            both = np.maximum(in_pixels(low + self.size + high) - other.size, 0)
+            own_low = np.minimum(in_pixels(low), both)
+            other._margins = own_low, both - own_low
+        return other
 
     def regions(self) -> tuple[Indices, Indices, NDArray[np.float64], NDArray[np.float64]]:
         """Start and end of the pixels that the filter needs, then of the box within those."""
         reach = np.maximum(self.extent / self.size, 1)
+        if self.interpolation == "bicubic":
+            reach *= 2
         low = np.maximum(np.floor(self.start - reach), self._low)
         high = np.minimum(np.ceil(self.start + self.extent + reach), self._high)
         start = np.maximum(self.start - low, 0)
@@ -106,6 +173,15 @@ class Geometry:
         """The cuts as the kernel takes them: `regions`, then size, flips and transposition."""
         return np.hstack([*self.regions(), self.size, self.flip, self.transposed[:, None]])
 
+    def margins(self) -> Sequence[Margins | None]:
+        """Each sample's padding, on the sides of the result."""
+        if self._margins is None:
+            return [None] * len(self.size)
+        low, high = self._margins
+        before = self._swapped(np.where(self.flip, high, low))
+        after = self._swapped(np.where(self.flip, low, high))
+        return list(np.stack([before, after], 2).tolist())
+
     def cuts(self) -> Iterator[Cut]:
         """Each sample's geometry, to apply without the kernel."""
         low, high, start, end = self.regions()
@@ -113,7 +189,16 @@ class Geometry:
         regions = np.hstack([low, high])
         boxes = np.hstack([start[:, ::-1], end[:, ::-1]])  # Pillow's boxes have x first.
         columns = (regions, boxes, resampled, self.size, self.flip, self.transposed)
-        samples = zip(*(column.tolist() for column in columns), strict=True)
-        for (top, left, bottom, right), box, is_resampled, size, flip, transposed in samples:
-            box = tuple(box) if is_resampled else None
-            yield Cut(slice(top, bottom), slice(left, right), box, size, flip, transposed)
+        samples = zip(*(column.tolist() for column in columns), self.margins(), strict=True)
+        for (top, left, bottom, right), box, is_resampled, size, flip, turned, margins in samples:
+            yield Cut(
+                rows=slice(top, bottom),
+                columns=slice(left, right),
+                box=tuple(box) if is_resampled else None,
+                size=size,
+                flip=flip,
+                transposed=turned,
+                interpolation=self.interpolation,
+                margins=margins,
+                padding_mode=self.padding_mode,
+            )

@@ -16,10 +16,12 @@ from shardkit.core.fields import Array, Field, Image
 from shardkit.core.lazy import LazyArray
 from shardkit.pixels import codec
 from shardkit.pixels.rendering import AS_PIXELS, Finish, render
+from shardkit.pixels.resample import Interpolation
 from shardkit.pixels.standardizing import standardize
+from shardkit.transforms.cuts import Cut
 from shardkit.transforms.geometric import Geometric
-from shardkit.transforms.geometry import Cut, Geometry
-from shardkit.transforms.images import cut_each, empty_results
+from shardkit.transforms.geometry import Geometry
+from shardkit.transforms.images import cut_each, empty_results, render_cuts
 from shardkit.transforms.normalize import Normalize
 from shardkit.transforms.steps import Salted, Seeded, Transform, foldable_runs, with_salts
 
@@ -138,7 +140,7 @@ class FieldPipeline:
                 values = _call(first_step, values, keys ^ salt)
             elif is_image and number == 0:
                 geometry = self.geometry(codec.sizes_of(list(stored)), keys, steps)
-                values = cut_each(stored, geometry, self.fast)
+                values = cut_each(stored, geometry, self.fast, self._fill(geometry))
             elif number == 0 and isinstance(stored[0], LazyArray):
                 values = self._read_cuts(stored, keys, steps)
             else:
@@ -162,8 +164,18 @@ class FieldPipeline:
         if out is None:
             dtype = self.normalize.dtype if self.normalize else np.uint8
             results = empty_results(geometry.shape, self._finish, dtype)
-        render(images, geometry.table(), results if out is None else out, self._finish, self.fast)
+        targets = results if out is None else out
+        render_cuts(images, geometry, targets, self._finish, self.fast, self._fill(geometry))
         return results
+
+    def _fill(self, geometry: Geometry) -> Any:
+        return geometry.fill
+
+    @property
+    def interpolation(self) -> Interpolation:
+        """The filter of its first resize."""
+        named = [step.interpolation for step, _ in self.steps if hasattr(step, "interpolation")]
+        return named[0] if named else "bilinear"
 
     @property
     def starts_with_geometry(self) -> bool:
@@ -195,20 +207,22 @@ class FieldPipeline:
         for array, cut in zip(arrays, geometry.cuts(), strict=True):
             axis = len(array.shape) - (3 if self._channels_last else 2)
             region = array.crop(axis, cut.rows, cut.columns)
-            yield self._cut(region, cut._replace(rows=slice(None), columns=slice(None)))
+            yield self._cut(
+                region, cut._replace(rows=slice(None), columns=slice(None)), self._fill(geometry)
+            )
 
     def _cut_all(self, values: list[Any], keys: Keys, steps: list[Salted]) -> Iterable[Any]:
         geometry = self.geometry([self._plane_of(value.shape) for value in values], keys, steps)
         if isinstance(self.field, Image) and all(map(_is_rgb, values)):
-            return cut_each(values, geometry, self.fast)
-        return map(self._cut, values, geometry.cuts())
+            return cut_each(values, geometry, self.fast, self._fill(geometry))
+        return map(self._cut, values, geometry.cuts(), itertools.repeat(self._fill(geometry)))
 
-    def _cut(self, value: NDArray[Any], cut: Cut) -> NDArray[Any]:
+    def _cut(self, value: NDArray[Any], cut: Cut, fill: ArrayLike) -> NDArray[Any]:
         # Integers may be class codes, unless they are named channels such as a scene's bands.
         blend = value.dtype.kind == "f" or bool(getattr(self.field, "channels", None))
         if self._channels_last:
-            return np.moveaxis(cut.of_planes(np.moveaxis(value, -1, 0), blend), 0, -1)
-        return cut.of_planes(value, blend)
+            return np.moveaxis(cut.of_planes(np.moveaxis(value, -1, 0), blend, fill), 0, -1)
+        return cut.of_planes(value, blend, fill)
 
     def _deliver(self, value: Any, target: NDArray[Any] | None) -> Any:
         """Normalise a value if asked to, and write it into `target` or into memory of its own."""

@@ -50,8 +50,11 @@ def foldable_runs(steps: Sequence[Salted]) -> list[list[Salted]]:
 
 
 def _can_fold(run: Sequence[Salted]) -> bool:
-    """Whether steps can be applied as one. Two resizes cannot, since the first loses detail."""
+    """Whether a run that can be applied as one still can with its last step."""
     if not all(isinstance(step, Geometric) for step, _ in run):
         return False
-    resizes = [step for step, _ in run if step.resizes]
-    return len(resizes) <= 1
+    *earlier, last = (step for step, _ in run)
+    if any(step.pads for step in earlier):
+        return bool(last.only_mirrors)
+    # Of two resizes, the first loses detail.
+    return not (last.resizes and any(step.resizes for step in earlier))

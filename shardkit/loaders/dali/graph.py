@@ -15,12 +15,19 @@ from shardkit.pixels import codec
 from shardkit.transforms import RandomQuarterTurn
 from shardkit.transforms.pipeline import FieldPipeline
 
+_FILTERS = {
+    "bilinear": {"interp_type": types.INTERP_LINEAR, "antialias": True},
+    "bicubic": {"interp_type": types.INTERP_CUBIC, "antialias": True},
+    "nearest": {"interp_type": types.INTERP_NN, "antialias": False},
+}
+
 
 def runs_in_dali(pipeline: FieldPipeline) -> bool:
     """Whether the graph can decode and transform a field. Others are made on the host."""
-    turns = any(isinstance(step, RandomQuarterTurn) for step, _ in pipeline.steps)
     is_image = isinstance(pipeline.field, Image) and not pipeline.is_nullable
-    return is_image and pipeline.is_one_cut and not turns
+    if not (is_image and pipeline.is_one_cut):
+        return False
+    return not any(step.pads or isinstance(step, RandomQuarterTurn) for step, _ in pipeline.steps)
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,9 @@ class ImageBranch:
             images = fn.decoders.image_slice(
                 files, start=corner, shape=extent, axis_names="HW", **decoding
             )
-            images = fn.resize(images, size=size, roi_start=start, roi_end=end, antialias=True)
+            images = fn.resize(
+                images, size=size, roi_start=start, roi_end=end, **_FILTERS[pipeline.interpolation]
+            )
         else:
             images = fn.decoders.image(inputs[0], **decoding)
         if not pipeline.normalize:

@@ -114,7 +114,7 @@ def read_mask(file: str, field: Array, picture: Picture, annotated_on: Annotated
         if values.shape[:2] != (height, width):
             box = (0, 0, values.shape[1], values.shape[0])
             planes = np.moveaxis(values, (0, 1), (-2, -1))
-            planes = resize_planes(planes, box, height, width, blend=False)
+            planes = resize_planes(planes, box, height, width, "nearest")
             values = np.moveaxis(planes, (-2, -1), (0, 1))
         return field.check(values)
     except LossyCastError as error:
