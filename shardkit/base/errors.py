@@ -26,6 +26,13 @@ class DataError(ShardkitError):
 class SampleError(DataError):
     """One sample could not be read, decoded or transformed."""
 
+    key: str | None = None
+    """The sample's key, if that could be read."""
+    index: int | None = None
+    """Its index in the source that was being read."""
+    shard: str | None = None
+    """The path or URL of the shard that holds it, if one does."""
+
 
 class LossyCastError(DataError):
     """A value would change if it were stored in its field's dtype."""
@@ -37,6 +44,10 @@ class StorageError(DataError):
 
 class UsageError(ShardkitError, ValueError):
     """The arguments are wrong, whatever the data. Exit status 2."""
+
+
+class TransformError(UsageError):
+    """A list of transforms is wrong for any sample, as only running it could show."""
 
 
 class MissingExtraError(UsageError, ImportError):

@@ -18,7 +18,7 @@ from shardkit.core.origins import recorded
 from shardkit.core.partition import Partition
 from shardkit.core.placement import Placement
 from shardkit.core.schema import FILE_NAME, Columns, file_names_of, scatter
-from shardkit.core.source import Source, as_source, splits_of
+from shardkit.core.source import SamplePlace, Source, as_source, splits_of
 from shardkit.core.stats import Stats, merge_all
 from shardkit.core.view import Derived, IndexView, is_computed
 from shardkit.core.views import Shuffled
@@ -161,6 +161,11 @@ class Concatenation(Derived):
     def describe_sample(self, index: int) -> str:
         part, row = self._partition.locate(index)
         return self.parts[part].describe_sample(row)
+
+    @override
+    def locate_sample(self, index: int) -> SamplePlace:
+        part, row = self._partition.locate(index)
+        return self.parts[part].locate_sample(row)
 
 
 def _name_of(part: Source, number: int) -> str:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,6 +30,13 @@ if TYPE_CHECKING:
 __all__ = ["Source"]
 
 InputState = list[str | None]
+
+
+class SamplePlace(NamedTuple):
+    """What a `SampleError` tells of its sample."""
+
+    key: str | None
+    shard: str | None
 
 
 class Omitted(Exception):
@@ -250,6 +257,12 @@ class Source(ABC):
         """Name a sample in an error message. This must work when the sample cannot be read."""
         return f"sample {index} of {type(self).__name__}"
 
+    def locate_sample(self, index: int) -> SamplePlace:
+        """A sample's key and shard, as far as they can be told when it cannot be read."""
+        with suppress(Exception):
+            return SamplePlace(stored_sample(self, index, [KEY])[KEY], None)
+        return SamplePlace(None, None)
+
     def fingerprint(self) -> str:
         """Tells this source from others, so that a loader can refuse a foreign state."""
         probed = np.unique(np.linspace(0, len(self) - 1, 3, dtype=np.int64))
@@ -333,9 +346,16 @@ def splits_of(source: Source) -> dict[str, Source]:
 
 def sample_error(source: Source, index: int, error: Exception) -> DataError:
     """An error that says which sample failed, unless the storage is at fault."""
-    if isinstance(error, SampleError | StorageError):
+    if isinstance(error, StorageError):
         return error
-    return SampleError(one_line(f"{source.describe_sample(index)}: {cause_of(error)}"))
+    if isinstance(error, SampleError):  # From a source inside this one, which has said where.
+        failure = SampleError(str(error))
+        failure.key, failure.shard = error.key, error.shard
+    else:
+        failure = SampleError(one_line(f"{source.describe_sample(index)}: {cause_of(error)}"))
+        failure.key, failure.shard = source.locate_sample(index)
+    failure.index = index
+    return failure
 
 
 def digest(*parts: object) -> str:

@@ -25,6 +25,7 @@ from shardkit.core.schema import FILE_NAME, KEY, Columns, Sample
 from shardkit.core.source import (
     ColumnSource,
     InputState,
+    SamplePlace,
     Source,
     splits_of,
     stored_sample,
@@ -210,6 +211,12 @@ class View(Derived):
     @override
     def describe_sample(self, index: int) -> str:
         return self.parent.describe_sample(int(self.in_parent(np.array([index]))[0]))
+
+    @override
+    def locate_sample(self, index: int) -> SamplePlace:
+        in_parent = self.parent.locate_sample(int(self.in_parent(np.array([index]))[0]))
+        own_key = None if KEY in self.passed else super().locate_sample(index).key
+        return SamplePlace(own_key or in_parent.key, in_parent.shard)
 
 
 class IndexView(View):

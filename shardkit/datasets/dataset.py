@@ -17,7 +17,7 @@ from shardkit.core.fields import Array
 from shardkit.core.lazy import ArrayInFile, LazyArray
 from shardkit.core.partition import Partition
 from shardkit.core.schema import KEY, Columns, as_array, scatter
-from shardkit.core.source import ColumnSource, InputState, digest
+from shardkit.core.source import ColumnSource, InputState, SamplePlace, digest
 from shardkit.core.stats import merge_all
 from shardkit.datasets.handles import Handles
 from shardkit.datasets.manifest import Manifest
@@ -189,6 +189,11 @@ class Dataset(ColumnSource):
             return f"{place} with key {self.read_columns(np.array([index]), [KEY])[KEY][0]!r}"
         except (ShardkitError, OSError, ValueError):
             return place
+
+    @override
+    def locate_sample(self, index: int) -> SamplePlace:
+        number, _ = self._partition.locate(index)
+        return SamplePlace(super().locate_sample(index).key, str(self.shards[number].path))
 
     @override
     def fingerprint(self) -> str:

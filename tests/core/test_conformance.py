@@ -192,10 +192,12 @@ def the_leafs_own_measurements_are_kept(case):
         assert columns[FILE_NAME] == of_leaf[FILE_NAME]
 
 
-@rule("describe_sample")
+@rule("describe_sample", "locate_sample")
 def errors_name_the_leafs_sample(case):
     for index, row in enumerate(case.model.rows):
         assert case.source.describe_sample(index).endswith(case.leaf.describe_sample(row))
+        shard = case.leaf.locate_sample(row).shard
+        assert case.source.locate_sample(index) == (case.model.samples[index][KEY], shard)
 
 
 @rule("will_read")
