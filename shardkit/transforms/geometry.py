@@ -28,6 +28,15 @@ class Move(NamedTuple):
     shape: Indices
     """The height and width after it."""
 
+    def of_rows(self, rows: list[int]) -> "Move":
+        """The move of some of the samples."""
+        return Move(self.scale[rows], self.shift[rows], self.swaps[rows], self.shape[rows])
+
+    @classmethod
+    def none(cls, shape: Indices) -> "Move":
+        """The move that leaves everything where it is."""
+        return cls(np.ones(shape.shape), np.zeros(shape.shape), np.zeros(len(shape), bool), shape)
+
 
 class Geometry:
     """The geometry of a batch. Arrays have a row per sample, and (y, x) in the source's axes.
@@ -77,13 +86,19 @@ class Geometry:
         """Whether there is padding. After that, only flips and turns can be added."""
         return self._margins is not None
 
+    @property
+    def grid_after(self) -> Indices | None:
+        """The grid in the axes of the result. A resize leaves none."""
+        if self._grid is None:
+            return None
+        return self._swapped(np.where(self.extent == self.size, self._grid, 1))
+
     def on_grid(self, offset: NDArray[Any], shape: ArrayLike) -> NDArray[Any]:
         """A crop's offset, moved back to the grid if the crop is a whole number of its cells."""
-        if self._grid is None:
+        grid = self.grid_after
+        if grid is None:
             return offset
-        grid = self._swapped(self._grid)
-        can_fit = (np.asarray(shape) % grid == 0) & self._swapped(self.extent == self.size)
-        return np.where(can_fit, offset // grid * grid, offset)
+        return np.where(np.asarray(shape) % grid == 0, offset // grid * grid, offset)
 
     def crop(self, offset: ArrayLike, shape: ArrayLike) -> None:
         """Keep `shape` pixels from `offset` on, both in the axes of the result so far."""
