@@ -1,30 +1,28 @@
 """Making one batch: read, decode and transform its rows, in parts that threads can share."""
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardkit.base.errors import StorageError, UsageError
-from shardkit.core.fields import Array, Field, Image, Nullable, Text
-from shardkit.core.schema import KEY, VALID, Allocate, Columns, as_array, as_list
+from shardkit.base.errors import SampleError, StorageError, TransformError
+from shardkit.core.schema import VALID, Allocate, Columns, as_list
 from shardkit.core.source import Source, sample_error
-from shardkit.loaders.buffers import BufferPool
+from shardkit.loaders.skipping import is_fault_of_sample
 from shardkit.order import Step
-from shardkit.transforms.pipeline import Dense, FieldPipeline, NullablePipeline
-from shardkit.transforms.steps import Transform
+from shardkit.transforms.arrangement import Arrangement
+from shardkit.transforms.pipeline import Dense
 
 Batch = dict[str, Any]
-Transforms = Mapping[str, Sequence[Transform] | Transform]
 
-_BYTES_AT_ONCE = 4 << 20  # Arrays are transformed while they are still in the CPU's cache.
-_BYTES_OF_VARYING_FRAME = _BYTES_AT_ONCE // 8  # A guess, since only reading tells.
-_SMALLEST_CROPPED_PLANE = 1 << 14
-_MOST_SCRATCH_BUFFERS = 64
+_FAILED = "__failed__"
+"""The column of a draft that holds the error of each row that is to be skipped."""
+_MOST_FILLERS_TRIED = 64
 
 
 @dataclass(frozen=True)
@@ -36,139 +34,112 @@ class Draft:
     """What it will deliver. The stored values that a pipeline starts from are never among them."""
 
 
-class Assembler:
+class Finished(NamedTuple):
+    """A batch, and the errors of the samples that it has filler for."""
+
+    batch: Batch
+    skipped: list[SampleError]
+
+
+class Assembler(ABC):
     """Makes the batches of one source under one set of transforms. Threads may share it."""
 
-    def __init__(self, source: Source, transforms: Transforms | None, fast: bool) -> None:
-        transforms = {} if transforms is None else transforms
-        if not isinstance(transforms, Mapping):
-            raise UsageError("transforms maps field names to lists, as in {'image': [...]}")
-        source.schema.require(transforms)
-        self.source = source
-        self.pipelines: dict[str, FieldPipeline] = {}
-        for name, field in source.schema.items():
-            given = transforms.get(name) or ()
-            steps = given if isinstance(given, Sequence) else [given]
-            if isinstance(field, Nullable):
-                self.pipelines[name] = NullablePipeline(field.field, steps, fast)
-            elif given or isinstance(field, Image):
-                size = source.fixed_image_size(name) if isinstance(field, Image) else None
-                self.pipelines[name] = FieldPipeline(field, steps, size, fast)
-        self._scratch = BufferPool(_MOST_SCRATCH_BUFFERS)
+    delivered: dict[str, Dense | None]
+    """The shape and dtype of each column of a draft, or None for a list."""
 
-    @cached_property
-    def varying(self) -> set[str]:
-        """The fields that are lists in every batch."""
-        may_stack = {name for name, pipeline in self.pipelines.items() if pipeline.has_functions}
-        return {name for name in self.source.schema if not self.delivered[name]} - may_stack
+    def __init__(self, source: Source, arrangement: Arrangement, skips: bool) -> None:
+        self.source, self.arrangement, self.skips = source, arrangement, skips
 
-    @cached_property
-    def _croppable(self) -> list[str]:
-        """The array fields of which a source may be asked for only the part that is needed."""
-        return [
-            name
-            for name, pipeline in self.pipelines.items()
-            if pipeline.starts_with_geometry and _has_large_planes(self.source.schema[name])
-        ]
+    @abstractmethod
+    def _fill(self, draft: Draft, rows: slice) -> None:
+        """Make some rows, or raise."""
+
+    @abstractmethod
+    def _batch_of(self, columns: Columns) -> Batch:
+        """The batch of a draft's filled columns, without `__valid__`."""
+
+    @abstractmethod
+    def stays_a_list(self, name: str) -> bool:
+        """Whether a column is a list in every batch, even if its values share a shape."""
 
     def reads_little_of_each_sample(self) -> bool:
         """Whether crops leave most bytes unread, so that fetching ahead would be a waste."""
-        stored = needed = 0.0
-        for name, field in self.source.schema.items():
-            if not field.dense and field != Text():
-                return False  # Its size is unknown, and may be most of the sample.
-            size = row_bytes(field.dense)
-            is_cropped = name in self._croppable and self.source.read_lazily(name, np.arange(1))
-            stored += size
-            needed += size * self.pipelines[name].share_of_rows_read() if is_cropped else size
-        return needed < stored / 2
+        return False
 
-    @cached_property
-    def delivered(self) -> dict[str, Dense | None]:
-        """The shape and dtype of each column of a batch, or None for a list."""
-        delivered: dict[str, Dense | None] = {KEY: None}
-        for name, field in self.source.schema.items():
-            delivered[name] = self.pipelines[name].dense if name in self.pipelines else field.dense
-        return delivered
+    @property
+    def in_bfloat16(self) -> list[str]:
+        """The columns that it makes in float32, for the loader to narrow."""
+        normalizing = [
+            (m.name, m.pipeline.normalize) for m in self.arrangement.members if not m.is_deferred
+        ]
+        return [name for name, normalize in normalizing if normalize and normalize.is_bfloat16]
 
     def begin(self, step: Step, allocate: Allocate) -> Draft:
         """An empty draft of a step's batch, with its arrays from `allocate`."""
         count = len(step.indices)
-        columns = {
+        columns: Columns = {
             name: allocate((count, *dense[0]), dense[1]) if dense else [None] * count
             for name, dense in self.delivered.items()
         }
+        if self.skips:
+            columns[_FAILED] = [None] * count
         return Draft(step, columns)
 
     def fill(self, draft: Draft, start: int, stop: int) -> None:
         """Make some rows. After a failure they are made one by one, to name the sample."""
         try:
             self._fill(draft, slice(start, stop))
-        except Exception as error:
-            if stop - start == 1 or isinstance(error, StorageError):
-                raise sample_error(self.source, int(draft.step.indices[start]), error) from error
-            for row in range(start, stop):
-                self.fill(draft, row, row + 1)
-
-    def _fill(self, draft: Draft, rows: slice) -> None:
-        to_read = list(self.pipelines)
-        for name in self._croppable:
-            arrays = self.source.read_lazily(name, draft.step.indices[rows])
-            if arrays:
-                self._transform(name, arrays, draft, rows)
-                to_read.remove(name)
-        at_once = self._rows_at_once(to_read) or (rows.stop - rows.start)
-        for start in range(rows.start, rows.stop, at_once):
-            piece = slice(start, min(start + at_once, rows.stop))
-            for name, stored in self._read(to_read, draft, piece).items():
-                self._transform(name, stored, draft, piece)
-
-    def _rows_at_once(self, names: list[str]) -> int | None:
-        """How many samples' arrays to hold while they wait for their pipelines, if that matters."""
-        size = sum(self._held_bytes[name] for name in names)
-        return max(1, _BYTES_AT_ONCE // size) if size else None
-
-    @cached_property
-    def _held_bytes(self) -> dict[str, int]:
-        """For each pipeline, the bytes of one sample's array that waits for it; 0 for no array."""
-        sizes = dict.fromkeys(self.pipelines, 0)
-        for name, pipeline in self.pipelines.items():
-            if isinstance(pipeline.field, Array):
-                guess = _BYTES_OF_VARYING_FRAME if pipeline.starts_with_geometry else 0
-                sizes[name] = pipeline.field.nbytes or guess
-        return sizes
-
-    def _read(self, for_pipelines: list[str], draft: Draft, rows: slice) -> Columns:
-        """Read the fields that have no pipeline into the draft, and return those named."""
-        count = rows.stop - rows.start
-        direct = {n: column[rows] for n, column in draft.columns.items() if n not in self.pipelines}
-        waiting = self.source.schema.columns(count, for_pipelines, self._scratch.allocate)
-        self.source.read_into(draft.step.indices[rows], direct | waiting, np.arange(count))
-        for name, column in direct.items():
-            if isinstance(column, list):  # A slice of a list is a copy.
-                draft.columns[name][rows] = column
-        return waiting
-
-    def _transform(self, name: str, stored: Any, draft: Draft, rows: slice) -> None:
-        pipeline, keys, results = self.pipelines[name], draft.step.keys[rows], draft.columns[name]
-        if pipeline.dense:
-            pipeline.run(stored, keys, as_array(results[rows]))
+        except (StorageError, TransformError):
+            raise
+        except Exception as cause:
+            if stop - start == 1:
+                self._fail(draft, start, cause)
+                return
         else:
-            results[rows] = pipeline.run(stored, keys, None)
+            return
+        for row in range(start, stop):
+            self.fill(draft, row, row + 1)
 
-    def finish(self, draft: Draft) -> Batch:
-        """The batch of a filled draft. It adds `__valid__`, and stacks functions' results."""
-        batch = {**draft.columns, VALID: draft.step.valid.copy()}
-        for name, pipeline in self.pipelines.items():
-            if pipeline.has_functions:
-                batch[name] = stack_if_alike(as_list(batch[name]))
-        return batch
+    def _fail(self, draft: Draft, row: int, cause: Exception) -> None:
+        error = sample_error(self.source, int(draft.step.indices[row]), cause)
+        if not (self.skips and is_fault_of_sample(cause)):
+            raise error from cause
+        draft.columns[_FAILED][row] = error
 
-    def one(self, step: Step) -> Batch:
+    def finish(self, draft: Draft) -> Finished:
+        """The batch of a filled draft, with filler in the rows that failed."""
+        columns, valid = dict(draft.columns), draft.step.valid.copy()
+        errors = as_list(columns.pop(_FAILED, []))
+        failed = [row for row, error in enumerate(errors) if error is not None]
+        if failed:
+            good = [row for row, error in enumerate(errors) if error is None]
+            donor = (columns, good[0]) if good else (self._filler(draft.step, errors[0]), 0)
+            _copy_row(*donor, columns, failed)
+            valid[failed] = False
+        return Finished({**self._batch_of(columns), VALID: valid}, [errors[row] for row in failed])
+
+    def _filler(self, step: Step, error: SampleError) -> Columns:
+        """One good sample, for a batch that has none. They are tried from all over the source."""
+        count = len(self.source)
+        places = np.linspace(0, count, min(count, _MOST_FILLERS_TRIED), endpoint=False, dtype=int)
+        for index in (places + step.indices[0] + 1) % count:
+            draft = self.begin(Step(np.array([index]), step.valid[:1], step.keys[:1], 0), np.empty)
+            self.fill(draft, 0, 1)
+            if draft.columns[_FAILED][0] is None:
+                return draft.columns
+        raise error
+
+    def one(self, step: Step) -> Finished:
         """A whole batch, in the calling thread."""
         draft = self.begin(step, np.empty)
         self.fill(draft, 0, len(step.indices))
         return self.finish(draft)
+
+
+def _copy_row(donor: Columns, donor_row: int, columns: Columns, rows: list[int]) -> None:
+    for name, column in columns.items():
+        for row in rows:
+            column[row] = copy.deepcopy(donor[name][donor_row])
 
 
 def row_bytes(dense: Dense | None) -> int:
@@ -176,22 +147,20 @@ def row_bytes(dense: Dense | None) -> int:
     return math.prod(dense[0]) * dense[1].itemsize if dense else 0
 
 
-def _has_large_planes(field: Field) -> bool:
-    """Whether reading an array plane by plane is worth a system call for each."""
-    if not isinstance(field, Array):
-        return False
-    if not field.dense:
-        return True
-    shape, dtype = field.dense
-    axes = 3 if field.channel_axis == len(shape) - 1 else 2
-    return math.prod(shape[-axes:]) * dtype.itemsize >= _SMALLEST_CROPPED_PLANE
+def for_each_array(function: Callable[[Any], Any], column: Any) -> Any:
+    """A function of a batch's column if that is an array, or else of each array in its list."""
+    if isinstance(column, list):
+        return [for_each_array(function, value) for value in column]
+    return function(column) if isinstance(column, np.ndarray) else column
 
 
 def stack_if_alike(values: list[Any]) -> Any:
     """One array of numbers or of arrays that share a shape; otherwise the list."""
-    if all(isinstance(value, int | float) or hasattr(value, "__array__") for value in values):
-        with suppress(TypeError):  # NumPy cannot hold every tensor: bfloat16, for one.
-            values = [np.asarray(value, order="C") for value in values]
-            if len({value.shape for value in values}) == 1:
-                return np.stack(values)
-    return values
+    if not all(isinstance(value, int | float) or hasattr(value, "__array__") for value in values):
+        return values
+    stack: Callable[[list[Any]], Any] = np.stack
+    try:
+        values = [np.asarray(value, order="C") for value in values]
+    except TypeError:  # NumPy cannot hold every tensor: bfloat16, for one.
+        stack = sys.modules["torch"].stack
+    return stack(values) if len({value.shape for value in values}) == 1 else values

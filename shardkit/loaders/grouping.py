@@ -16,6 +16,7 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.core.fields import Image, Text
+from shardkit.core.schema import KEY
 from shardkit.loaders.assembly import Assembler, Draft, row_bytes
 from shardkit.order import Step
 
@@ -50,13 +51,15 @@ def group_size(assembler: Assembler, batch_size: int) -> int:
     Only local images of one size qualify, and only if no function of the user's runs on them.
     """
     source, decoded = assembler.source, 0
-    for name in assembler.pipelines:
-        size = source.fixed_image_size(name) if source.schema[name] == Image() else None
-        if not size:
+    for member in assembler.arrangement.members:
+        subject = member.pipeline.subject
+        if not (subject.field == Image() and subject.size and member.dense):
             return 1
-        decoded += 3 * math.prod(size)
+        decoded += 3 * math.prod(subject.size)
     columns = assembler.delivered
-    is_bounded = all(columns[name] or field == Text() for name, field in source.schema.items())
+    is_bounded = all(
+        dense or name == KEY or source.schema.get(name) == Text() for name, dense in columns.items()
+    )
     if not decoded or not is_bounded or source.remote_sample_bytes:
         return 1
     delivered = sum(map(row_bytes, columns.values()))

@@ -2,9 +2,10 @@
 
 A list may also hold plain functions of one value. Crops, resizes, flips and turns that follow
 one another are folded into one resampling. Random ones draw from the seed, the epoch and the
-sample, and not from the field, so the same list moves an image and its mask alike.
+sample. A tuple of names, such as `("image", "mask", "boxes")`, moves those fields together.
 """
 
+from shardkit.transforms.arrangement import CropOf, From
 from shardkit.transforms.geometric import (
     CenterCrop,
     RandomCrop,
@@ -19,9 +20,12 @@ from shardkit.transforms.geometric import (
 from shardkit.transforms.normalize import Normalize
 from shardkit.transforms.presets import eval_transforms, train_transforms
 from shardkit.transforms.steps import Seeded
+from shardkit.transforms.torchvision import Torchvision
 
 __all__ = [
     "CenterCrop",
+    "CropOf",
+    "From",
     "Normalize",
     "RandomCrop",
     "RandomHorizontalFlip",
@@ -32,6 +36,7 @@ __all__ = [
     "Resize",
     "ResizeAndPad",
     "Seeded",
+    "Torchvision",
     "eval_transforms",
     "train_transforms",
 ]

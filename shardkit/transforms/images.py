@@ -96,6 +96,14 @@ def _padded(contents: list[codec.Pixels], geometry: Geometry, fill: ArrayLike) -
     return canvases
 
 
+def require_decodable(images: list[codec.StoredImage]) -> None:
+    """Raise as decoding would. To cut one pixel, the kernel steps through all of a JPEG's data."""
+    one_pixel = Geometry(codec.sizes_of(images))
+    one_pixel.crop((0, 0), (1, 1))
+    for _ in cut_each(images, one_pixel, fast=False, fill=0):
+        pass
+
+
 def empty_results(sizes: NDArray[np.int64], finish: Finish, dtype: DTypeLike) -> list[NDArray[Any]]:
     """An array for a finished image of each height and width."""
     if finish.channels_first:

@@ -12,7 +12,7 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 Layout = Literal["CHW", "HWC"]
-FloatType = Literal["float32", "float16"]
+FloatType = Literal["float32", "float16", "bfloat16"]
 
 
 class NormalizeOptions(TypedDict, total=False):
@@ -39,13 +39,18 @@ class Normalize:
         dtype: FloatType = "float32",
     ) -> None:
         self.mean, self.std = (np.array(given, np.float64, ndmin=1) for given in (mean, std))
-        self.layout, self.dtype = layout, np.dtype(dtype)
+        name = str(dtype).removeprefix("torch.") if "torch" in type(dtype).__module__ else dtype
+        self.is_bfloat16 = name == "bfloat16"
+        """NumPy has no such type, so `dtype` is then float32, and the loader narrows the batch."""
+        self.layout, self.dtype = layout, np.dtype("float32" if self.is_bfloat16 else name)
         self._only_for_images = mean is IMAGENET_MEAN or std is IMAGENET_STD or layout == "HWC"
         is_finite = np.isfinite(self.mean).all() and np.isfinite(self.std).all()
         if not is_finite or self.std.min() <= 0:
             raise UsageError(f"mean must be finite and std above zero, not {mean!r} and {std!r}")
         if layout not in ("CHW", "HWC") or self.dtype not in (np.float32, np.float16):
-            raise UsageError("layout is 'CHW' or 'HWC', and dtype is 'float32' or 'float16'")
+            raise UsageError(
+                "layout is 'CHW' or 'HWC', and dtype is 'float32', 'float16' or 'bfloat16'"
+            )
 
     def __repr__(self) -> str:
         return f"Normalize({self.mean.tolist()}, {self.std.tolist()})"

@@ -1,151 +1,145 @@
 """One field's way from its stored values to a batch."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from typing_extensions import override
 
 from shardkit.base.acceleration import accelerated
-from shardkit.base.errors import DataError, UsageError
-from shardkit.base.randomness import Keys, derive, make_key
+from shardkit.base.errors import DataError
+from shardkit.base.randomness import Indices, Keys, derive, make_key
 from shardkit.core.fields import Array, Field, Image
 from shardkit.core.lazy import LazyArray
 from shardkit.pixels import codec
 from shardkit.pixels.rendering import AS_PIXELS, Finish, render
-from shardkit.pixels.resample import Interpolation
 from shardkit.pixels.standardizing import standardize
+from shardkit.transforms import functions, layout
 from shardkit.transforms.cuts import Cut
-from shardkit.transforms.geometric import Geometric
 from shardkit.transforms.geometry import Geometry
 from shardkit.transforms.images import cut_each, empty_results, render_cuts
-from shardkit.transforms.normalize import Normalize
-from shardkit.transforms.steps import Salted, Seeded, Transform, foldable_runs, with_salts
+from shardkit.transforms.steps import Steps, is_geometric
 
 Dense = tuple[tuple[int, ...], np.dtype[Any]]
 """The shape and dtype that all the values of a column share."""
 
 
-class FieldPipeline:
-    """Decodes and transforms one field. It has no state, so threads share it."""
+@dataclass(frozen=True)
+class Subject:
+    """The field that a pipeline acts on."""
 
-    is_nullable = False
+    name: str
+    field: Field
+    size: layout.Size | None = None
+    """The height and width of every value, if they are known and shared."""
+    is_mask: bool = False
+    """Whether it holds classes, even if as floats."""
+    fill: float | None = None
+    """What it is padded with, unless a step names it. With None, the step's own value."""
+
+
+class Lead(NamedTuple):
+    """What the geometry of fields that move together is drawn for. Each has a row per sample."""
+
+    sizes: Indices
+    grid: Indices | None
+    """The multiples at which a crop starts on a whole pixel of every field."""
+
+
+class FieldPipeline:
+    """Decodes and transforms one field. It has no state, so threads share it.
+
+    `size` is the height and width of every result, if they are known and shared.
+    """
 
     def __init__(
-        self,
-        field: Field,
-        transforms: Sequence[Transform],
-        image_size: tuple[int, int] | None,
-        fast: bool,
+        self, subject: Subject, steps: Steps, size: layout.Size | None, fast: bool
     ) -> None:
-        self.field, self.fast = field, fast
-        steps = list(transforms)
-        self.normalize = steps[-1] if steps and isinstance(steps[-1], Normalize) else None
+        self.subject, self.field, self.steps, self.fast = subject, subject.field, steps, fast
+        steps.require_suit(self.field)
+        self.normalize = steps.normalize
         if self.normalize:
-            steps.pop()
-            self.mean, self.std = self.normalize.in_stored_units(field)
-        self.steps = with_salts(steps)
-        self.runs = foldable_runs(self.steps)
-        """The steps in groups that are applied as one."""
-        for step in steps:
-            self._check(step)
-        self.has_functions = not all(isinstance(step, Geometric) for step in steps)
-        self.is_one_cut = not self.has_functions and len(self.runs) <= 1
-        """Whether the steps fold into one crop, resize, flip and turn for each sample."""
-        self.dense = None if self.has_functions else self._dense(image_size)
+            self.mean, self.std = self.normalize.in_stored_units(self.field)
+        self._is_image = isinstance(self.field, Image)
+        self._channels_last = layout.has_channels_last(self.field)
+        self._to_chw = self._is_image and bool(self.normalize and self.normalize.layout == "CHW")
+        self.dense = None if steps.has_functions else self._dense(size)
         """Shape and dtype of every result, if they are known and shared."""
 
-    def _check(self, step: object) -> None:
-        if isinstance(step, Normalize):
-            raise UsageError("Normalize must be the last transform of its list")
-        if isinstance(step, type) or not (isinstance(step, Geometric | Seeded) or callable(step)):
-            raise UsageError(f"{step!r} is not a transform; give an instance, or a function")
-        has_planes = isinstance(self.field, Array) and len(self.field.shape) >= 2
-        if isinstance(step, Geometric) and not (has_planes or isinstance(self.field, Image)):
-            raise UsageError(f"{step} needs an Image, or an Array of two or more dimensions")
-        if isinstance(step, Geometric) and _seems_channels_last(self.field):
-            raise UsageError(
-                f"{step} acts on the last two axes of {self.field}; if the last one holds "
-                "channels, declare dims=('y', 'x', 'channel'), and otherwise declare any other dims"
-            )
-
-    @property
-    def _channels_last(self) -> bool:
-        if not isinstance(self.field, Array):
-            return True
-        axes = len(self.field.shape)
-        return axes > 2 and self.field.channel_axis == axes - 1
-
-    @property
-    def _to_chw(self) -> bool:
-        if self.normalize is None:
-            return False
-        return isinstance(self.field, Image) and self.normalize.layout == "CHW"
-
-    def _dense(self, image_size: tuple[int, int] | None) -> Dense | None:
-        shape: list[Any]
+    def _dense(self, size: layout.Size | None) -> Dense | None:
+        shape: list[Any] = [None, None, 3]
+        dtype = np.dtype(np.uint8)
         if isinstance(self.field, Array):
             shape, dtype = list(self.field.shape), self.field.dtype
-        else:
-            height, width = image_size or (None, None)
-            shape, dtype = [height, width, 3], np.dtype(np.uint8)
-        plane = np.s_[-3:-1] if self._channels_last else np.s_[-2:]
-        for step, _ in self.steps:
-            size = None if None in shape[plane] else tuple(shape[plane])
-            shape[plane] = step.output_size(size) or (None, None)
+        if self._is_image or self.steps.salted:
+            shape[layout.plane_axes(self.field)] = size or (None, None)
         if None in shape:
             return None
         if self._to_chw:
             shape.insert(0, shape.pop())
         return tuple(shape), self.normalize.dtype if self.normalize else dtype
 
-    def geometry(
-        self, sizes: ArrayLike, keys: Keys, steps: Iterable[Salted] | None = None
-    ) -> Geometry:
-        """What geometric `steps`, by default all, do to samples of these sizes and random keys."""
-        if steps is None:
-            steps = self.steps
-        geometry = Geometry(sizes)
-        for step, salt in steps:
-            step.apply(geometry, keys ^ salt)
-        return geometry
-
-    def run(self, stored: Sequence[Any], keys: Keys, out: NDArray[Any] | None) -> list[Any]:
+    def run(
+        self, stored: Sequence[Any], keys: Keys, out: NDArray[Any] | None, lead: Lead | None = None
+    ) -> list[Any]:
         """Fill `out` if there is one; otherwise return the results.
 
         `stored` is a column of stored values, or LazyArrays if the steps start with geometry.
+        With a `lead`, the geometry is drawn for that, and scaled to this field.
         """
-        if isinstance(self.field, Image) and self.is_one_cut and accelerated():
-            return self._render(list(stored), keys, out)
-        is_only_normalized = self.normalize and not self.steps
+        if self._is_image and self.steps.is_one_cut and accelerated():
+            return self._render(list(stored), keys, out, lead)
+        is_only_normalized = self.normalize and not self.steps.salted
         if is_only_normalized and out is not None and _is_stacked(stored):
             standardize(stored, self.mean, self.std, out)
             return []
+        values = self._one_by_one(stored, keys, lead)
+        if self._is_image and self.steps.has_functions:
+            values = map(self._after_functions, values, stored)
         targets = itertools.repeat(None) if out is None else out
-        return list(map(self._deliver, self._one_by_one(stored, keys), targets))
+        return list(map(self._deliver, values, targets))
 
-    def _one_by_one(self, stored: Sequence[Any], keys: Keys) -> Iterable[Any]:
+    def geometry(self, sizes: ArrayLike, keys: Keys, lead: Lead | None, run: int = 0) -> Geometry:
+        """What one run of steps does to values of these sizes and random keys."""
+        if lead is None:
+            return self.steps.geometry(run, Geometry(sizes), keys)
+        return self.steps.geometries(lead.sizes, keys, lead.grid)[run].scaled_to(sizes)
+
+    def _one_by_one(self, stored: Sequence[Any], keys: Keys, lead: Lead | None) -> Iterable[Any]:
         """Each value after the steps, made on demand so that it is still in the CPU's cache."""
-        is_image = isinstance(self.field, Image)
         values: Iterable[Any] = (
-            codec.decode(value, self.fast) if is_image else self.field.decode(value)
+            codec.decode(value, self.fast) if self._is_image else self.field.decode(value)
             for value in stored
         )
-        for number, steps in enumerate(self.runs):
-            first_step, salt = steps[0]
-            if not isinstance(first_step, Geometric):
-                values = _call(first_step, values, keys ^ salt)
-            elif is_image and number == 0:
-                geometry = self.geometry(codec.sizes_of(list(stored)), keys, steps)
-                values = cut_each(stored, geometry, self.fast, self._fill(geometry))
-            elif number == 0 and isinstance(stored[0], LazyArray):
-                values = self._read_cuts(stored, keys, steps)
+        for number, run in enumerate(self.steps.runs):
+            if not is_geometric(run):
+                step, salt = run[0]
+                values = self._through_function(step, values, keys ^ salt, lead)
+            elif number == 0 and (self._is_image or isinstance(stored[0], LazyArray)):
+                geometry = self.geometry(layout.sizes_of(self.field, stored), keys, lead)
+                values = self._cut_stored(stored, geometry)
             else:
-                values = self._cut_all(list(map(np.asarray, values)), keys, steps)
+                as_array = functions.as_picture if self._is_image else np.asarray
+                arrays = list(map(as_array, values))
+                geometry = self.geometry(layout.sizes_of(self.field, arrays), keys, lead, number)
+                values = self._cut_arrays(arrays, geometry)
         return values
+
+    def _through_function(
+        self, step: Any, values: Iterable[Any], keys: Keys, lead: Lead | None
+    ) -> Iterator[Any]:
+        if lead is None:
+            yield from functions.call_on_each(step, values, keys, self._channels_last)
+            return
+        for value, key in zip(values, keys[:, None], strict=True):
+            (result,) = functions.call_on_each(step, [value], key, self._channels_last)
+            functions.require_same_size(value, result, self._channels_last)
+            yield result
+
+    # Images
 
     @cached_property
     def _finish(self) -> Finish:
@@ -154,12 +148,14 @@ class FieldPipeline:
         mean, std = (np.broadcast_to(figures, 3).tolist() for figures in (self.mean, self.std))
         return Finish(mean, std, self._to_chw)
 
-    def _render(self, images: list[Any], keys: Keys, out: NDArray[Any] | None) -> list[Any]:
-        """All the images and all their steps, in one call of the kernel."""
-        if out is not None and not self.steps:
+    def _render(
+        self, images: list[Any], keys: Keys, out: NDArray[Any] | None, lead: Lead | None
+    ) -> list[Any]:
+        """All the images and all their steps, through the kernel."""
+        if out is not None and not self.steps.salted:
             render(images, None, out, self._finish, self.fast)
             return []
-        geometry = self.geometry(codec.sizes_of(images), keys)
+        geometry = self.geometry(codec.sizes_of(images), keys, lead)
         results = []
         if out is None:
             dtype = self.normalize.dtype if self.normalize else np.uint8
@@ -168,61 +164,62 @@ class FieldPipeline:
         render_cuts(images, geometry, targets, self._finish, self.fast, self._fill(geometry))
         return results
 
-    def _fill(self, geometry: Geometry) -> Any:
-        return geometry.fill
+    def _after_functions(self, value: Any, original: Any) -> Any:
+        """An image as `Normalize` takes it, or with no `Normalize`, as it is delivered."""
+        if self.steps.ends_in_torchvision and value.dtype.kind == "f":
+            return value * np.float32(255) if self.normalize else value.transpose(2, 0, 1)
+        if not self.normalize:
+            return value
+        picture = functions.as_picture(value)
+        functions.require_pixel_scale(picture, original)
+        return picture
 
-    @property
-    def interpolation(self) -> Interpolation:
-        """The filter of its first resize."""
-        named = [step.interpolation for step, _ in self.steps if hasattr(step, "interpolation")]
-        return named[0] if named else "bilinear"
-
-    @property
-    def starts_with_geometry(self) -> bool:
-        """Whether its first step is a crop, resize, flip or turn."""
-        return bool(self.steps) and isinstance(self.steps[0][0], Geometric)
+    # Cutting
 
     def share_of_rows_read(self) -> float:
         """About how much of each LazyArray it reads, if the field has one shape; otherwise 1."""
-        if not self.field.dense:
+        size = self.subject.size
+        if not (self.field.dense and size):
             return 1
-        size = self._plane_of(self.field.dense[0])
         keys = derive(make_key("trial"), np.arange(16))
         try:
-            low, high, _, _ = self.geometry([size] * len(keys), keys, self.runs[0]).regions()
+            low, high, _, _ = self.geometry([size] * len(keys), keys, None).regions()
         except DataError:  # The first batch will report it, with the sample.
             return 1
         rows_read = (high - low)[:, 0]
         return float(rows_read.mean() / size[0])
 
-    def _plane_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The height and width within the shape of a value."""
-        return shape[-3:-1] if self._channels_last else shape[-2:]
-
-    def _read_cuts(
-        self, arrays: Sequence[LazyArray], keys: Keys, steps: list[Salted]
-    ) -> Iterable[Any]:
-        """Each array after the steps, with only the region under its crop read from storage."""
-        geometry = self.geometry([self._plane_of(array.shape) for array in arrays], keys, steps)
-        for array, cut in zip(arrays, geometry.cuts(), strict=True):
+    def _cut_stored(self, stored: Sequence[Any], geometry: Geometry) -> Iterator[Any]:
+        """Each image or unread array, with only the region under its crop decoded or read."""
+        fill = self._fill(geometry)
+        if self._is_image:
+            yield from cut_each(stored, geometry, self.fast, fill)
+            return
+        for array, cut in zip(stored, geometry.cuts(), strict=True):
             axis = len(array.shape) - (3 if self._channels_last else 2)
             region = array.crop(axis, cut.rows, cut.columns)
-            yield self._cut(
-                region, cut._replace(rows=slice(None), columns=slice(None)), self._fill(geometry)
-            )
+            yield self._cut(region, cut._replace(rows=slice(None), columns=slice(None)), fill)
 
-    def _cut_all(self, values: list[Any], keys: Keys, steps: list[Salted]) -> Iterable[Any]:
-        geometry = self.geometry([self._plane_of(value.shape) for value in values], keys, steps)
-        if isinstance(self.field, Image) and all(map(_is_rgb, values)):
-            return cut_each(values, geometry, self.fast, self._fill(geometry))
-        return map(self._cut, values, geometry.cuts(), itertools.repeat(self._fill(geometry)))
+    def _cut_arrays(self, arrays: list[NDArray[Any]], geometry: Geometry) -> Iterable[Any]:
+        fill = self._fill(geometry)
+        if self._is_image and all(map(_is_rgb, arrays)):
+            return cut_each(arrays, geometry, self.fast, fill)
+        return map(self._cut, arrays, geometry.cuts(), itertools.repeat(fill))
 
     def _cut(self, value: NDArray[Any], cut: Cut, fill: ArrayLike) -> NDArray[Any]:
         # Integers may be class codes, unless they are named channels such as a scene's bands.
-        blend = value.dtype.kind == "f" or bool(getattr(self.field, "channels", None))
+        is_measured = value.dtype.kind == "f" or bool(getattr(self.field, "channels", None))
+        blend = is_measured and not self.subject.is_mask
         if self._channels_last:
             return np.moveaxis(cut.of_planes(np.moveaxis(value, -1, 0), blend, fill), 0, -1)
         return cut.of_planes(value, blend, fill)
+
+    def _fill(self, geometry: Geometry) -> ArrayLike:
+        """What this field is padded with."""
+        own = self.subject.fill
+        if isinstance(geometry.fill, Mapping):
+            return geometry.fill.get(self.subject.name, own or 0)
+        return geometry.fill if own is None else own
 
     def _deliver(self, value: Any, target: NDArray[Any] | None) -> Any:
         """Normalise a value if asked to, and write it into `target` or into memory of its own."""
@@ -242,7 +239,7 @@ class FieldPipeline:
             is_view = isinstance(value, np.ndarray) and value.base is not None
             if is_view:  # It would keep the whole of its frame in memory.
                 return np.array(value, order="C")
-            return _owned(value)
+            return functions.owned(value)
         elif value.ndim == 3 and value.strides[1] < 0 < value.strides[2] and value.shape[2] == 3:
             # A mirrored RGB image, which NumPy would copy three bytes at a time.
             for channel in range(3):
@@ -252,49 +249,9 @@ class FieldPipeline:
         return target
 
 
-class NullablePipeline(FieldPipeline):
-    """For a field that some samples lack: their results are None, and a batch is a list."""
-
-    is_nullable = True
-
-    def __init__(self, field: Field, transforms: Sequence[Transform], fast: bool) -> None:
-        super().__init__(field, transforms, None, fast)
-        self.dense, self.has_functions = None, False
-
-    @override
-    def run(self, stored: Sequence[Any], keys: Keys, out: NDArray[Any] | None) -> list[Any]:
-        rows = [row for row, value in enumerate(stored) if value is not None]
-        results: list[Any] = [None] * len(stored)
-        if rows:
-            made = super().run([stored[row] for row in rows], keys[rows], None)
-            for row, result in zip(rows, made, strict=True):
-                results[row] = result
-        return results
-
-
-def _seems_channels_last(field: Field) -> bool:
-    """Whether an array that declares no axes has the shape of an image, such as (H, W, 3)."""
-    if not isinstance(field, Array) or field.dims or field.channels or len(field.shape) < 3:
-        return False
-    return field.shape[-1] in (1, 2, 3, 4) and field.shape[-3] not in (1, 2, 3, 4)
-
-
 def _is_stacked(column: object) -> TypeGuard[NDArray[Any]]:
     return isinstance(column, np.ndarray) and column.ndim > 1
 
 
 def _is_rgb(value: NDArray[Any]) -> bool:
     return value.dtype == np.uint8 and value.shape[2:] == (3,)
-
-
-def _owned(value: Any) -> Any:
-    """Arrays as the caller expects them: contiguous and writable."""
-    return np.require(value, None, ("C", "W")) if isinstance(value, np.ndarray) else value
-
-
-def _call(step: Any, values: Iterable[Any], keys: Keys) -> Iterable[Any]:
-    # Generators, since `map` would take a function's StopIteration for the end of the batch.
-    if isinstance(step, Seeded):
-        generators = map(np.random.default_rng, keys.tolist())
-        return (step.function(_owned(v), rng) for v, rng in zip(values, generators, strict=True))
-    return (step(_owned(value)) for value in values)

@@ -150,7 +150,7 @@ def test_processes_give_the_same_batches_and_keep_held_ones(photos):
     for _ in range(2):
         for ours, theirs in zip(list(spread), list(threaded), strict=True):
             assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
-    workers = [process for process, _ in spread._fill.__self__._started]
+    workers = [process for process, _ in spread._works.fill.__self__._started]
     del spread
     gc.collect()
     assert [process.is_alive() for process in workers] == [False, False]
@@ -180,7 +180,10 @@ def test_thumbnails_made_many_batches_at_once_come_as_single_batches_do(tmp_path
     data = thumbnails(tmp_path, 103)
     options = {"transforms": {"image": [RandomResizedCrop(8)]}, "last_batch": last_batch}
     grouped, single = (Loader(each, 10, **options) for each in (data, data.map(dict)))
-    assert [group_size(each._assembler, 10) > 1 for each in (grouped, single)] == [True, False]
+    assert [group_size(each._works.assembler, 10) > 1 for each in (grouped, single)] == [
+        True,
+        False,
+    ]
     for ours, theirs in zip(grouped, single, strict=True):
         assert list(ours) == list(theirs)
         assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)

@@ -9,10 +9,10 @@ import torch
 from nvidia.dali import fn, types
 from torch.utils.dlpack import from_dlpack
 
-from shardkit.base.randomness import Keys
 from shardkit.core.fields import Image
 from shardkit.pixels import codec
 from shardkit.transforms import RandomQuarterTurn
+from shardkit.transforms.groups import Member, Undecoded
 from shardkit.transforms.pipeline import FieldPipeline
 
 _FILTERS = {
@@ -22,12 +22,13 @@ _FILTERS = {
 }
 
 
-def runs_in_dali(pipeline: FieldPipeline) -> bool:
+def runs_in_dali(member: Member) -> bool:
     """Whether the graph can decode and transform a field. Others are made on the host."""
-    is_image = isinstance(pipeline.field, Image) and not pipeline.is_nullable
-    if not (is_image and pipeline.is_one_cut):
+    steps = member.pipeline.steps
+    is_image = isinstance(member.pipeline.field, Image) and not member.is_nullable
+    if not (is_image and steps.is_one_cut):
         return False
-    return not any(step.pads or isinstance(step, RandomQuarterTurn) for step, _ in pipeline.steps)
+    return not any(step.pads or isinstance(step, RandomQuarterTurn) for step, _ in steps.salted)
 
 
 @dataclass(frozen=True)
@@ -38,22 +39,24 @@ class ImageBranch:
     """
 
     pipeline: FieldPipeline
+    stacks: bool
+    """Whether results that share a shape are stacked."""
 
     @property
     def input_count(self) -> int:
         """How many inputs it takes: the files, and five arrays that describe any crops."""
-        return 6 if self.pipeline.steps else 1
+        return 6 if self.pipeline.steps.runs else 1
 
-    def inputs(self, images: Sequence[codec.StoredImage], keys: Keys) -> list[Any]:
+    def inputs(self, images: Sequence[Undecoded]) -> list[Any]:
         """The values to feed for one batch, in the order in which `node` takes them."""
-        files = [np.frombuffer(_as_file(image), np.uint8) for image in images]
-        if not self.pipeline.steps:
+        files = [np.frombuffer(_as_file(image.stored), np.uint8) for image in images]
+        if not self.pipeline.steps.runs:
             return [files]
-        geometry = self.pipeline.geometry(codec.sizes_of(list(images)), keys)
-        low, high, start, end = geometry.regions()
+        cuts = np.stack([image.cut for image in images])
+        low, high, start, end, size, flip, _ = np.split(cuts, range(2, 14, 2), axis=1)
         # DALI mirrors an axis whose box runs backwards.
-        start, end = np.where(geometry.flip, end, start), np.where(geometry.flip, start, end)
-        floats = (array.astype(np.float32) for array in (start, end, geometry.size))
+        start, end = np.where(flip, end, start), np.where(flip, start, end)
+        floats = (array.astype(np.float32) for array in (start, end, size))
         return [files, low.astype(np.int32), (high - low).astype(np.int32), *floats]
 
     def node(self, inputs: Sequence[Any], on_gpu: bool) -> Any:
@@ -62,14 +65,18 @@ class ImageBranch:
         decoding: dict[str, Any] = {"device": "cpu", "use_fast_idct": pipeline.fast}
         if on_gpu:
             decoding = {"device": "mixed", "jpeg_fancy_upsampling": not pipeline.fast}
-        if pipeline.steps:
+        if pipeline.steps.runs:
             files, corner, extent, start, end, size = inputs
             # Only the region under the crop is decoded.
             images = fn.decoders.image_slice(
                 files, start=corner, shape=extent, axis_names="HW", **decoding
             )
             images = fn.resize(
-                images, size=size, roi_start=start, roi_end=end, **_FILTERS[pipeline.interpolation]
+                images,
+                size=size,
+                roi_start=start,
+                roi_end=end,
+                **_FILTERS[pipeline.steps.interpolation],
             )
         else:
             images = fn.decoders.image(inputs[0], **decoding)
@@ -85,7 +92,13 @@ class ImageBranch:
 
     def tensors(self, output: Any) -> Any:
         """The branch's output as one tensor, or as a list if sizes can vary."""
-        return _from_dali(output, stacked=bool(self.pipeline.dense))
+        is_alike = len({tuple(shape) for shape in output.shape()}) == 1
+        tensors = _from_dali(output, stacked=self.stacks and is_alike)
+        if not (self.pipeline.normalize and self.pipeline.normalize.is_bfloat16):
+            return tensors
+        if isinstance(tensors, list):
+            return [tensor.to(torch.bfloat16) for tensor in tensors]
+        return tensors.to(torch.bfloat16)
 
 
 def _as_file(image: codec.StoredImage) -> bytes:
@@ -103,7 +116,7 @@ class ArrayBranch:
     is_complex: bool
     input_count = 1
 
-    def inputs(self, values: Any, keys: Keys) -> list[Any]:
+    def inputs(self, values: Any) -> list[Any]:
         """The values to feed for one batch."""
         if not self.is_complex:
             return [values]

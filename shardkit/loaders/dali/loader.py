@@ -1,5 +1,6 @@
 """DALI fed from an external source, in our order."""
 
+import functools
 import itertools
 import logging
 import os
@@ -11,18 +12,21 @@ from typing import Any, Literal, Unpack
 
 import torch
 from nvidia.dali import Pipeline, fn
+from typing_extensions import override
 
-from shardkit.base.errors import DataError, UsageError
+from shardkit.base.errors import UsageError
 from shardkit.base.private_api import PrivateApi
 from shardkit.core.fields import Array, Scalar
 from shardkit.core.schema import VALID
 from shardkit.core.source import Source
-from shardkit.loaders.assembly import Assembler, Batch, Draft
+from shardkit.loaders.assembly import Assembler, Batch
 from shardkit.loaders.dali.graph import ArrayBranch, ImageBranch, runs_in_dali
-from shardkit.loaders.loader import Loader, LoaderOptions
-from shardkit.loaders.torch.ranks import RanksFromTorch
+from shardkit.loaders.loader import LoaderOptions
+from shardkit.loaders.recipe import Recipe
+from shardkit.loaders.torch.loader import Batches, BatchTransform, TensorLoader
 from shardkit.loaders.torch.tensors import moved, to_tensors
 from shardkit.order import Order, Step
+from shardkit.transforms.groups import Member
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +34,10 @@ _log = logging.getLogger(__name__)
 _PRIVATE = PrivateApi("nvidia.dali", "2.4", "end the threads of a pipeline")
 
 
-class DaliLoader(RanksFromTorch, Loader):
+Branches = dict[str, ImageBranch | ArrayBranch]
+
+
+class DaliLoader(TensorLoader):
     """`TorchLoader`'s batches, with images decoded and transformed by DALI.
 
     On a GPU, decoding, crop, resize, flip and `Normalize` run there, and arrays arrive there.
@@ -40,6 +47,7 @@ class DaliLoader(RanksFromTorch, Loader):
     Args:
         device: "gpu", "cpu", or "auto", which warns when it finds no GPU. See `self.device`.
         device_id: The GPU; by default `LOCAL_RANK`, or else torch's current one.
+        batch_transform: As in `TorchLoader`.
     """
 
     def __init__(
@@ -49,63 +57,49 @@ class DaliLoader(RanksFromTorch, Loader):
         *,
         device: Literal["auto", "gpu", "cpu"] = "auto",
         device_id: int | None = None,
+        batch_transform: BatchTransform | None = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
         self._shut_down: Callable[[Pipeline], None] = _PRIVATE.get(Pipeline, "_shutdown")
         self.device = _choose_device(device)
         self.device_id = _choose_gpu(device_id) if self.device == "gpu" else None
-        super().__init__(source, batch_size, **options)
-        # DALI names no sample when it fails; this one finds the culprit.
-        self._on_host = Assembler(self.source, options.get("transforms"), fast=False)
-        pipelines = self._assembler.pipelines
-        self._branches: dict[str, ImageBranch | ArrayBranch] = {}
-        for name, field in self.source.schema.items():
-            pipeline = pipelines.get(name)
-            if pipeline and runs_in_dali(pipeline):
-                self._branches[name] = ImageBranch(pipelines.pop(name))
-            elif isinstance(field, Array | Scalar) and not (pipeline and pipeline.has_functions):
-                stacked = bool(pipeline.dense if pipeline else field.dense)
-                self._branches[name] = ArrayBranch(stacked, field.dtype.kind == "c")
+        super().__init__(source, batch_size, batch_transform, **options)
+
+    @override
+    def _assembler_for(self, recipe: Recipe) -> Assembler:
+        return recipe.assembler(self.source, defers=runs_in_dali)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, on the {self.device.upper()}>"
 
     def define_graph(self, feed: Callable[[], list[Any]], on_gpu: bool) -> dict[str, Any]:
         """The output node of each field that goes through DALI. Call it inside a pipeline."""
-        count = sum(branch.input_count for branch in self._branches.values())
+        branches = _branches_of(self._works.assembler)
+        count = sum(branch.input_count for branch in branches.values())
         inputs = iter(fn.external_source(source=feed, num_outputs=count, batch=True))
         return {
             name: branch.node(list(itertools.islice(inputs, branch.input_count)), on_gpu)
-            for name, branch in self._branches.items()
+            for name, branch in branches.items()
         }
 
-    def _prepare(self, draft: Draft) -> tuple[Batch, list[Any]]:
-        """The part of a batch that stays out of the graph, and the graph's inputs."""
-        batch, inputs = self._assembler.finish(draft), []
-        try:
-            for name, branch in self._branches.items():
-                inputs += branch.inputs(batch[name], draft.step.keys)
-                batch[name] = None
-        except DataError:
-            self._on_host.one(draft.step)
-            raise
-        return {name: to_tensors(value) for name, value in batch.items()}, inputs
-
-    def _produce(self, order: Order, steps: Iterator[Step]) -> Iterator[tuple[Step, Batch]]:
+    @override
+    def _produce_tensors(self, order: Order, steps: Iterator[Step]) -> Batches:
         device = torch.device("cpu" if self.device_id is None else f"cuda:{self.device_id}")
-        with closing(self._assembled(order, steps, self._prepare)) as prepared:
-            for step, batch, outputs in self._through_graph(prepared):
+        branches = _branches_of(self._works.assembler)
+        prepare = functools.partial(_prepare, branches)
+        with closing(self._assembled(self._works, order, steps, prepare)) as prepared:
+            for step, batch, outputs in self._through_graph(branches, prepared):
                 for name in batch.keys() - {VALID}:
                     batch[name] = moved(batch[name], device)
-                for (name, branch), output in zip(self._branches.items(), outputs, strict=True):
+                for (name, branch), output in zip(branches.items(), outputs, strict=True):
                     batch[name] = branch.tensors(output)
                 yield step, batch
 
     def _through_graph(
-        self, prepared: Iterator[tuple[Step, tuple[Batch, list[Any]]]]
+        self, branches: Branches, prepared: Iterator[tuple[Step, tuple[Batch, list[Any]]]]
     ) -> Iterator[tuple[Step, Batch, Any]]:
         """Each step with its batch and the graph's outputs for it."""
-        if not self._branches:
+        if not branches:
             yield from ((step, batch, ()) for step, (batch, _) in prepared)
             return
         inside: deque[tuple[Step, Batch]] = deque()
@@ -144,9 +138,40 @@ class DaliLoader(RanksFromTorch, Loader):
         except StopIteration:
             return None
         except (RuntimeError, ValueError):
+            on_host = self._recipe.assembler(self.source)  # DALI names no sample; this one does.
             for step, _ in inside:
-                self._on_host.one(step)
+                on_host.one(step)
             raise
+
+
+def _branches_of(assembler: Assembler) -> Branches:
+    """The branch of the graph for each column that goes through it."""
+    members = {member.name: member for member in assembler.arrangement.members}
+    branches: Branches = {}
+    for name, dense in assembler.delivered.items():
+        member = members.get(name)
+        field = member.pipeline.field if member else assembler.source.schema.get(name)
+        if member and member.is_deferred:
+            branches[name] = ImageBranch(member.pipeline, member.stacks_when_decoded)
+        elif isinstance(field, Array | Scalar) and (member is None or _gives_plain_arrays(member)):
+            branches[name] = ArrayBranch(bool(dense), field.dtype.kind == "c")
+    return branches
+
+
+def _gives_plain_arrays(member: Member) -> bool:
+    """Whether a column is sure to be of one form that DALI can take, in every batch."""
+    normalize = member.pipeline.normalize
+    can_vary = member.may_stack or member.is_nullable or member.pipeline.steps.has_functions
+    return not (can_vary or (normalize and normalize.is_bfloat16))
+
+
+def _prepare(branches: Branches, batch: Batch) -> tuple[Batch, list[Any]]:
+    """The part of a batch that stays out of the graph, and the graph's inputs."""
+    inputs = []
+    for name, branch in branches.items():
+        inputs += branch.inputs(batch[name])
+        batch[name] = None
+    return {name: to_tensors(value) for name, value in batch.items()}, inputs
 
 
 def _choose_device(device: str) -> Literal["gpu", "cpu"]:

@@ -1,26 +1,74 @@
 """The loader of tensors."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import Any, Unpack
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from shardkit.base.errors import UsageError
+from shardkit.base.randomness import make_key
+from shardkit.core.schema import Allocate
 from shardkit.core.source import Source
-from shardkit.loaders.assembly import Batch, Draft
-from shardkit.loaders.loader import Loader, LoaderOptions
+from shardkit.loaders.assembly import Batch
+from shardkit.loaders.loader import Loader, LoaderOptions, Works
 from shardkit.loaders.torch.ranks import RanksFromTorch
-from shardkit.loaders.torch.tensors import moved, tensors_in, to_tensors
+from shardkit.loaders.torch.tensors import as_bfloat16, moved, tensors_in, to_tensors
 from shardkit.order import Order, Step
+from shardkit.transforms.seeding import seeded
+
+Batches = Generator[tuple[Step, Batch], None, None]
+BatchTransform = Callable[[Batch, np.random.Generator], Batch]
+
+_SALT = make_key("batch_transform")
 
 
-class TorchLoader(RanksFromTorch, Loader):
+class TensorLoader(RanksFromTorch, Loader):
+    """What the loaders of tensors share. Subclasses give `_produce_tensors`."""
+
+    def __init__(
+        self,
+        source: Source,
+        batch_size: int,
+        batch_transform: BatchTransform | None,
+        **options: Unpack[LoaderOptions],
+    ) -> None:
+        self.batch_transform = batch_transform
+        super().__init__(source, batch_size, **options)
+
+    def _produce_tensors(self, order: Order, steps: Iterator[Step]) -> Batches:
+        raise NotImplementedError
+
+    @override
+    def _as_bfloat16(self, array: NDArray[np.float32]) -> torch.Tensor:
+        return as_bfloat16(array)
+
+    @override
+    def _produce(self, order: Order, steps: Iterator[Step]) -> Batches:
+        with closing(self._produce_tensors(order, steps)) as batches:
+            for step, batch in batches:
+                yield step, self._transformed(batch, step)
+
+    def _transformed(self, batch: Batch, step: Step) -> Batch:
+        if self.batch_transform is None:
+            return batch
+        seed = int((step.keys[:1] ^ _SALT)[0])
+        with seeded(seed):
+            return self.batch_transform(batch, np.random.default_rng(seed))
+
+
+class TorchLoader(TensorLoader):
     """`Loader` with tensors for arrays, and the rank and world size from torch.
 
     With a CUDA `device`, batches are made in pinned memory and copied on a side stream, ahead of
     the caller. Plain "cuda" is the current device.
+
+    `batch_transform(batch, rng)` gets each batch on that device, in the caller's thread, and
+    returns the one to deliver, as for mixup. Its random draws are repeatable.
     """
 
     def __init__(
@@ -29,43 +77,52 @@ class TorchLoader(RanksFromTorch, Loader):
         batch_size: int,
         *,
         device: torch.device | str | int | None = None,
+        batch_transform: BatchTransform | None = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
         wanted = "cuda" if device == "gpu" else device
         self.device = torch.device("cpu" if wanted is None else wanted)
         if self.device.type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device={device!r}, but torch sees no GPU; leave `device` out")
-        super().__init__(source, batch_size, **options)
+        super().__init__(source, batch_size, batch_transform, **options)
 
-    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    @override
+    def _allocator(self, works: Works) -> Allocate:
         if self.device.type != "cuda" or self.processes:
-            return super()._allocate(shape, dtype)
-        # torch keeps its own pool of pinned memory.
-        kind = torch.from_numpy(np.empty(0, dtype)).dtype
-        return torch.empty(shape, dtype=kind, pin_memory=True).numpy()
+            return super()._allocator(works)
+        return _pinned
 
-    def _on_device(self, draft: Draft, device: torch.device) -> Batch:
-        batch = {name: to_tensors(value) for name, value in self._assembler.finish(draft).items()}
-        if device.type == "cpu":
-            return batch
-        return {name: moved(value, device) for name, value in batch.items()}
-
-    def _produce(self, order: Order, steps: Iterator[Step]) -> Iterator[tuple[Step, Batch]]:
+    @override
+    def _produce_tensors(self, order: Order, steps: Iterator[Step]) -> Batches:
         if self.device.type == "cuda":
             return self._produce_on_gpu(order, steps)
-        return self._assembled(order, steps, lambda draft: self._on_device(draft, self.device))
+        convert = functools.partial(_on_device, device=self.device)
+        return self._assembled(self._works, order, steps, convert)
 
-    def _produce_on_gpu(self, order: Order, steps: Iterator[Step]) -> Iterator[tuple[Step, Batch]]:
+    def _produce_on_gpu(self, order: Order, steps: Iterator[Step]) -> Batches:
         side_stream = torch.cuda.Stream(self.device)
 
-        def upload(draft: Draft) -> Batch:
+        def upload(on_host: Batch) -> Batch:
             with torch.cuda.device(side_stream.device), torch.cuda.stream(side_stream):
-                batch = self._on_device(draft, side_stream.device)
+                batch = _on_device(on_host, side_stream.device)
             side_stream.synchronize()  # The pinned memory is free again when the draft goes.
             return batch
 
-        for step, batch in self._assembled(order, steps, upload):
+        for step, batch in self._assembled(self._works, order, steps, upload):
             for tensor in tensors_in(batch):
                 # Or its memory could go back to the side stream while kernels still read it.
                 tensor.record_stream(torch.cuda.current_stream(side_stream.device))
             yield step, batch
+
+
+def _pinned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An array in pinned memory, of which torch keeps its own pool."""
+    kind = torch.from_numpy(np.empty(0, dtype)).dtype
+    return torch.empty(shape, dtype=kind, pin_memory=True).numpy()
+
+
+def _on_device(batch: Batch, device: torch.device) -> Batch:
+    tensors = {name: to_tensors(value) for name, value in batch.items()}
+    if device.type == "cpu":
+        return tensors
+    return {name: moved(value, device) for name, value in tensors.items()}

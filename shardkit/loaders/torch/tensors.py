@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from shardkit.loaders.assembly import Batch
 
@@ -14,6 +15,11 @@ def to_tensors(value: Any) -> Any:
     if isinstance(value, list) and value and isinstance(value[0], np.ndarray | None):
         return list(map(to_tensors, value))
     return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+
+
+def as_bfloat16(array: NDArray[np.float32]) -> torch.Tensor:
+    """An array as a tensor of bfloat16."""
+    return torch.from_numpy(array).to(torch.bfloat16)
 
 
 def tensors_in(batch: Batch) -> Iterator[torch.Tensor]:

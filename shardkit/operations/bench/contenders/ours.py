@@ -6,10 +6,11 @@ from typing import Literal, TypedDict
 from shardkit.core.schema import KEY
 from shardkit.datasets.dataset import Dataset
 from shardkit.loaders import Loader
-from shardkit.loaders.assembly import Batch, Transforms
+from shardkit.loaders.assembly import Batch
 from shardkit.operations.bench.workload import CROP, Epoch, Workload
 from shardkit.order import LastBatch
 from shardkit.transforms import RandomResizedCrop
+from shardkit.transforms.arrangement import Transforms
 
 
 class _SharedOptions(TypedDict):

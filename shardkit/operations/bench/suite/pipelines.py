@@ -11,7 +11,6 @@ from shardkit import sources
 from shardkit.core.source import Source
 from shardkit.datasets import opening
 from shardkit.loaders import Loader
-from shardkit.loaders.assembly import Transforms
 from shardkit.operations.bench.contenders.ours import epoch_of_keys
 from shardkit.operations.bench.suite.inputs import (
     BRIGHTEST,
@@ -23,6 +22,7 @@ from shardkit.operations.bench.suite.inputs import (
 from shardkit.operations.bench.suite.streamers import litdata_epochs, streaming_epochs
 from shardkit.operations.bench.workload import BATCH_SIZE, CROP, Epoch
 from shardkit.transforms import train_transforms
+from shardkit.transforms.arrangement import Transforms
 from shardkit.transforms.normalize import FloatType
 
 _PAIRS, _PATCHES = 4, 32

@@ -1,0 +1,51 @@
+"""What a loader is asked to do to samples, and the assembler that does it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from shardkit.base.errors import UsageError
+from shardkit.core.source import Source
+from shardkit.loaders.assembly import Assembler
+from shardkit.loaders.column_assembly import ColumnAssembler
+from shardkit.loaders.sample_assembly import SampleAssembler, SampleTransform
+from shardkit.loaders.skipping import OnError, skips
+from shardkit.transforms.arrangement import Arrangement, Transforms
+from shardkit.transforms.groups import Member
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The arguments of `Loader` that decide what is in a batch's rows."""
+
+    transforms: Transforms | None
+    sample_transform: SampleTransform | None
+    fast: bool
+    on_error: OnError
+
+    def __post_init__(self) -> None:
+        if isinstance(self.transforms, MappingProxyType):  # Another loader's; it cannot be pickled.
+            object.__setattr__(self, "transforms", dict(self.transforms))
+
+    @property
+    def shown_transforms(self) -> Transforms | None:
+        """The transforms in a form that cannot be changed, since a change would have no effect."""
+        return None if self.transforms is None else MappingProxyType(self.transforms)
+
+    def assembler(
+        self, source: Source, defers: Callable[[Member], bool] | None = None
+    ) -> Assembler:
+        """The assembler of these batches from a source. Raises if the transforms do not suit it.
+
+        The images for which `defers` is true are left for the caller to decode.
+        """
+        function = self.sample_transform
+        arrangement = Arrangement(source, self.transforms, self.fast, function is not None)
+        if function is None:
+            for member in arrangement.members:
+                if defers and defers(member):
+                    member.defer()
+            return ColumnAssembler(source, arrangement, skips(self.on_error))
+        if not callable(function):
+            raise UsageError("sample_transform is a function of a sample and a random generator")
+        return SampleAssembler(source, arrangement, skips(self.on_error), function, self.fast)
