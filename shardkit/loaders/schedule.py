@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
 from shardkit.core.source import Source
+from shardkit.loaders.callers import warn_user
+from shardkit.loaders.groups import as_group, ranks_of_job
 from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step, choose_ranks
 from shardkit.storage.checksums import checksum
 
@@ -38,6 +40,7 @@ class OrderOptions(TypedDict, total=False):
     seed: int
     rank: int | None
     world_size: int | None
+    process_group: Any
     last_batch: LastBatch
     shuffle_window: int | None
     weights: ArrayLike | None
@@ -69,6 +72,7 @@ class Schedule:
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        process_group: Any = None,
         last_batch: LastBatch = "pad",
         shuffle_window: int | None = None,
         weights: ArrayLike | None = None,
@@ -89,7 +93,7 @@ class Schedule:
         if weights is not None and shuffle == "block":
             raise UsageError("weights draw from the whole dataset; use shuffle=True with them")
         self.batch_size, self.last_batch = batch_size, last_batch
-        self._rank, self._world_size = rank, world_size
+        self._take_ranks(rank, world_size, process_group)
         self._order = Order(
             counts,
             shuffle="block" if shuffle == "block" else bool(shuffle),
@@ -100,6 +104,25 @@ class Schedule:
         )
         self._go_to(epoch=0)
         len(self)  # Refuses a batch that can never be filled.
+
+    def _take_ranks(self, rank: int | None, world_size: int | None, process_group: Any) -> None:
+        self._rank, self._world_size = rank, world_size
+        self._group = None if process_group is None else as_group(process_group)
+        if self._group:
+            self._rank, self._world_size = self._group.ranks
+            if rank not in (None, self._rank) or world_size not in (None, self._world_size):
+                raise UsageError(
+                    f"process_group makes this rank {self._rank} of {self._world_size}, but rank "
+                    f"is {rank} and world_size is {world_size}; give the group alone"
+                )
+        elif rank is None and world_size is None:
+            job_rank, job_size = ranks_of_job()
+            if self._ranks_of_process()[1] < job_size:
+                warn_user(
+                    f"this process is one of {job_size}, but {type(self).__name__} was given no "
+                    f"rank, so each of them reads every sample; pass rank={job_rank} and "
+                    f"world_size={job_size} to share them, or world_size=1 if that is meant"
+                )
 
     def _ranks_of_process(self) -> tuple[int, int]:
         """The rank and world size to use where none were given."""
