@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
 from shardkit.core.source import Source
+from shardkit.loaders.agreement import Agreement
 from shardkit.loaders.callers import warn_user
-from shardkit.loaders.groups import as_group, ranks_of_job
+from shardkit.loaders.groups import as_group, ranks_of_job, whole_job
 from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step, choose_ranks
 from shardkit.storage.checksums import checksum
 
@@ -102,6 +103,7 @@ class Schedule:
             cumulative_weights=None if weights is None else _cumulative(weights, sum(counts)),
             draws=None if epoch_size is None else whole_number("epoch_size", epoch_size),
         )
+        self._agreement = Agreement()
         self._go_to(epoch=0)
         len(self)  # Refuses a batch that can never be filled.
 
@@ -235,9 +237,13 @@ class Schedule:
         self._pass = this_pass = object()
         order = self._current_order()
         self._lanes = order.lanes
+        if not self._agreement.is_offered:
+            self._compare_with_other_ranks()
         produced = produce(order, self.dealer.steps(order, self._position))
         try:
-            for step, batch in produced:
+            for number, (step, batch) in enumerate(produced, 1):
+                if number.bit_count() == 1:  # Ever more rarely, as a rank may never come.
+                    self._agreement.look()
                 if self._pass is this_pass:
                     self._position = step.position
                 yield batch
@@ -246,6 +252,16 @@ class Schedule:
                 produced.close()
         if self._pass is this_pass:
             self._go_to(self._epoch + 1)
+        self._agreement.look()
+
+    def _compare_with_other_ranks(self) -> None:
+        dealer, group = self.dealer, self._group or whole_job()
+        if not group or dealer.world_size == 1:
+            return
+        if self._world_size not in (None, 1, len(group.members)):
+            return  # The ranks were given for some of the processes, and it is not known which.
+        dealing = {"batch_size": int(dealer.batch_size), "last_batch": dealer.last_batch}
+        self._agreement.offer(group, {"seed": self._order.seed, **self._identity, **dealing})
 
     def __repr__(self) -> str:
         dealer = self.dealer
