@@ -2,16 +2,17 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator
 from types import FrameType
 
 
-def frames() -> Iterator[FrameType]:
+def frames() -> list[FrameType]:
     """The frames of the calls under way in this thread, from the caller's outwards."""
+    found = []
     frame = inspect.currentframe()
     while frame and frame.f_back:
         frame = frame.f_back
-        yield frame
+        found.append(frame)
+    return found
 
 
 def module_of(frame: FrameType) -> str:

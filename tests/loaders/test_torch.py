@@ -96,3 +96,16 @@ def test_collate_keeps_varying_fields_as_lists_even_when_their_shapes_agree():
     assert [tuple(boxes.shape) for boxes in batch["boxes"]] == [(1, 4), (1, 4)]
     assert isinstance(batch["boxes"], list)
     assert batch["grid"].shape == (2, 2, 6, 5)
+
+
+def test_the_numpy_loader_warns_under_torchrun_unless_it_is_given_its_share(monkeypatch, recwarn):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    Loader(Numbers(4), 2, world_size=1)
+    Loader(Numbers(4), 2, rank=1, world_size=3)
+    TorchLoader(Numbers(4), 2)
+    assert not recwarn
+    assert len(Loader(Numbers(4), 2)) == 2
+    (warning,) = recwarn
+    assert "pass rank=1 and world_size=3" in str(warning.message)
+    assert warning.filename == __file__
