@@ -6,8 +6,8 @@ with needs("dali"):
     import nvidia.dali  # noqa: F401
     import torch  # noqa: F401
 
+from shardkit.loaders.dali.features import FixedLength, VariableLength
 from shardkit.loaders.dali.loader import DaliLoader
 from shardkit.loaders.dali.readers import epoch_iterator, reader_nodes
-from shardkit.loaders.dali.tfrecords import FixedLength, VariableLength
 
 __all__ = ["DaliLoader", "FixedLength", "VariableLength", "epoch_iterator", "reader_nodes"]

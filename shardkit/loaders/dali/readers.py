@@ -19,9 +19,15 @@ from shardkit.formats.base import Layout
 from shardkit.formats.discovery import shard_files
 from shardkit.loaders import native
 from shardkit.loaders.dali.caffe import caffe_nodes
-from shardkit.loaders.dali.indexes import index_for, recordio_index
+from shardkit.loaders.dali.indexes import (
+    given_indexes,
+    index_for,
+    recordio_index,
+    require_as_many,
+    require_one_each,
+)
 from shardkit.loaders.dali.tars import extensions_in, tar_nodes
-from shardkit.loaders.dali.tfrecords import Spec, feature_nodes, schema_nodes
+from shardkit.loaders.dali.tfrecords import feature_nodes, schema_nodes
 from shardkit.sources.images import ImageFolder
 from shardkit.storage import paths
 from shardkit.storage.reading import OpenFile
@@ -29,14 +35,15 @@ from shardkit.storage.reading import OpenFile
 READER_NAME = "reader"
 
 _Fields = Sequence[str] | Mapping[str, str] | None
-_Features = Mapping[str, Spec] | None
+_Features = Mapping[str, Any] | None
+_Indexes = list[Path] | None
 
 
 def reader_nodes(
-    data: native.Shards,
+    data: native.Shards | None = None,
     fields: Sequence[str] | Mapping[str, str] | None = None,
     *,
-    features: Mapping[str, Spec] | None = None,
+    features: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Add the right native reader to the current pipeline, and return its outputs by name.
@@ -50,22 +57,30 @@ def reader_nodes(
             LMDB folders, or a folder of images. Missing indexes are built in the cache folder.
         fields: The fields to read. For other tools' tars these are extensions, or names for them
             as in `{"image": "jpg;png"}`; by default the members of the first sample.
-        features: For other tools' TFRecords: a `FixedLength` or `VariableLength` for each.
+        features: For other tools' TFRecords: DALI's `FixedLenFeature` or `VarLenFeature` for each,
+            or a `FixedLength` or `VariableLength`.
         options: For the reader, such as `shard_id`, `num_shards`, `random_shuffle` and `seed`.
+            DALI's `path` may stand for `data`, and an `index_path` is checked against the data.
     """
+    places = [data, options.pop("path", None), options.pop("paths", None)]
+    given = [place for place in places if place is not None]
+    if len(given) != 1:
+        raise UsageError("give reader_nodes its data once: as the first argument, or as path=")
+    indexes = given_indexes(options)
     options = {"name": READER_NAME, "pad_last_batch": True, **options}
     if options.get("seed") in (None, -1):  # Two readers of one dataset must share a seed.
         inherited = Pipeline.current().seed
         options["seed"] = secrets.randbits(62) if inherited in (None, -1) else inherited
     options.setdefault("stick_to_shard", not options.get("shuffle_after_epoch"))
-    found = native.foreign_paths(data, "DALI's reader")
+    found = native.foreign_paths(given[0], "DALI's reader")
     if found:
-        return _foreign_nodes(found, fields, features, options)
-    return _dataset_nodes(native.whole_shards(data, "DALI"), fields, features, options)
+        return _foreign_nodes(found, fields, features, indexes, options)
+    dataset = native.whole_shards(given[0], "DALI")
+    return _dataset_nodes(dataset, fields, features, indexes, options)
 
 
 def _dataset_nodes(
-    data: Dataset, fields: _Fields, features: _Features, options: dict[str, Any]
+    data: Dataset, fields: _Fields, features: _Features, given: _Indexes, options: dict[str, Any]
 ) -> dict[str, Any]:
     format = data.shards[0].format
     if not format.indexing:
@@ -77,11 +92,12 @@ def _dataset_nodes(
         )
     files = [paths.local(shard.path, "DALI") for shard in data.shards]
     if features:
-        return feature_nodes(files, features, options)
+        return feature_nodes(files, features, options, given)
     indexes = [
         Path(str(index_path(file))) if shard.stored_index() else index_for(file)
         for shard, file in zip(data.shards, files, strict=True)
     ]
+    _require_whole(given, indexes)
     stored = data.shards[0].layout.schema
     stored.require(fields or ())
     schema = Schema({name: stored[name] for name in fields or stored})
@@ -92,27 +108,44 @@ def _dataset_nodes(
 
 
 def _foreign_nodes(
-    found: list[Path], fields: _Fields, features: _Features, options: dict[str, Any]
+    found: list[Path],
+    fields: _Fields,
+    features: _Features,
+    given: _Indexes,
+    options: dict[str, Any],
 ) -> dict[str, Any]:
     files = [paths.local(file, "DALI") for file in shard_files(found)]
+    formats = {detect(OpenFile(file)).name for file in files}
+    if given and formats <= {"lmdb"}:
+        raise UsageError(f"{found[0]} is read with no index; leave index_path out")
     if not files:
         return _image_folder_nodes(found, options)
-    formats = {detect(OpenFile(file)).name for file in files}
     if formats == {"lmdb"}:
         return caffe_nodes(files, options)
     if formats == {"recordio"}:
-        index = str(recordio_index(files))
-        image, label = fn.readers.mxnet(path=list(map(str, files)), index_path=[index], **options)
+        index = recordio_index(files)
+        _require_whole(given, [index])
+        names = list(map(str, files))
+        image, label = fn.readers.mxnet(path=names, index_path=[str(index)], **options)
         return {"image": image, "label": label}
     if formats == {"tar"}:
         indexes = list(map(index_for, files))
+        _require_whole(given, indexes)
         named = fields if isinstance(fields, Mapping) else {name: name for name in fields or ()}
         return tar_nodes(files, indexes, named or extensions_in(indexes[0]), options)
     if formats != {"tfrecord"}:
         raise UsageError(f"DALI has no one reader for {' and '.join(sorted(formats))} files")
     if not features:
         raise UsageError(f"{files[0]} has no manifest, so list what to read with features=")
-    return feature_nodes(files, features, options)
+    return feature_nodes(files, features, options, given)
+
+
+def _require_whole(given: _Indexes, ours: list[Path]) -> None:
+    """Check that the user's indexes leave no sample out, since ours are read in their place."""
+    if given:
+        require_one_each(ours, given)
+        for index, own in zip(given, ours, strict=True):
+            require_as_many(index, own)
 
 
 def _image_folder_nodes(found: list[Path], options: dict[str, Any]) -> dict[str, Any]:

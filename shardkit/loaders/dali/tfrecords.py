@@ -3,6 +3,8 @@
 DALI fills whatever a record does not give with uninitialised memory. So files from other tools
 are checked once. Where a feature is absent from some records, it is read from a small repaired
 copy by a second reader with the same options and seed, which goes through the same order.
+DALI reads no more than one string of a feature, so the copy also holds lists of strings, each as
+one string of padded rows with its shape.
 """
 
 import functools
@@ -10,9 +12,8 @@ import json
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,53 +24,27 @@ from shardkit.core.fields import Array, Field, Scalar
 from shardkit.formats.base import Layout
 from shardkit.formats.protobuf import encode_varint
 from shardkit.formats.tfrecord import framing
-from shardkit.formats.tfrecord.example import find_features
+from shardkit.formats.tfrecord.example import Found, find_features
 from shardkit.formats.tfrecord.features import SHAPE_SUFFIX, Kind, kind_of
 from shardkit.formats.tfrecord.writer import example_record
-from shardkit.loaders.dali.indexes import index_for
+from shardkit.loaders.dali.features import KINDS, FixedLength, Spec, VariableLength, as_spec
+from shardkit.loaders.dali.indexes import (
+    index_for,
+    index_of_records,
+    listed_records,
+    require_one_each,
+)
 from shardkit.storage.derived import derived
 from shardkit.storage.reading import OpenFile
 
 _log = logging.getLogger(__name__)
 
-ListType = Literal["bytes", "float32", "int64"]
-
-_KINDS = {"bytes": Kind.BYTES, "float32": Kind.FLOAT, "int64": Kind.INT64}
 _DALI_LISTS = {
     Kind.BYTES: (tfrecord.string, ""),
     Kind.FLOAT: (tfrecord.float32, 0.0),
     Kind.INT64: (tfrecord.int64, 0),
 }
-
-
-@dataclass(frozen=True)
-class FixedLength:
-    """A feature with the same number of values in each record; "bytes" is one string, as uint8.
-
-    A record without it takes `default`, and with no default it is an error. `view_as` gives the
-    dtype of the raw elements in a string, and `shape_from` names an int64 feature with its shape.
-    """
-
-    dtype: ListType
-    shape: Sequence[int] = ()
-    default: Any = None
-    view_as: str | None = None
-    shape_from: str | None = None
-
-
-@dataclass(frozen=True)
-class VariableLength:
-    """A list of numbers of any length, empty where a record lacks it.
-
-    `row=(4,)` gives boxes as (n, 4). `shape_from` names an int64 feature with the whole shape.
-    """
-
-    dtype: Literal["float32", "int64"]
-    row: Sequence[int] = ()
-    shape_from: str | None = None
-
-
-Spec = FixedLength | VariableLength
+_ROWS_SHAPE = "/shardkit/shape"
 
 
 def dali_type(dtype: DTypeLike) -> Any:
@@ -117,22 +92,26 @@ def _as_declared(node: Any, field: Field) -> Any:
 
 
 def feature_nodes(
-    files: list[Path], features: Mapping[str, Spec], options: dict[str, Any]
+    files: list[Path],
+    features: Mapping[str, Any],
+    options: dict[str, Any],
+    indexes: Sequence[Path] | None = None,
 ) -> dict[str, Any]:
-    """Nodes for the features that the user lists, from files that are checked against them."""
-    specs = _with_shapes(features)
-    lacking: set[str] = set()
-    never = set(specs)
-    for file in files:
-        scan = functools.partial(_presence, file, specs)
-        absent, present = json.loads(derived([file], f"presence {specs}", scan).read_bytes())
-        lacking.update(absent)
-        never.difference_update(present)
-    for name in sorted(never):
-        _log.warning("No record has the feature %r; check its name", name)
-    whole = {name: spec for name, spec in specs.items() if name not in lacking}
-    repaired = {name: spec for name, spec in specs.items() if name in lacking}
-    nodes = _read(files, whole, options) if whole else {}
+    """Nodes for the features that the user lists, from files that are checked against them.
+
+    The user's own `indexes` choose which records are read, and in what order.
+    """
+    wanted = {name: as_spec(name, feature) for name, feature in features.items()}
+    specs = _with_shapes(wanted)
+    if indexes:
+        require_one_each(files, indexes)
+    chosen = list(map(listed_records, files, indexes or ()))
+    lacking = _survey(files, specs)
+    repaired = {n: spec for n, spec in specs.items() if n in lacking or _is_string_list(spec)}
+    whole = {name: spec for name, spec in specs.items() if name not in repaired}
+    nodes = (
+        _read(files, whole, options, list(map(index_of_records, files, chosen))) if whole else {}
+    )
     if repaired:
         copies = [
             derived([file], f"repaired {repaired}", functools.partial(_repair, file, repaired))
@@ -140,20 +119,59 @@ def feature_nodes(
         ]
         if whole:
             options = options | {"name": None}  # The first reader has the name.
-        nodes |= _read(copies, repaired, options)
-    return _shaped(features, nodes)
+        stored = _with_shapes(_as_in_copy(repaired))
+        nodes |= _read(copies, stored, options, list(map(index_of_records, copies, chosen)))
+    return _shaped(_as_in_copy(wanted), nodes)
+
+
+def _survey(files: list[Path], specs: Mapping[str, Spec]) -> set[str]:
+    """Check the files, log what looks like a mistake, and give the features that a record lacks."""
+    lacking: set[str] = set()
+    cut: set[str] = set()
+    never = set(specs)
+    for file in files:
+        scan = functools.partial(_presence, file, specs)
+        absent, present, several = json.loads(derived([file], f"survey {specs}", scan).read_bytes())
+        lacking.update(absent)
+        never.difference_update(present)
+        cut.update(several)
+    for name in sorted(never):
+        _log.warning("No record has the feature %r; check its name", name)
+    for name in sorted(cut):
+        _log.warning(
+            "Some records have several strings in the feature %r, and only the first is read; "
+            "VariableLength('bytes') reads them all",
+            name,
+        )
+    return lacking
+
+
+def _is_string_list(spec: Spec) -> bool:
+    if spec.dtype != "bytes":
+        return False
+    return isinstance(spec, VariableLength) or math.prod(spec.shape) != 1
+
+
+def _as_in_copy(specs: Mapping[str, Spec]) -> dict[str, Spec]:
+    """The features as a repaired copy holds them."""
+    stored = dict(specs)
+    for name, spec in specs.items():
+        if _is_string_list(spec):
+            stored[name] = FixedLength("bytes", shape_from=name + _ROWS_SHAPE)
+    return stored
 
 
 def _with_shapes(features: Mapping[str, Spec]) -> dict[str, Spec]:
-    """The features, checked, together with those that hold their shapes."""
+    """The features, together with those that hold their shapes."""
     for name, spec in features.items():
-        if not isinstance(spec, Spec) or spec.dtype not in _KINDS:
+        is_reshaped = spec.shape_from or (
+            spec.view_as if isinstance(spec, FixedLength) else spec.row
+        )
+        if _is_string_list(spec) and is_reshaped:
             raise UsageError(
-                f"feature {name!r} must be a FixedLength or VariableLength from "
-                f"shardkit.loaders.dali, with a dtype of {', '.join(_KINDS)}; got {spec!r}"
+                f"feature {name!r} is a list of strings, which come as rows of uint8; "
+                "leave out row, view_as and shape_from"
             )
-        if spec.dtype == "bytes" and (isinstance(spec, VariableLength) or tuple(spec.shape)):
-            raise UsageError(f"feature {name!r}: DALI reads one string; use FixedLength('bytes')")
     shapes = {s.shape_from: VariableLength("int64") for s in features.values() if s.shape_from}
     return {**shapes, **features}
 
@@ -166,7 +184,7 @@ def _read(
 ) -> dict[str, Any]:
     declared = {}
     for name, spec in specs.items():
-        kind = _DALI_LISTS[_KINDS[spec.dtype]]
+        kind = _DALI_LISTS[KINDS[spec.dtype]]
         if isinstance(spec, FixedLength):
             declared[name] = tfrecord.FixedLenFeature(list(spec.shape), *kind)
         elif spec.row:
@@ -193,25 +211,25 @@ def _shaped(features: Mapping[str, Spec], nodes: dict[str, Any]) -> dict[str, An
 
 
 def _records(
-    file: Path, specs: Mapping[str, Spec], read: bool
-) -> Iterator[dict[str, bytes | None]]:
-    """Check each record, and give its features: None if absent, and their values if `read`."""
+    file: Path, specs: Mapping[str, Spec]
+) -> Iterator[tuple[bytes, dict[str, Found | None]]]:
+    """Check each record, and give its bytes and where its features lie: None if absent."""
     with OpenFile(file).mapped() as whole:
         offset = 0
         for number, size in enumerate(framing.record_sizes(file, whole)):
             try:
                 data = whole[offset + framing.HEADER_BYTES : offset + size - framing.FOOTER_BYTES]
                 found = find_features(data, 0, len(data))
-                record: dict[str, bytes | None] = dict.fromkeys(specs)
+                record: dict[str, Found | None] = dict.fromkeys(specs)
                 for name, spec in specs.items():
                     feature = found.get(name)
                     kind, length = (feature.kind, feature.length(data)) if feature else (None, 0)
                     _check(name, spec, kind, length, specs)
-                    if feature and kind:
-                        record[name] = feature.packed(data) if read else b""
+                    if kind:
+                        record[name] = feature
             except DataError as error:
                 raise DataError(f"{file}, record {number} at offset {offset}: {error}") from None
-            yield record
+            yield data, record
             offset += size
 
 
@@ -223,8 +241,10 @@ def _check(
             raise DataError(f"feature {name!r} is absent; check its name, or give it a default")
         if any(other.shape_from == name for other in specs.values()):
             raise DataError(f"the shape feature {name!r} is absent; check its name")
-    elif kind != _KINDS[spec.dtype]:
+    elif kind != KINDS[spec.dtype]:
         raise DataError(f"feature {name!r} is a {kind.name.lower()} list, not {spec.dtype}")
+    elif _is_cut(spec, length):
+        return
     elif isinstance(spec, FixedLength) and length != math.prod(spec.shape):
         raise DataError(
             f"feature {name!r} has {length} values, not {math.prod(spec.shape)}; "
@@ -234,29 +254,52 @@ def _check(
         raise DataError(f"feature {name!r} has {length} values, which are not rows of {spec.row}")
 
 
+def _is_cut(spec: Spec, length: int) -> bool:
+    """Whether only the first of a feature's strings is read, as DALI does."""
+    return spec.dtype == "bytes" and not _is_string_list(spec) and length > 1
+
+
 def _presence(file: Path, specs: Mapping[str, Spec]) -> bytes:
-    """The features that some record lacks, and those that some record has."""
-    records = _records(file, specs, read=False)
-    absent, present = set(), set()
-    for record in records:
-        for name, value in record.items():
-            if value is None:
+    """The features that some record lacks, that some record has, and that some record has cut."""
+    absent, present, cut = set(), set(), set()
+    for _, record in _records(file, specs):
+        for name, found in record.items():
+            if found is None:
                 absent.add(name)
-            else:
-                present.add(name)
-    return json.dumps([sorted(absent), sorted(present)]).encode()
+                continue
+            present.add(name)
+            if _is_cut(specs[name], len(found.spans)):
+                cut.add(name)
+    return json.dumps([sorted(absent), sorted(present), sorted(cut)]).encode()
 
 
 def _repair(file: Path, specs: Mapping[str, Spec]) -> bytes:
     """A TFRecord file with only these features, and their defaults where a record lacks them."""
     defaults = {name: _packed_default(spec) for name, spec in specs.items()}
     pieces = []
-    for record in _records(file, specs, read=True):
-        pieces += example_record(
-            (name, _KINDS[specs[name].dtype], defaults[name] if value is None else value)
-            for name, value in record.items()
-        )
+    for data, record in _records(file, specs):
+        values = []
+        for name, found in record.items():
+            spec = specs[name]
+            if not _is_string_list(spec):
+                packed = found.packed(data) if found else defaults[name]
+                values.append((name, KINDS[spec.dtype], packed))
+            elif found:
+                values += _as_rows(name, spec, [data[start:end] for start, end in found.spans])
+            else:
+                count = math.prod(spec.shape) if isinstance(spec, FixedLength) else 0
+                values += _as_rows(name, spec, [defaults[name]] * count)
+        pieces += example_record(values)
     return b"".join(pieces)
+
+
+def _as_rows(name: str, spec: Spec, strings: list[bytes]) -> list[tuple[str, Kind, bytes]]:
+    """Strings as two features: one string of rows padded with zeros, and their shape."""
+    width = max(map(len, strings), default=0)
+    counts = spec.shape if isinstance(spec, FixedLength) else [len(strings)]
+    rows = b"".join(string.ljust(width, b"\0") for string in strings)
+    shape = b"".join(map(encode_varint, [*counts, width]))
+    return [(name, Kind.BYTES, rows), (name + _ROWS_SHAPE, Kind.INT64, shape)]
 
 
 def _packed_default(spec: Spec) -> bytes:
