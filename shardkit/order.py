@@ -178,7 +178,7 @@ class Dealer:
         if self.last_batch == "drop":
             return left // stride
         if self.last_batch == "partial":
-            left -= self.rank
+            left -= self._first_place()
         return max(0, -(-left // stride))
 
     def steps(self, order: Order, position: int = 0) -> Iterator[Step]:
@@ -189,7 +189,7 @@ class Dealer:
         for first in range(0, count, at_once):
             numbers = range(first, min(first + at_once, count))
             turns = np.arange(numbers.start * size, numbers.stop * size)
-            positions = position + self.rank + turns * self.world_size
+            positions = self._positions(order, position, turns)
             if self.last_batch == "partial":
                 positions = positions[positions < order.size]
             indices, keys = order.at(positions % order.size)
@@ -197,6 +197,14 @@ class Dealer:
                 rows = np.s_[(number - first) * size : (number - first + 1) * size]
                 reached = min(position + (number + 1) * stride, order.size)
                 yield Step(indices[rows], positions[rows] < order.size, keys[rows], reached)
+
+    def _first_place(self) -> int:
+        """Where this rank's first row lies among the positions of the last step."""
+        return self.rank
+
+    def _positions(self, order: Order, start: int, turns: Indices) -> Indices:
+        """The position of each of this rank's rows, which `turns` count from `start`."""
+        return start + self.rank + turns * self.world_size
 
 
 def choose_ranks(

@@ -1,5 +1,6 @@
 """Skips that say how to get what is absent."""
 
+import importlib.util
 import shutil
 from pathlib import Path
 
@@ -16,6 +17,11 @@ def extra(name):
     if not installed(name):
         hint = install_hint(name) + (_FFCV_BUILD if name == "ffcv" else "")
         pytest.skip(f"needs {name}: {hint}", allow_module_level=True)
+
+
+def package(name):
+    if not importlib.util.find_spec(name):
+        pytest.skip(f"needs {name}: {install_hint('test')}", allow_module_level=True)
 
 
 def program(name, packages):
