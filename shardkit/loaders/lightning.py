@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from typing_extensions import override
 
@@ -12,6 +12,7 @@ from shardkit.base.extras import needs
 from shardkit.core.schema import KEY, VALID
 from shardkit.core.source import Source
 from shardkit.datasets import opening
+from shardkit.loaders.lightning_base import DataModule
 from shardkit.loaders.lightning_progress import FitProgress
 from shardkit.loaders.schedule import Schedule
 from shardkit.loaders.torch import TorchLoader
@@ -19,22 +20,26 @@ from shardkit.storage.paths import Inputs
 
 with needs("lightning"):
     import torch
-    from lightning.pytorch import LightningDataModule, Trainer
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 __all__ = ["ShardDataModule", "predictions_by_key"]
 
 Data = Source | Inputs
 
+_CHOOSE_SAMPLES = ("shuffle", "shuffle_window", "weights", "epoch_size", "rotate")
 # What shapes the training order and must not reach evaluation, which takes each sample once.
-_TRAINING_ONLY = ("shuffle", "shuffle_window", "weights", "epoch_size", "last_batch", "rotate")
+_TRAINING_ONLY = (*_CHOOSE_SAMPLES, "last_batch")
 
 
-class ShardDataModule(LightningDataModule):
+class ShardDataModule(DataModule):
     """A Lightning data module over datasets or any other sources.
 
     Training is reshuffled each epoch and resumes from mid-epoch checkpoints.
     Evaluation keeps the order and pads, so that all ranks take equal steps: weight metrics by
-    `batch["__valid__"]`, and they equal those of one process.
+    `batch["__valid__"]`, and they equal those of one process. It serves the trainers of both
+    `lightning` and `pytorch_lightning`.
 
     Args:
         train, val, test, predict: Each a source, or a path for `shardkit.open`.
@@ -74,23 +79,33 @@ class ShardDataModule(LightningDataModule):
         is_path = isinstance(data, str | os.PathLike | list | tuple)
         if is_path and not getattr(self._loader, "takes_paths", False):
             data = opening.open(data)  # type: ignore[arg-type]
-        given = {"batch_size": self.batch_size, **self._placement(), **options}
+        given = {"batch_size": self.batch_size, **self._placement(options), **options}
         return self._loader(data, **given)
 
-    def _placement(self) -> dict[str, int]:
+    def _placement(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The loader arguments that the trainer decides: the rank, and the GPU."""
         if not self.trainer:
             return {}
-        placement = {"rank": self.trainer.global_rank, "world_size": self.trainer.world_size}
+        has_group = options.get("process_group") is not None
+        has_ranks = has_group or options.keys() >= {"rank", "world_size"}
+        placement = {} if has_ranks else _data_parallel_ranks(self.trainer)
         device = self.trainer.strategy.root_device
         if device.type == "cuda" and "device_id" in inspect.signature(self._loader).parameters:
             placement["device_id"] = device.index  # With devices=[2, 3], it is not LOCAL_RANK.
         return placement
 
+    def _options_for_fit(self) -> dict[str, Any]:
+        """The training options. `overfit_batches` asks for the same first batches each epoch."""
+        if not self.trainer or not self.trainer.overfit_batches:  # type: ignore[attr-defined]
+            return self._train_options
+        options = self._train_options
+        kept = {name: value for name, value in options.items() if name not in _CHOOSE_SAMPLES}
+        return kept | {"shuffle": False}
+
     @override
     def train_dataloader(self) -> Schedule:
         earlier, saved = self._train_loader, self._restored
-        loader = self._make("train", self._train_options)
+        loader = self._make("train", self._options_for_fit())
         self._train_loader, self._restored = loader, None
         if saved:
             loader.load_state_dict(saved["train"])
@@ -100,7 +115,7 @@ class ShardDataModule(LightningDataModule):
 
     def _align(
         self,
-        trainer: Trainer,
+        trainer: "Trainer",
         loader: Schedule,
         earlier: Schedule | None,
         saved: Mapping[str, Any] | None,
@@ -110,7 +125,7 @@ class ShardDataModule(LightningDataModule):
         counted_as_done = progress.epochs_done > loader.epoch
         if saved and counted_as_done and (saved["unfinished"] or progress.is_restarting):
             progress.reopen_epoch()
-        if self._train_options.get("rotate"):  # The loader's length changes with the epoch.
+        if self._options_for_fit().get("rotate"):  # The loader's length changes with the epoch.
             progress.reload_every_epoch()
             loader.set_epoch(trainer.current_epoch)
         if saved and saved["train"]["position"]:
@@ -143,6 +158,16 @@ class ShardDataModule(LightningDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn == "fit":
             self._restored = state_dict
+
+
+def _data_parallel_ranks(trainer: "Trainer") -> dict[str, Any]:
+    """The loader arguments for this process's share. Ranks that split one model read alike."""
+    mesh = getattr(trainer.strategy, "device_mesh", None)
+    if mesh is not None and "data_parallel" in (mesh.mesh_dim_names or ()):
+        return {"process_group": mesh["data_parallel"]}
+    whole_job = {"rank": trainer.global_rank, "num_replicas": trainer.world_size}
+    share = trainer.distributed_sampler_kwargs or whole_job
+    return {"rank": share["rank"], "world_size": share["num_replicas"]}
 
 
 def predictions_by_key(batch: Mapping[str, Any], outputs: Any) -> dict[str, Any]:

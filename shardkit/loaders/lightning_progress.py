@@ -7,11 +7,11 @@ that `max_steps` stopped.
 from typing import TYPE_CHECKING
 
 from shardkit.base.private_api import PrivateApi
+from shardkit.loaders.callers import frames, module_of
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
-_API = PrivateApi("lightning", "2.6", "resume in the middle of an epoch")
 _STAGES = ("ready", "started", "processed", "completed")
 _COUNTERS = (
     "fit_loop.epoch_progress.current",
@@ -21,19 +21,31 @@ _COUNTERS = (
 _SWITCHES = ("fit_loop.restarting", "reload_dataloaders_every_n_epochs")
 
 
+def lightning_overfits() -> bool:
+    """Whether the caller is Lightning setting a loader's epoch, in a fit with `overfit_batches`."""
+    is_setting_epoch = False
+    for frame in frames():
+        is_setting_epoch |= frame.f_code.co_name == "_set_sampler_epoch"
+        if is_setting_epoch and module_of(frame).endswith(".loops.fit_loop"):
+            return bool(frame.f_locals["self"].trainer.overfit_batches)
+    return False
+
+
 class FitProgress:
     """How far a trainer's fit has come. Making one checks that Lightning has all that it uses."""
 
     def __init__(self, trainer: "Trainer") -> None:
+        package = type(trainer.state).__module__.partition(".")[0]
+        api = PrivateApi(package, "2.6", "resume in the middle of an epoch")
         # All are read first, since setting a name that Lightning has dropped would pass unnoticed.
         for counter in _COUNTERS:
             for stage in _STAGES:
-                _API.get(trainer, f"{counter}.{stage}")
+                api.get(trainer, f"{counter}.{stage}")
         for switch in _SWITCHES:
-            _API.get(trainer, switch)
+            api.get(trainer, switch)
         self._trainer = trainer
         self._epochs, self._total_epochs, self._batches = (
-            _API.get(trainer, counter) for counter in _COUNTERS
+            api.get(trainer, counter) for counter in _COUNTERS
         )
 
     @property

@@ -14,6 +14,7 @@ from shardkit.core.source import Source
 from shardkit.loaders.agreement import Agreement
 from shardkit.loaders.callers import warn_user
 from shardkit.loaders.groups import as_group, ranks_of_job, whole_job
+from shardkit.loaders.lightning_progress import lightning_overfits
 from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step, choose_ranks
 from shardkit.storage.checksums import checksum
 
@@ -171,6 +172,9 @@ class Schedule:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next loop. A state just loaded for that epoch is kept."""
+        is_random = self._order.shuffle or self._order.cumulative_weights is not None
+        if is_random and lightning_overfits():
+            epoch = 0  # It means to see the same batches, and cannot turn our shuffle off.
         has_begun = self._pass is not None
         if whole_number("epoch", epoch, 0) != self._epoch or has_begun:
             self._go_to(int(epoch))
