@@ -17,8 +17,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from shardkit.base.callers import frames, warn_user
 from shardkit.base.private_api import PrivateApi
-from shardkit.loaders.callers import frames, warn_user
 from shardkit.loaders.groups import Group, running_distributed
 from shardkit.storage.checksums import checksum
 

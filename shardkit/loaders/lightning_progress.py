@@ -6,8 +6,8 @@ that `max_steps` stopped.
 
 from typing import TYPE_CHECKING
 
+from shardkit.base.callers import frames, module_of
 from shardkit.base.private_api import PrivateApi
-from shardkit.loaders.callers import frames, module_of
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer

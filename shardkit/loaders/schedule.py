@@ -8,11 +8,11 @@ from typing import Any, Self, TypedDict, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from shardkit.base.callers import warn_user
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
 from shardkit.core.source import Source
 from shardkit.loaders.agreement import Agreement
-from shardkit.loaders.callers import warn_user
 from shardkit.loaders.groups import as_group, ranks_of_job, whole_job
 from shardkit.loaders.lightning_progress import lightning_overfits
 from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step, choose_ranks

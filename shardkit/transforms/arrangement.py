@@ -1,13 +1,13 @@
 """From the `transforms` argument of a loader to the groups that make a batch's columns."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from shardkit.base.callers import warn_user
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import make_key
 from shardkit.core.fields import Array, Field, Image, Nullable
@@ -250,10 +250,9 @@ class Arrangement:
         ]
         if staying and pictures:
             together = (*pictures, *staying)
-            warnings.warn(
+            warn_user(
                 f"the transforms move {pictures[0]!r}, and {staying[0]!r} stays behind; name them "
-                f"in one tuple, as in {{{together}: [...]}}, or select() only what you need",
-                stacklevel=2,
+                f"in one tuple, as in {{{together}: [...]}}, or select() only what you need"
             )
 
 

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 from typing_extensions import override
 
+from shardkit.base.callers import frames, module_of
 from shardkit.base.errors import UsageError
 from shardkit.base.private_api import PrivateApi
 from shardkit.base.randomness import Indices
-from shardkit.loaders.callers import frames, module_of
 from shardkit.order import Dealer, LastBatch, Order
 
 T = TypeVar("T")
