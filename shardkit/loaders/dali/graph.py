@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from nvidia.dali import fn, types
-from torch.utils.dlpack import from_dlpack
 
 from shardkit.core.fields import Image
+from shardkit.loaders.dali.outputs import from_dali
 from shardkit.pixels import codec
 from shardkit.transforms import RandomQuarterTurn
 from shardkit.transforms.groups import Member, Undecoded
@@ -93,7 +93,7 @@ class ImageBranch:
     def tensors(self, output: Any) -> Any:
         """The branch's output as one tensor, or as a list if sizes can vary."""
         is_alike = len({tuple(shape) for shape in output.shape()}) == 1
-        tensors = _from_dali(output, stacked=self.stacks and is_alike)
+        tensors = from_dali(output, stacked=self.stacks and is_alike)
         if not (self.pipeline.normalize and self.pipeline.normalize.is_bfloat16):
             return tensors
         if isinstance(tensors, list):
@@ -106,39 +106,3 @@ def _as_file(image: codec.StoredImage) -> bytes:
     if isinstance(image, bytes):
         return image
     return b"P6 %d %d 255\n%b" % (image.shape[1], image.shape[0], image.tobytes())
-
-
-@dataclass(frozen=True)
-class ArrayBranch:
-    """The part of the graph for numbers that are ready, and only have to reach the device."""
-
-    stacked: bool
-    is_complex: bool
-    input_count = 1
-
-    def inputs(self, values: Any) -> list[Any]:
-        """The values to feed for one batch."""
-        if not self.is_complex:
-            return [values]
-        # DALI has no complex type, so the two parts travel along a last axis.
-        return [[np.stack([value.real, value.imag], -1) for value in values]]
-
-    def node(self, inputs: Sequence[Any], on_gpu: bool) -> Any:
-        """Add the branch to the current pipeline, and return its output."""
-        return inputs[0].gpu() if on_gpu else inputs[0]
-
-    def tensors(self, output: Any) -> Any:
-        """The branch's output as one tensor if `stacked`, and otherwise as a list."""
-        values = _from_dali(output, self.stacked)
-        if not self.is_complex:
-            return values
-        join = torch.view_as_complex
-        return join(values) if self.stacked else list(map(join, values))
-
-
-def _from_dali(output: Any, stacked: bool) -> Any:
-    """An output as tensors on the same memory, which the dynamic executor keeps while held."""
-    if stacked and output.is_dense_tensor():
-        return from_dlpack(output.as_tensor())
-    samples = [from_dlpack(sample) for sample in output]
-    return torch.stack(samples) if stacked else samples

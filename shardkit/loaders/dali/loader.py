@@ -16,25 +16,21 @@ from typing_extensions import override
 
 from shardkit.base.errors import UsageError
 from shardkit.base.private_api import PrivateApi
-from shardkit.core.fields import Array, Scalar
 from shardkit.core.schema import VALID
 from shardkit.core.source import Source
 from shardkit.loaders.assembly import Assembler, Batch
-from shardkit.loaders.dali.graph import ArrayBranch, ImageBranch, runs_in_dali
+from shardkit.loaders.dali.branches import Branches, branches_of
+from shardkit.loaders.dali.graph import runs_in_dali
 from shardkit.loaders.loader import LoaderOptions
 from shardkit.loaders.recipe import Recipe
 from shardkit.loaders.torch.loader import Batches, BatchTransform, TensorLoader
 from shardkit.loaders.torch.tensors import moved, to_tensors
 from shardkit.order import Order, Step
-from shardkit.transforms.groups import Member
 
 _log = logging.getLogger(__name__)
 
 # Without `_shutdown`, a pipeline's threads would wait for the garbage collector.
 _PRIVATE = PrivateApi("nvidia.dali", "2.4", "end the threads of a pipeline")
-
-
-Branches = dict[str, ImageBranch | ArrayBranch]
 
 
 class DaliLoader(TensorLoader):
@@ -74,7 +70,7 @@ class DaliLoader(TensorLoader):
 
     def define_graph(self, feed: Callable[[], list[Any]], on_gpu: bool) -> dict[str, Any]:
         """The output node of each field that goes through DALI. Call it inside a pipeline."""
-        branches = _branches_of(self._works.assembler)
+        branches = branches_of(self._works.assembler)
         count = sum(branch.input_count for branch in branches.values())
         inputs = iter(fn.external_source(source=feed, num_outputs=count, batch=True))
         return {
@@ -85,7 +81,7 @@ class DaliLoader(TensorLoader):
     @override
     def _produce_tensors(self, order: Order, steps: Iterator[Step]) -> Batches:
         device = torch.device("cpu" if self.device_id is None else f"cuda:{self.device_id}")
-        branches = _branches_of(self._works.assembler)
+        branches = branches_of(self._works.assembler)
         prepare = functools.partial(_prepare, branches)
         with closing(self._assembled(self._works, order, steps, prepare)) as prepared:
             for step, batch, outputs in self._through_graph(branches, prepared):
@@ -142,27 +138,6 @@ class DaliLoader(TensorLoader):
             for step, _ in inside:
                 on_host.one(step)
             raise
-
-
-def _branches_of(assembler: Assembler) -> Branches:
-    """The branch of the graph for each column that goes through it."""
-    members = {member.name: member for member in assembler.arrangement.members}
-    branches: Branches = {}
-    for name, dense in assembler.delivered.items():
-        member = members.get(name)
-        field = member.pipeline.field if member else assembler.source.schema.get(name)
-        if member and member.is_deferred:
-            branches[name] = ImageBranch(member.pipeline, member.stacks_when_decoded)
-        elif isinstance(field, Array | Scalar) and (member is None or _gives_plain_arrays(member)):
-            branches[name] = ArrayBranch(bool(dense), field.dtype.kind == "c")
-    return branches
-
-
-def _gives_plain_arrays(member: Member) -> bool:
-    """Whether a column is sure to be of one form that DALI can take, in every batch."""
-    normalize = member.pipeline.normalize
-    can_vary = member.may_stack or member.is_nullable or member.pipeline.steps.has_functions
-    return not (can_vary or (normalize and normalize.is_bfloat16))
 
 
 def _prepare(branches: Branches, batch: Batch) -> tuple[Batch, list[Any]]:

@@ -1,0 +1,30 @@
+"""Which columns of a batch go through DaliLoader's graph, and by which branch."""
+
+from shardkit.core.fields import Array, Scalar
+from shardkit.loaders.assembly import Assembler
+from shardkit.loaders.dali.arrays import ArrayBranch
+from shardkit.loaders.dali.graph import ImageBranch
+from shardkit.transforms.groups import Member
+
+Branches = dict[str, ImageBranch | ArrayBranch]
+
+
+def branches_of(assembler: Assembler) -> Branches:
+    """The branch of the graph for each column that goes through it."""
+    members = {member.name: member for member in assembler.arrangement.members}
+    branches: Branches = {}
+    for name, dense in assembler.delivered.items():
+        member = members.get(name)
+        field = member.pipeline.field if member else assembler.source.schema.get(name)
+        if member and member.is_deferred:
+            branches[name] = ImageBranch(member.pipeline, member.stacks_when_decoded)
+        elif isinstance(field, Array | Scalar) and (member is None or _gives_plain_arrays(member)):
+            branches[name] = ArrayBranch(bool(dense), field.dtype.kind == "c")
+    return branches
+
+
+def _gives_plain_arrays(member: Member) -> bool:
+    """Whether a column is sure to be of one form that DALI can take, in every batch."""
+    normalize = member.pipeline.normalize
+    can_vary = member.may_stack or member.is_nullable or member.pipeline.steps.has_functions
+    return not (can_vary or (normalize and normalize.is_bfloat16))
