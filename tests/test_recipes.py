@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import PIL.Image
 import pytest
 import rasterio
 import xarray as xr
@@ -86,6 +87,13 @@ def test_detection_boxes_follow_the_crop(tmp_path):
     needs.extra("dali")
     shown = python("recipes/detection/run.py", "--output", tmp_path).stdout
     assert "20 images with 16 boxes" in shown
+    sheet = np.asarray(PIL.Image.open(tmp_path / "batch.png"))
+    tiles = sheet.reshape(4, 192, 4, 192, 3).swapaxes(1, 2).reshape(16, 192, 192, 3)
+    outlined = [tile for tile in tiles if (tile == (255, 0, 0)).all(2).any()]
+    assert len(outlined) > 8
+    for tile in outlined:  # No bright pixel lies far outside its box.
+        outline, bright = (np.argwhere(each.all(2)) for each in (tile == (255, 0, 0), tile > 200))
+        assert ((bright >= outline.min(0) - 3) & (bright <= outline.max(0) + 3)).all()
     assert float(re.search(r"within (\S+) pixels", shown)[1]) < 5
 
 
@@ -93,6 +101,8 @@ def test_detection_on_real_boxes(real_data, tmp_path):
     needs.extra("dali")
     shown = python("recipes/detection/run.py", "--output", tmp_path, "--data", real_data / "coco")
     assert "64 images with 194 boxes" in shown.stdout
+    first, last = map(float, re.search(r"from (\S+) to (\S+);", shown.stdout).groups())
+    assert last < first
 
 
 def test_volumes_and_masks_are_cut_alike(tmp_path):
