@@ -13,7 +13,7 @@ from tests.support import needs
 from tests.support.cli import python
 
 PAGES = [needs.ROOT / "README.md", *sorted((needs.ROOT / "docs").glob("*.md"))]
-EXTRAS = ("dali", "ffcv", "lightning", "tensorflow", "torch", "webdataset")
+EXTRAS = ("dali", "ffcv", "lightning", "tensorflow", "torch", "torchvision", "webdataset")
 
 
 def blocks(page, language):

@@ -84,6 +84,8 @@ class Loader(Schedule):
         seed: Fixes the order and the random transforms. It must be the same on all ranks.
         rank: This process's number, from 0.
         world_size: The number of processes that share each epoch.
+        process_group: A torch process group or 1-D device mesh that gives both of those, as the
+            data-parallel group does under tensor parallelism.
         last_batch: "pad" (the default) gives all ranks equal steps of full batches, with
             `__valid__` false on filler rows. "drop" gives equal steps with no filler. "partial"
             gives short batches, and ranks may differ by a step.
