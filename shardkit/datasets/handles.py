@@ -1,6 +1,5 @@
 """A dataset's open files and readers, which each process makes for itself as it needs them."""
 
-import functools
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -20,10 +19,12 @@ from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.blocks import CachedFile, CheckedFile
 from shardkit.storage.checksums import checksum, unpack_block_checksums
 from shardkit.storage.inflating import InflatedFile
-from shardkit.storage.reading import File, OpenFile, RemoteFile
+from shardkit.storage.open_files import NoDescriptorsError, OpenFiles, room_for_one_read
+from shardkit.storage.pinning import PinnedFile
+from shardkit.storage.reading import File, RemoteFile
 from shardkit.storage.urls import Url
 
-_OPEN_FILES = 64
+_MOST_PACKED_FILES = 64  # Each keeps many states of its decoder.
 
 
 class Handles:
@@ -32,10 +33,13 @@ class Handles:
     def __init__(self, shards: Sequence[ShardFile], check: bool, cache: BlockCache) -> None:
         self._shards, self._check, self._cache = shards, check, cache
         checked: defaultdict[int, set[int]] = defaultdict(set)
-        # Not through `self`: a cycle would keep the files open.
-        self.file = functools.lru_cache(_OPEN_FILES)(
-            lambda number: _opened(shards[number], checked[number], check, cache)
+        are_packed = any(shard.unpacked_size for shard in shards)
+        files = OpenFiles(
+            # Not through `self`: a cycle would keep the files open.
+            lambda number: _opened(shards[number], checked[number], check, cache),
+            most=_MOST_PACKED_FILES if are_packed else len(shards),
         )
+        self.file = files.__getitem__
         self._readers: dict[int, ShardReader] = {}
         self._locks: PerProcess[dict[int, threading.Lock]] = PerProcess(dict)
         self._plan: BulkPlan | None = None
@@ -49,7 +53,8 @@ class Handles:
             with self._locks.get().setdefault(number, threading.Lock()):
                 if number not in self._readers:
                     shard = self._shards[number]
-                    shard.open()  # Refuses a wrong size.
+                    if isinstance(shard.path, Url):
+                        shard.open()  # Refuses a wrong size.
                     self._readers[number] = shard.reader(self.file(number))
         return self._readers[number]
 
@@ -63,17 +68,20 @@ class Handles:
         if self._plan is None:
             first_needed, _, _ = next(partition.split(indices))
             self._plan = self._bulk_plan(first_needed)
-        schema = self._shards[0].layout.schema
+        schema, starts = self._shards[0].layout.schema, partition.starts
         filled: Collection[str] = ()
         for part, part_slots in _within_open_files(partition, indices, slots):
-            filled = read_in_bulk(
-                self._plan, schema, partition.starts, self._with_table, part, columns, part_slots
-            )
+            try:
+                filled = read_in_bulk(
+                    self._plan, schema, starts, self._with_table, part, columns, part_slots
+                )
+            except NoDescriptorsError:  # Shard by shard, one is enough.
+                return ()
             if not filled:
                 break
         return filled
 
-    def _with_table(self, number: int) -> tuple[OpenFile, ExtentTable]:
+    def _with_table(self, number: int) -> tuple[PinnedFile, ExtentTable]:
         reader, file = self.reader(number), self.file(number)
         return file, reader.table  # type: ignore[attr-defined, return-value]
 
@@ -91,13 +99,15 @@ def _within_open_files(
     partition: Partition, indices: Indices, slots: Indices
 ) -> Iterator[tuple[Indices, Indices]]:
     """Indices and their slots, in groups that touch few enough shards to hold them all open."""
-    if min(len(partition.starts) - 1, len(indices)) <= _OPEN_FILES:
+    shard_count = len(partition.starts) - 1
+    most = room_for_one_read(shard_count)
+    if min(shard_count, len(indices)) <= most:
         yield indices, slots
         return
     places = np.argsort(indices)
     shards = np.searchsorted(partition.starts, indices[places], "right")
     firsts = np.flatnonzero(np.diff(shards, prepend=-1))
-    for group in np.split(places, firsts[_OPEN_FILES::_OPEN_FILES]):
+    for group in np.split(places, firsts[most::most]):
         yield indices[group], slots[group]
 
 

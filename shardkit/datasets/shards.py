@@ -3,7 +3,8 @@
 import io
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, index_path
 from shardkit.formats import FORMATS
 from shardkit.formats.base import FileType, Format, Layout, ShardReader
 from shardkit.formats.stored import StoredForm
-from shardkit.storage.checksums import checksum, checksum_of
+from shardkit.storage.checksums import checksum
+from shardkit.storage.open_files import with_descriptors
 from shardkit.storage.paths import MANIFEST_NAME, Location
-from shardkit.storage.reading import File, MemoryFile, OpenFile, open_file
+from shardkit.storage.pinning import ChangedFileError, Content, Pin, PinnedFile, settled_stamp
+from shardkit.storage.reading import File, MemoryFile, open_file
 from shardkit.storage.urls import Url
 
 _log = logging.getLogger(__name__)
@@ -35,6 +38,8 @@ class ShardFile:
     """The fields as they are stored: a compressed array is Bytes."""
     form: StoredForm | None
     """None in another tool's shard, whose reader gives the fields as they are."""
+    pin: Pin | None = field(compare=False, repr=False)
+    """What a local file held when the dataset was opened."""
 
     @property
     def content_id(self) -> str:
@@ -47,10 +52,12 @@ class ShardFile:
         return None
 
     def open(self) -> File:
-        """The open file. Raises DataError if it is missing, or not of the size that is listed."""
+        """The open file. Raises DataError if it is missing, of a wrong size, or has changed."""
         try:
-            file = open_file(self.path)
+            file = PinnedFile(self.path, self.pin) if self.pin else open_file(self.path)
         except FileNotFoundError:
+            if self.pin and self.pin.stamps:
+                raise ChangedFileError.of(self.path, "is missing: it was removed") from None
             raise DataError(
                 f"{self.path} is missing; copy it again, or run the same `shardkit convert` again"
             ) from None
@@ -63,12 +70,15 @@ class ShardFile:
 
     def stored_index(self) -> File | None:
         """The index beside the shard, if it is the one that the manifest describes."""
-        path = index_path(self.path)
+        path, expected = index_path(self.path), self.entry.index_checksum or ""
         try:
-            index = MemoryFile(path, path.read_bytes()) if isinstance(path, Url) else OpenFile(path)
-        except FileNotFoundError:
+            if isinstance(path, Url):
+                content = path.read_bytes()
+                return MemoryFile(path, content) if checksum(content) == expected else None
+            pin = Pin(Content(path.stat().st_size, expected))
+            return with_descriptors(lambda: PinnedFile(path, pin))
+        except (FileNotFoundError, ChangedFileError):
             return None
-        return index if checksum_of(index.chunks()) == self.entry.index_checksum else None
 
     def _index_file(self, file: File, given: bytes | None) -> File:
         """The index to read a shard by: the given one, the stored one, or else a new one."""
@@ -115,7 +125,16 @@ class Folder:
     @classmethod
     def read(cls, path: Location, names: Sequence[str] = ()) -> "Folder":
         """The dataset in a folder, with the named shards or by default all."""
-        return cls.of(path, Manifest.read(path), names)
+        if isinstance(path, Url):
+            return cls.of(path, Manifest.read(path), names)
+        before = settled_stamp(path / MANIFEST_NAME)
+        folder = cls.of(path, Manifest.read(path), names)
+        if settled_stamp(path / MANIFEST_NAME) != before:
+            # An overwrite began meanwhile, so the stamps may be those of its shards.
+            for shard in folder.shards:
+                assert shard.pin
+                shard.pin.stamps.clear()
+        return folder
 
     @classmethod
     def of(cls, path: Location, manifest: Manifest, names: Sequence[str] = ()) -> "Folder":
@@ -135,8 +154,10 @@ class Folder:
         except (UsageError, KeyError) as error:
             raise DataError(f"{path / MANIFEST_NAME} is damaged ({error}); restore it") from None
         home, format = path.absolute(), FORMATS[manifest.format]
-        wanted = names or list(entries)
-        shards = [ShardFile(home / name, entries[name], format, layout, form) for name in wanted]
+        shards = []
+        for name in names or entries:
+            file, entry = home / name, entries[name]
+            shards.append(ShardFile(file, entry, format, layout, form, _pin_on(file, entry)))
         return cls(home, manifest, shards)
 
     def read_static(self) -> dict[str, NDArray[Any]]:
@@ -146,10 +167,17 @@ class Folder:
         path = self.path / STATIC_NAME
         content = path.read_bytes() if path.exists() else b""
         if checksum(content) != self.manifest.static_checksum:
-            raise DataError(f"{path} is missing or damaged; {RESTORE}")
+            raise DataError(f"{path} is missing or damaged, or was replaced; {RESTORE}")
         return dict(np.load(io.BytesIO(content), allow_pickle=False))
 
     @property
     def is_whole(self) -> bool:
         """Whether all the manifest's shards were asked for."""
         return len(self.shards) == len(self.manifest.shards)
+
+
+def _pin_on(file: Location, entry: Shard) -> Pin | None:
+    """A pin that takes a local shard, as it is at present, for the one in the manifest."""
+    if not isinstance(file, Path):
+        return None
+    return Pin(Content(entry.size, entry.checksum), [settled_stamp(file)])

@@ -12,7 +12,7 @@ from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Bytes, Field, Image, Text
 from shardkit.core.schema import Columns, Schema
 from shardkit.formats.table import ExtentTable
-from shardkit.storage.reading import OpenFile
+from shardkit.storage.pinning import PinnedFile
 
 
 class Encoding(IntEnum):
@@ -65,7 +65,7 @@ def read_in_bulk(
     plan: BulkPlan,
     schema: Schema,
     starts: Indices,
-    open_shard: Callable[[int], tuple[OpenFile, ExtentTable]],
+    open_shard: Callable[[int], tuple[PinnedFile, ExtentTable]],
     indices: Indices,
     columns: Columns,
     slots: Indices,
@@ -77,9 +77,9 @@ def read_in_bulk(
     """
     from shardkit.storage import _bulk
 
-    def opened(number: int) -> tuple[OpenFile, int, int, NDArray[np.uint8] | bytes, bytes, bytes]:
+    def opened(number: int) -> tuple[PinnedFile, int, int, int, Any, bytes, bytes]:
         file, table = open_shard(number)
-        return file, file.descriptor, file.size, *table.columns.packed
+        return file, file.descriptor, file.size, file.changed_ns, *table.columns.packed
 
     wanted = {
         name: (*value, columns[name])

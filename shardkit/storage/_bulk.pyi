@@ -14,7 +14,7 @@ def read_samples(
     indices: NDArray[np.int64],
     slots: NDArray[np.int64],
     starts: NDArray[np.int64],
-    open_shard: Callable[[int], tuple[Any, int, int, Any, bytes, bytes]],
+    open_shard: Callable[[int], tuple[Any, int, int, int, Any, bytes, bytes]],
     wanted: tuple[tuple[int, int, Any, Any], ...],
     features: tuple[tuple[bytes, int], ...],
     /,
@@ -23,12 +23,14 @@ def read_samples(
 
     Args:
         starts: The index of each shard's first sample, and then the number of all samples.
-        open_shard: Gives a file, its descriptor and size, and its table's `packed` form.
+        open_shard: Gives a file, its descriptor, size and `st_ctime_ns`, and its table's `packed`
+            form.
         wanted: A `BulkValue` and a column for each value, in the order of their places.
         features: The name and kind of each feature, if the samples are Examples.
 
     Returns:
-        False if a read failed or a value is damaged. The columns then hold anything.
+        False if a read failed, a value is damaged or a file has another `st_ctime_ns` afterwards.
+        The columns then hold anything.
     """
 
 def parse_tar_index(

@@ -52,6 +52,9 @@ class File(ABC):
     def will_need(self, offset: int, size: int) -> None:  # noqa: B027
         """A hint to fetch a range in the background."""
 
+    def confirm(self) -> None:  # noqa: B027
+        """Raise if the file is known to have changed, for those who read it by other means."""
+
     @contextmanager
     def mapped(self) -> Iterator["Buffer"]:
         """The whole file as something to slice, for scans that hop between small headers."""

@@ -14,6 +14,7 @@ import shardkit
 from shardkit import Array, Bytes, DataError, Image, Scalar, Text
 from shardkit.formats.table import PackedColumns
 from shardkit.sources import ImageFolder
+from shardkit.storage import open_files
 from shardkit.storage.reading import read_files
 from tests.support import needs
 from tests.support.jpegs import ODDITIES, jpeg, noise
@@ -62,7 +63,8 @@ def test_python_work_does_not_grow_with_the_samples(format, tmp_path, in_bulk):
     assert python_calls(data.read_columns, many) == python_calls(data.read_columns, few)
 
 
-def test_a_batch_from_more_shards_than_may_be_open(format, tmp_path):
+def test_a_batch_from_more_shards_than_may_be_open(format, tmp_path, monkeypatch):
+    monkeypatch.setattr(open_files, "_MOST", 64)
     shardkit.convert(Numbers(400), tmp_path, format, shard_samples=2, workers=1)
     chosen, before = np.random.default_rng(0).permutation(400), len(os.listdir("/proc/self/fd"))
     data = shardkit.open(tmp_path)

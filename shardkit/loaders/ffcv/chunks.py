@@ -7,20 +7,24 @@ import math
 import mmap
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.base.errors import DataError, UsageError
+from shardkit.base.errors import DataError, StorageError, UsageError
+from shardkit.base.randomness import Indices
 from shardkit.core.source import digest
+from shardkit.datasets.dataset import Dataset
 from shardkit.formats.base import Layout
 from shardkit.formats.beton import structure
 from shardkit.formats.beton.structure import Structure
 from shardkit.formats.extents import Extents
 from shardkit.loaders import native
 from shardkit.storage.checksums import checksum
+from shardkit.storage.pinning import Pin, PinnedFile, Stamp
 from shardkit.storage.reading import File, OpenFile
 
 _log = logging.getLogger(__name__)
@@ -35,6 +39,8 @@ class Chunk:
     path: Path
     size: int
     structure: Structure
+    open: Callable[[], File]
+    """Opens the file that was parsed, or raises if it has changed."""
 
 
 def find_chunks(
@@ -46,7 +52,9 @@ def find_chunks(
     skipped = []
     for opener in openers:
         try:
-            chunks.append(_checked(opener(), chunks))
+            chunks.append(_checked(opener, chunks))
+        except StorageError:
+            raise
         except (DataError, OSError) as error:
             if not skip_bad:
                 raise DataError(f"{error}\nTo go on without it, pass on_error='skip'.") from None
@@ -61,6 +69,8 @@ def find_chunks(
 def _openers(data: native.Shards) -> tuple[list[Callable[[], File]], Layout | None]:
     """A function that opens each beton, and their layout if shardkit wrote them."""
     given = native.foreign_paths(data, "FFCV")
+    if given and isinstance(data, Dataset):
+        return [shard.open for shard in data.shards], None
     if not given:
         dataset = native.whole_shards(data, "ChunkedLoader")
         dataset.require_format("beton", "FFCV")
@@ -70,11 +80,17 @@ def _openers(data: native.Shards) -> tuple[list[Callable[[], File]], Layout | No
         files += sorted(path.rglob("[!.]*.beton")) if path.is_dir() else [path]
     if not files:
         raise UsageError(f"{given[0]} holds no .beton files; check the path")
-    return [functools.partial(OpenFile, file) for file in files], None
+    return [_pinned_when_first_opened(file) for file in files], None
 
 
-def _checked(file: File, earlier: Sequence[Chunk]) -> Chunk:
-    chunk = Chunk(Path(str(file.path)), file.size, Structure(file))
+def _pinned_when_first_opened(path: Path) -> Callable[[], File]:
+    pin = functools.cache(lambda: Pin.on(OpenFile(path)))
+    return lambda: PinnedFile(path.absolute(), pin())
+
+
+def _checked(opener: Callable[[], File], earlier: Sequence[Chunk]) -> Chunk:
+    file = opener()
+    chunk = Chunk(Path(str(file.path)), file.size, Structure(file), opener)
     if earlier and chunk.structure.slots != earlier[0].structure.slots:
         raise DataError(f"{chunk.path} does not have the same fields as {earlier[0].path}")
     return chunk
@@ -93,8 +109,12 @@ class JoinedChunks:
         starts = np.cumsum(rooms) - rooms
         self._mapping = mmap.mmap(-1, sum(rooms), mmap.MAP_PRIVATE, mmap.PROT_READ)
         self.memory = np.frombuffer(self._mapping, np.uint8)
-        for chunk, start in zip(chunks, starts.tolist(), strict=True):
+        self._openers = [chunk.open for chunk in chunks]
+        self._row_ends = np.cumsum(self.counts)
+        self._stamps = [
             _map_file_at(chunk, self.memory.ctypes.data + start)
+            for chunk, start in zip(chunks, starts.tolist(), strict=True)
+        ]
 
         # Joined as bytes, as NumPy would drop the padding between slots.
         rows = np.concatenate([chunk.structure.rows.view(np.uint8) for chunk in chunks])
@@ -107,6 +127,18 @@ class JoinedChunks:
                 offsets += np.repeat(starts, self.counts).astype(np.uint64)
                 sizes = np.concatenate([c.structure.extents[slot.name].sizes for c in chunks])
                 self.extents[slot.name] = Extents(offsets.astype(np.int64), sizes)
+
+    def confirm(self, rows: Indices) -> None:
+        """Raise if a chunk with one of these rows was rewritten in place, which a mapping shows.
+
+        One that was replaced or removed stays mapped as it was.
+        """
+        for number in np.unique(np.searchsorted(self._row_ends, rows, "right")).tolist():
+            with suppress(FileNotFoundError):
+                mapped, present = self._stamps[number], Stamp.of(self.paths[number])
+                if present.inode == mapped.inode and present != mapped:
+                    self._openers[number]()
+                    self._stamps[number] = present
 
     def skeleton(self) -> bytes:
         """A beton with all the rows and no payloads, for `ffcv.Loader` to learn the fields from."""
@@ -127,15 +159,18 @@ class JoinedChunks:
         return [self._mapping[start:end] for start, end in bounds]
 
 
-def _map_file_at(chunk: Chunk, address: int) -> None:
-    """Map a chunk at a given address, with the C library's mmap.
+def _map_file_at(chunk: Chunk, address: int) -> Stamp:
+    """Map a chunk at a given address with the C library's mmap, and return the file's stamp.
 
     Python's mmap cannot choose the address, and would keep a descriptor for every chunk.
     """
     call = ctypes.CDLL(None, use_errno=True).mmap
     call.restype = ctypes.c_void_p
     call.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
-    with chunk.path.open("rb") as file:
-        flags = mmap.MAP_SHARED | _MAP_FIXED
-        if call(address, chunk.size, mmap.PROT_READ, flags, file.fileno(), 0) != address:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(chunk.path))
+    file, flags = chunk.open(), mmap.MAP_SHARED | _MAP_FIXED
+    assert isinstance(file, PinnedFile)
+    if call(address, chunk.size, mmap.PROT_READ, flags, file.descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(chunk.path))
+    stamp = Stamp.of(file.descriptor)
+    file.confirm()
+    return stamp

@@ -1,6 +1,12 @@
 // The steps of reading samples that need no GIL: finding the values, and reading them.
 #include "samples.h"
 
+#include <sys/stat.h>
+
+#ifdef __APPLE__
+#define st_ctim st_ctimespec
+#endif
+
 #define LARGEST_GAP 4096 // Reading across a gap this small costs less than another system call.
 
 // A row of the table is the sample's start, and then these for each value.
@@ -163,6 +169,18 @@ bool read_large(const Request *request) {
         const Value *value = &request->values[n];
         int descriptor = request->samples[n / request->wanted_count].shard->descriptor;
         if (value->unread && !read_exactly(descriptor, value->offset, value->size, value->unread))
+            return false;
+    }
+    return true;
+}
+
+bool are_unchanged(const Request *request) {
+    for (Py_ssize_t n = 0; n < request->shard_count; n++) {
+        const Shard *shard = &request->shards[n];
+        struct stat status;
+        if (fstat(shard->descriptor, &status) ||
+            status.st_ctim.tv_sec != shard->changed_ns / 1000000000 ||
+            status.st_ctim.tv_nsec != shard->changed_ns % 1000000000)
             return false;
     }
     return true;

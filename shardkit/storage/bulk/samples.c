@@ -5,8 +5,8 @@
 typedef struct {
     Request request;
     Py_buffer indices, slots, starts;
-    Shard *shards, **by_number; // Those that are used, and each shard's place among them.
-    PyObject *opened; // What `open_shard` returned, which keeps the files and tables alive.
+    Shard **by_number; // Each shard's place among those of the request.
+    PyObject *opened;  // What `open_shard` returned, which keeps the files and tables alive.
 } Call;
 
 static bool refuse(const char *message) {
@@ -49,13 +49,14 @@ static bool list_samples(Call *call, int64_t *last_slot) {
 
 static bool describe_shard(PyObject *opened, int64_t sample_count, Shard *shard) {
     PyObject *file;
-    long long file_size;
+    long long file_size, changed_ns;
     Py_ssize_t rows_size, lows_size;
-    if (!PyArg_ParseTuple(opened, "OiLy#y#y#", &file, &shard->descriptor, &file_size, &shard->rows,
-                          &rows_size, &shard->lows, &lows_size, &shard->widths,
+    if (!PyArg_ParseTuple(opened, "OiLLy#y#y#", &file, &shard->descriptor, &file_size, &changed_ns,
+                          &shard->rows, &rows_size, &shard->lows, &lows_size, &shard->widths,
                           &shard->column_count))
         return false;
     shard->file_size = file_size;
+    shard->changed_ns = changed_ns;
     for (Py_ssize_t column = 0; column < shard->column_count; column++) {
         if (shard->widths[column] > sizeof(int64_t))
             return refuse("a column of a table is too wide");
@@ -76,7 +77,7 @@ static Py_ssize_t shard_of(int64_t index, const int64_t *starts, Py_ssize_t shar
 
 static Shard *open_one(Call *call, PyObject *open_shard, Py_ssize_t number) {
     const int64_t *starts = call->starts.buf;
-    Shard *shard = &call->shards[PyList_Size(call->opened)];
+    Shard *shard = &call->request.shards[call->request.shard_count++];
     PyObject *opened = PyObject_CallFunction(open_shard, "n", number);
     bool is_kept = opened && !PyList_Append(call->opened, opened);
     Py_XDECREF(opened);
@@ -89,7 +90,7 @@ static bool open_shards(Call *call, PyObject *open_shard) {
     const int64_t *starts = call->starts.buf;
     Py_ssize_t shard_count = call->starts.shape[0] - 1;
     Py_ssize_t most = shard_count < request->sample_count ? shard_count : request->sample_count;
-    if (!allocate(&call->shards, most, sizeof(Shard)) ||
+    if (!allocate(&request->shards, most, sizeof(Shard)) ||
         !allocate(&call->by_number, shard_count, sizeof(Shard *)) ||
         !(call->opened = PyList_New(0)))
         return false;
@@ -150,13 +151,13 @@ static bool list_features(Request *request, PyObject *given) {
 
 static bool run_steps(Request *request) {
     PyThreadState *thread = PyEval_SaveThread();
-    bool is_sound = gather(request);
+    bool is_sound = gather(request) && are_unchanged(request);
     PyEval_RestoreThread(thread);
     if (!is_sound || !deliver(request))
         return false;
     if (request->unread_objects) {
         thread = PyEval_SaveThread();
-        is_sound = read_large(request);
+        is_sound = read_large(request) && are_unchanged(request);
         PyEval_RestoreThread(thread);
     }
     return is_sound;
@@ -172,7 +173,7 @@ static void release(Call *call) {
     free(request->features);
     free(request->values);
     free(request->arena.bytes);
-    free(call->shards);
+    free(request->shards);
     free(call->by_number);
     Py_XDECREF(call->opened);
     PyBuffer_Release(&call->indices);

@@ -27,7 +27,7 @@ typedef enum {
 // A shard's `ExtentTable`: each column is its lowest value plus a number of `widths` bytes.
 typedef struct {
     int descriptor;
-    int64_t file_size;
+    int64_t file_size, changed_ns;
     const uint8_t *rows, *widths;
     const char *lows; // An int64 for each column.
     Py_ssize_t column_count, row_size;
@@ -60,11 +60,12 @@ typedef struct {
 } Value;
 
 typedef struct {
+    Shard *shards; // Those that the samples lie in.
     Sample *samples;
     Wanted *wanted;    // In the order of their places.
     Feature *features; // None, unless each sample is a record that holds an Example.
     Value *values;     // By sample, and then in the order of `wanted`.
-    Py_ssize_t sample_count, wanted_count, feature_count;
+    Py_ssize_t shard_count, sample_count, wanted_count, feature_count;
     Arena arena;
     PyObject *unread_objects; // A list that keeps them alive while they are read into, or NULL.
 } Request;
@@ -81,3 +82,6 @@ static inline bool is_read_late(Encoding encoding, const Value *value) {
 bool gather(Request *request);
 bool deliver(Request *request);
 bool read_large(const Request *request);
+
+// Whether no shard was written to. Asked after the last read, it covers all that was read.
+bool are_unchanged(const Request *request);
