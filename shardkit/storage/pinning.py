@@ -7,6 +7,7 @@ A file counts as unchanged while its stamp is. A new stamp alone proves nothing,
 import errno
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -28,7 +29,8 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 _SECOND_NS = 10**9
-_TICK_NS = 10**7  # The longest step of the clock by which Linux dates files.
+# Linux dates files by CLOCK_REALTIME_COARSE, which the time module does not name.
+_CLOCK_OF_FILES = 5 if sys.platform == "linux" else time.CLOCK_REALTIME
 _SPOT_BYTES = 1 << 14
 _SPOTS_OF_LARGE_FILE = 64
 _LARGEST_READ_WHOLE = 1 << 24
@@ -61,10 +63,11 @@ class Stamp(NamedTuple):
     def settle(self) -> None:
         """Wait until the filesystem's clock has moved on, so that any change gets another stamp."""
         keeps_whole_seconds = self.changed_ns % _SECOND_NS == 0  # As Lustre does.
-        step = _SECOND_NS + _TICK_NS if keeps_whole_seconds else _TICK_NS
-        age = time.time_ns() - self.changed_ns
-        if 0 <= age < step:
-            time.sleep((step - age) / _SECOND_NS)
+        last_alike = self.changed_ns + (_SECOND_NS if keeps_whole_seconds else 0)
+        if self.changed_ns > time.time_ns():  # A server's clock is ahead of ours.
+            return
+        while time.clock_gettime_ns(_CLOCK_OF_FILES) <= last_alike:
+            time.sleep(0.001)
 
 
 def settled_stamp(path_or_descriptor: os.PathLike[str] | int) -> Stamp | None:
@@ -123,6 +126,8 @@ class Pin:
 
     def _compare(self, file: OpenFile, stamp: Stamp) -> None:
         stamp.settle()
+        if stamp.size < self._content.size:
+            raise ChangedFileError.of(file.path, "was cut short or replaced")
         has_same_size = stamp.size == file.size == self._content.size
         if not has_same_size or Content.of(file, self._content.spots) != self._content:
             raise ChangedFileError.of(file.path)
