@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from shardkit.core.fields import Field
 from shardkit.formats.values import upright_size
+from shardkit.storage.inflating import Peek
 from shardkit.storage.reading import File
 
 Record = dict[str, Any]
@@ -60,6 +61,11 @@ class Records(ABC):
     @abstractmethod
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
         """Start and end of the part of the file that holds samples `first` to `last`."""
+
+    @staticmethod
+    def claimed_sizes(peek: Peek) -> Iterator[int]:
+        """The size that each header states, in one pass forward. Damage ends it with no error."""
+        return iter(())
 
     def image_size(self, file: File, row: int, name: str) -> tuple[int, int] | None:
         """The height and width of an image once rotated by EXIF, or None if the sample lacks it."""

@@ -3,19 +3,23 @@
 import bisect
 import threading
 import zlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from typing_extensions import override
 
 from shardkit.base.errors import DataError
-from shardkit.base.limits import require_within
+from shardkit.base.limits import limit, require_within
 from shardkit.storage.reading import File
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _INPUT_BYTES, _PIECE_BYTES = 1 << 18, 1 << 20
 _CHECKPOINT_BYTES = 1 << 23  # A checkpoint takes about 40 kB, and some input.
 _MOST_CHECKPOINTS = 512
+
+Peek = Callable[[int, int], bytes]
+"""Gives the bytes at an offset: as many as were asked for, or fewer at the end of the file."""
 
 
 def inflated_head(head: bytes, size: int) -> bytes:
@@ -40,32 +44,57 @@ class InflatedFile(File):
     """The unpacked bytes of a gzip or zlib file. Without `size`, one pass is made to find it.
 
     Forward reads stream. A backward one starts again from a saved state of the decoder.
+
+    `claims` goes along with that pass, and gives the size that each header states. So a value past
+    the limit is refused before it is unpacked.
     """
 
-    def __init__(self, packed: File, size: int | None = None) -> None:
+    def __init__(
+        self,
+        packed: File,
+        size: int | None = None,
+        claims: Callable[[Peek], Iterable[int]] = lambda peek: (),
+    ) -> None:
         self.path, self._packed, self._lock = packed.path, packed, threading.Lock()
         self._checkpoints = [_Place(zlib.decompressobj(_GZIP_OR_ZLIB))]
         self._spacing = _CHECKPOINT_BYTES
         self._resume(self._checkpoints[0])
-        if size is None:
-            while self._advance():
-                require_within("unpacked_bytes", self._at.unpacked, f"{self.path}, unpacked")
-        self.size = self._at.unpacked if size is None else size
+        self._is_measured = size is not None
+        self.size = self._measure(claims) if size is None else size
+
+    def _measure(self, claims: Callable[[Peek], Iterable[int]]) -> int:
+        largest = limit("sample_bytes")
+        for claimed in claims(self._peek):
+            if claimed > largest:
+                require_within("sample_bytes", claimed, f"{self.path}, the size in a header")
+        while self._advance():
+            pass
+        self._is_measured = True
+        return self._at.unpacked
+
+    @property
+    @override
+    def innermost(self) -> File:
+        return self._packed.innermost
 
     @override
     def read(self, offset: int, size: int) -> bytes:
         self._require_inside(offset, size)
         with self._lock:
-            self._go_back_or_skip_to(offset)
-            parts = []
-            while True:
-                start = self._at.unpacked - len(self._piece)
-                if offset < self._at.unpacked:
-                    parts.append(self._piece[max(offset - start, 0) : offset + size - start])
-                if offset + size <= self._at.unpacked:
-                    return b"".join(parts)
-                if not self._advance():
-                    raise self._cut_short(self._at.unpacked)
+            data = self._peek(offset, size)
+            if len(data) < size:
+                raise self._cut_short(self._at.unpacked)
+            return data
+
+    def _peek(self, offset: int, size: int) -> bytes:
+        self._go_back_or_skip_to(offset)
+        parts = []
+        while True:
+            start = self._at.unpacked - len(self._piece)
+            if offset < self._at.unpacked:
+                parts.append(self._piece[max(offset - start, 0) : offset + size - start])
+            if offset + size <= self._at.unpacked or not self._advance():
+                return b"".join(parts)
 
     def _go_back_or_skip_to(self, offset: int) -> None:
         """Resume from the last checkpoint before `offset`, unless reading on gets there sooner."""
@@ -98,6 +127,8 @@ class InflatedFile(File):
                 "copy it again"
             ) from None
         at.unpacked += len(self._piece)
+        if not self._is_measured:
+            require_within("unpacked_bytes", at.unpacked, f"{self.path}, unpacked")
         self._save_checkpoint_if_due()
         return True
 

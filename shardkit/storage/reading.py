@@ -52,6 +52,11 @@ class File(ABC):
     def will_need(self, offset: int, size: int) -> None:  # noqa: B027
         """A hint to fetch a range in the background."""
 
+    @property
+    def innermost(self) -> "File":
+        """The file as it is stored, if this one reads through another."""
+        return self
+
     def confirm(self) -> None:  # noqa: B027
         """Raise if the file is known to have changed, for those who read it by other means."""
 

@@ -12,6 +12,7 @@ from shardkit.base.limits import require_within
 from shardkit.core.fields import Bytes, Field, Image, Scalar, Text
 from shardkit.core.schema import KEY
 from shardkit.formats.records import Record, Records, Remark
+from shardkit.formats.tar.claims import claimed_sizes
 from shardkit.formats.tar.headers import NAME_BYTES
 from shardkit.formats.tar.index import group_members, parse_index
 from shardkit.formats.tar.members import Members, list_members
@@ -19,6 +20,7 @@ from shardkit.formats.tar.names import INTEGER_EXTENSIONS, TEXT_EXTENSIONS
 from shardkit.formats.values import HEAD_BYTES, describe_file, is_text
 from shardkit.pixels import codec
 from shardkit.storage import npy
+from shardkit.storage.inflating import Peek
 from shardkit.storage.reading import File
 
 _REWRITE = "rewrite it with `shardkit convert shards`"
@@ -43,6 +45,11 @@ class TarRecords(Records):
         self._keys = [name[: name.find(b".", name.rfind(b"/") + 1)] for name in first_names]
         lowered = {each: each.decode(errors="replace").lower() for each in set(extensions)}
         self._names = [lowered[each] for each in extensions]
+
+    @staticmethod
+    @override
+    def claimed_sizes(peek: Peek) -> Iterator[int]:
+        return claimed_sizes(peek)
 
     def _members(self, row: int) -> dict[str, tuple[int, int]]:
         """The offset and size of each of a sample's members, by extension."""

@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from crc32c import crc32c
 from shardkit.base.limits import require_within
 from shardkit.formats.base import damaged
 from shardkit.formats.extents import Extents, require_inside
+from shardkit.storage.inflating import Peek
 from shardkit.storage.reading import Buffer, File
 from shardkit.storage.writing import Piece
 
@@ -90,6 +91,17 @@ def record_sizes(path: object, data: Buffer) -> list[int]:
         cause = f"the TFRecord is cut short: it ends at {end}, inside record {len(sizes)}"
         raise damaged(path, position, cause)
     return sizes
+
+
+def claimed_sizes(peek: Peek) -> Iterator[int]:
+    """The length of each record, up to the end or the first length that fails its CRC."""
+    position = 0
+    while header := peek(position, HEADER_BYTES):
+        if not starts_with_record(header):
+            return
+        length, _ = _HEADER.unpack(header)
+        yield length
+        position += HEADER_BYTES + length + FOOTER_BYTES
 
 
 def format_index(sizes: Iterable[int]) -> bytes:

@@ -18,6 +18,7 @@ from shardkit.formats.tfrecord import framing
 from shardkit.formats.tfrecord.example import Found, find_features
 from shardkit.formats.tfrecord.features import Kind
 from shardkit.formats.values import Strings, describe_bytes, describe_numbers, is_text
+from shardkit.storage.inflating import Peek
 from shardkit.storage.reading import File
 
 _REWRITE = "rewrite it with `shardkit convert shards`"
@@ -34,6 +35,11 @@ class Examples(Records):
     def __init__(self, file: File, index: bytes) -> None:
         self._records = framing.parse_index(file, index)
         self.count = len(self._records.offsets)
+
+    @staticmethod
+    @override
+    def claimed_sizes(peek: Peek) -> Iterator[int]:
+        return framing.claimed_sizes(peek)
 
     def _features(self, file: File, row: int) -> tuple[bytes, dict[str, Found]]:
         start, end = self.byte_range(row, row)

@@ -144,7 +144,7 @@ def _check_theirs(location: Location, places: IndexPlaces, checked: Checked) -> 
     if kind.indexing:
         file = fetched(file)
     if is_packed:
-        file = InflatedFile(file)
+        file = InflatedFile(file, claims=kind.records.claimed_sizes)
         cause = "it is compressed, so DALI cannot read it"
         checked.warnings.append(Finding(path, cause, "run `shardkit convert shards` on it"))
     index = kind.indexing.make(file)[0] if kind.indexing else b""
