@@ -19,6 +19,7 @@ from shardkit.core.partition import Partition
 from shardkit.core.schema import KEY, Columns, as_array, scatter
 from shardkit.core.source import ColumnSource, InputState, SamplePlace, digest
 from shardkit.core.stats import merge_all
+from shardkit.datasets.content import content_is_wanted
 from shardkit.datasets.handles import Handles
 from shardkit.datasets.manifest import Manifest
 from shardkit.datasets.shards import Folder
@@ -197,6 +198,8 @@ class Dataset(ColumnSource):
 
     @override
     def fingerprint(self) -> str:
+        if content_is_wanted():
+            return digest(*(shard.portable_content_id for shard in self.shards))
         return digest(*(shard.entry.checksum for shard in self.shards))
 
     @override

@@ -47,6 +47,11 @@ class ShardFile:
         return self.entry.checksum
 
     @property
+    def portable_content_id(self) -> str:
+        """A string that tells this content from other content, and is the same for every copy."""
+        return self.entry.checksum
+
+    @property
     def unpacked_size(self) -> int | None:
         """The size of what it holds, if it is a gzip or zlib file."""
         return None

@@ -19,7 +19,8 @@ from shardkit.formats.base import FileType, damaged
 from shardkit.formats.records import Record, Records
 from shardkit.formats.values import describe_bytes
 from shardkit.storage import paths
-from shardkit.storage.reading import File
+from shardkit.storage.pinning import Stamp
+from shardkit.storage.reading import File, OpenFile
 
 _MAGIC = b"\xde\xc0\xef\xbe"
 _CHANNELS, _HEIGHT, _WIDTH, _DATA, _LABEL, _FLOATS, _ENCODED = range(1, 8)
@@ -29,16 +30,18 @@ _databases: dict[str, tuple[object, Any]] = {}
 _opening = PerProcess(threading.Lock)
 
 
-def _database(lmdb: Any, path: str, size: int) -> Any:
-    """This process's handle on a database. It is opened again if the file has changed."""
-    state = this_process(), paths.state_of(path)
+def _database(lmdb: Any, path: str, file: OpenFile) -> Any:
+    """This process's handle on an open file. It takes the place of one on another version."""
+    state = this_process(), Stamp.of(file.descriptor)
     if path in _databases and _databases[path][0] != state:
         _databases.pop(path)[1].close()
     if path not in _databases:
-        database = lmdb.open(path, subdir=False, readonly=True, lock=False, max_spare_txns=0)
-        if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > size:
+        # By its descriptor, since the path may lead to another file by now.
+        opened = f"/dev/fd/{file.descriptor}"
+        database = lmdb.open(opened, subdir=False, readonly=True, lock=False, max_spare_txns=0)
+        if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > file.size:
             database.close()  # Reading would end in SIGBUS.
-            raise damaged(path, size, "the LMDB file is cut short")
+            raise damaged(path, file.size, "the LMDB file is cut short")
         _databases[path] = state, database
     return _databases[path][1]
 
@@ -48,15 +51,19 @@ def _transaction(file: File) -> Iterator[Any]:
     with needs("lmdb"):
         import lmdb
     path = str(paths.local(paths.locate(file.path), "LMDB").resolve())
+    assert isinstance(file, OpenFile)
+    file.confirm()
     try:
         with _opening.get():
-            database = _database(lmdb, path, file.size)
+            database = _database(lmdb, path, file)
         with database.begin() as transaction:
             yield transaction
     except lmdb.Error as error:
         raise DataError(
             f"{path} cannot be read ({error}); close it elsewhere, or copy it again"
         ) from None
+    finally:
+        file.confirm()
 
 
 def parse_datum(value: bytes) -> Record:

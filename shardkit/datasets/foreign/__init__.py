@@ -49,7 +49,7 @@ def foreign_folder(
             format=FILE_TYPES[survey.kind],
             layout=layout,
             form=None,
-            pin=None,
+            pin=survey.pin(),
             reading=reading,
             places=places,
             survey=survey,

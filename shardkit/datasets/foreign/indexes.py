@@ -4,14 +4,14 @@ import itertools
 import logging
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from shardkit.base.errors import DataError, StorageError
 from shardkit.datasets.manifest import index_path
 from shardkit.formats.base import FileType
 from shardkit.formats.records import Indexing
-from shardkit.storage.derived import derived, derived_path
+from shardkit.storage.derived import CacheEntry, cache_is_trusted, state_in_cache
 from shardkit.storage.inflating import InflatedFile
 from shardkit.storage.paths import Location, for_each, locate
 from shardkit.storage.reading import File
@@ -31,6 +31,8 @@ class IndexPlaces:
     """A folder of indexes that the user named."""
     writes_beside: bool = False
     """Whether a shard with no index gets one beside it, as well as in the cache."""
+    trusts_cache: bool = field(default_factory=cache_is_trusted)
+    """Without it, every index and survey is made from the shard."""
 
     def existing(self, shard: Location) -> list[Location]:
         """The files that may be a shard's index, by their names, the likeliest first."""
@@ -56,17 +58,21 @@ class IndexPlaces:
         indexing = kind.indexing
         if not indexing:
             return b""
+        if not self.trusts_cache:
+            return indexing.make(file)[0]
         shard = locate(file.path)
-        cached = derived_path([shard], "index")
-        if cached.exists():
-            return cached.read_bytes()
+        entry = CacheEntry("index", state_in_cache(file))
+        cached = entry.read()
+        if cached is not None:
+            return cached
         # No other tool has a use for offsets into the unpacked content of a compressed file.
         is_packed = isinstance(file, InflatedFile)
         theirs = {} if is_packed else {path: path.read_bytes() for path in self.existing(shard)}
-        for index in theirs.values():
-            if _surely_fits(indexing, file, index):
+        for path, index in theirs.items():
+            if not _is_older(path, shard) and _surely_fits(indexing, file, index):
                 return index
-        index = derived([shard], "index", lambda: indexing.make(file)[0]).read_bytes()
+        index = indexing.make(file)[0]
+        entry.write(index)
         if theirs and not any(means_the_same(kind, index, other) for other in theirs.values()):
             _log.warning(
                 "%s does not fit %s, and is not used; run: shardkit index",
@@ -76,6 +82,16 @@ class IndexPlaces:
         elif not theirs and self.writes_beside and not is_packed:
             _write_beside(shard, index)
         return index
+
+
+def _is_older(index: Location, shard: Location) -> bool:
+    """Whether a shard changed after its index did. A check of a few places may then miss how."""
+    if not (isinstance(index, Path) and isinstance(shard, Path)):
+        return False
+    try:
+        return index.stat().st_ctime_ns < shard.stat().st_ctime_ns
+    except FileNotFoundError:
+        return True
 
 
 def _surely_fits(indexing: Indexing, file: File, index: bytes) -> bool:

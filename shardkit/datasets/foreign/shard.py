@@ -34,6 +34,11 @@ class ForeignShard(ShardFile):
 
     @property
     @override
+    def portable_content_id(self) -> str:
+        return digest(self.entry.checksum, self.survey.glimpse)
+
+    @property
+    @override
     def unpacked_size(self) -> int | None:
         return self.survey.unpacked_size
 

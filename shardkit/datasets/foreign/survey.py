@@ -1,6 +1,5 @@
 """Going through a file once, to learn its count and its fields. The result is cached."""
 
-import functools
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +12,8 @@ from shardkit.base.errors import DataError, StorageError, cause_of
 from shardkit.base.limits import require_within
 from shardkit.core.fields import Array, Field, Image, field_from_json
 from shardkit.core.schema import KEY
+from shardkit.core.source import digest
+from shardkit.datasets.content import glimpse_of
 from shardkit.datasets.foreign.indexes import IndexPlaces
 from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
@@ -20,16 +21,18 @@ from shardkit.formats import detect, identify
 from shardkit.formats.records import Records
 from shardkit.formats.values import RicherImage, Strings
 from shardkit.storage import paths
-from shardkit.storage.derived import derived, derived_path
+from shardkit.storage.derived import CacheEntry, state_in_cache
 from shardkit.storage.inflating import InflatedFile
 from shardkit.storage.paths import Location
-from shardkit.storage.reading import File, open_file
+from shardkit.storage.pinning import Content, Pin, Stamp, settled_stamp
+from shardkit.storage.reading import File, OpenFile, open_file
 
 PICTURE_NAMES = ("jpg", "jpeg", "png", "webp")
 """Extensions under which the samples of one tar may each hold their one image."""
 
 _WORTH_WORKERS = 1 << 26
 _MOST_SHAPES = 8
+_LARGEST_SAMPLE_READ_ANYWAY = 1 << 20  # A look at each smaller one brings in most of the file.
 
 Seen = Counter[Field | None]
 """How many samples suggest each field. None stands for a value that could not be described."""
@@ -43,10 +46,13 @@ class Survey:
     """The name of the file's type, such as "tar"."""
     size: int
     stamp: str
-    """Changes when the file does, as its time of modification would."""
+    """Changes when the file does."""
     unpacked_size: int | None
     """The size of its content, if it is a gzip or zlib file."""
     count: int
+    glimpse: str
+    content: Content | None
+    """By which a local file is known again."""
     readable: int = 0
     """How many of its `count` samples could be read."""
     fields: dict[str, Seen] = field(default_factory=dict)
@@ -54,6 +60,12 @@ class Survey:
     """The height and width of each image field that has one size throughout."""
     has_two_pictures: bool = False
     """Whether some sample has two of `PICTURE_NAMES`, such as a `jpg` and a `png`."""
+    seen_as: Stamp | None = None
+    """The stamp under which a local file was found to be this one. It is not cached."""
+
+    def pin(self) -> Pin | None:
+        """What holds a local file to the content that was surveyed."""
+        return Pin(self.content, [self.seen_as]) if self.content else None
 
     def to_bytes(self) -> bytes:
         """The JSON in which a survey is cached."""
@@ -66,6 +78,8 @@ class Survey:
         survey = json.loads(content)
         for name, seen in survey["fields"].items():
             survey["fields"][name] = Counter({_field(each): count for each, count in seen})
+        if survey["content"]:
+            survey["content"] = Content(*survey["content"])
         return cls(**survey)
 
 
@@ -97,50 +111,99 @@ def survey_files(
 
     Without `with_fields` the samples are only counted. Many new bytes are surveyed by workers.
     """
-    survey = functools.partial(_cached_survey, places, with_fields, streaming)
-    purpose = _cache_purpose(with_fields)
-    are_cached = paths.for_each(lambda file: derived_path([file], purpose).exists(), files)
-    new = [file for file, is_cached in zip(files, are_cached, strict=True) if not is_cached]
+    request = _Request(places, with_fields, streaming)
+    cached = dict(zip(files, paths.for_each(request.cached, files), strict=True))
+    new = [file for file, survey in cached.items() if survey is None]
     is_much = sum(state.size for state in paths.states_of(new) if state) > _WORTH_WORKERS
     workers, shows_bar = (None, None) if is_much else (1, False)  # None is each one's default.
     with Progress("Looking at", len(new), "files", shows_bar) as bar:
-        made = dict(zip(new, run_tasks(survey, new, workers, bar.advance), strict=True))
-
-    def made_or_cached(file: Location) -> Survey | str:
-        return made.get(file) or survey(file, lambda *done: None)
-
-    return paths.for_each(made_or_cached, files)
+        made = dict(zip(new, run_tasks(request.made, new, workers, bar.advance), strict=True))
+    return [cached[file] or made[file] for file in files]
 
 
-def _cache_purpose(with_fields: bool) -> str:
-    return f"survey {with_fields}"
+@dataclass(frozen=True)
+class _Request:
+    """What is asked of each file."""
+
+    places: IndexPlaces
+    with_fields: bool
+    streaming: bool
+
+    def _entry(self, file: File) -> CacheEntry:
+        return CacheEntry(f"survey with content {self.with_fields}", state_in_cache(file))
+
+    def cached(self, path: Location) -> Survey | None:
+        """A file's survey, if the cache has it. Any fault is left for `made` to explain."""
+        if not self.places.trusts_cache:
+            return None
+        try:
+            file = open_file(path)
+            stamp = _stamp_of(file)
+            content = self._entry(file).read()
+        except StorageError:
+            raise
+        except (DataError, PermissionError):
+            return None
+        if content is None:
+            return None
+        survey = Survey.from_bytes(content)
+        survey.seen_as = stamp
+        return survey if self.streaming or survey.unpacked_size is None else None
+
+    def made(self, path: Location, report: Report, is_retry: bool = False) -> Survey | str:
+        """A new survey of a file, or a message if it cannot be read."""
+        try:
+            file = open_file(path)
+            if not self.streaming:
+                detect(file)  # Raises for a compressed file.
+            stamp, entry = _stamp_of(file), self._entry(file)
+            survey = _survey(file, self.places, self.with_fields)
+        except StorageError:
+            raise
+        except (DataError, PermissionError) as error:
+            return str(error)
+        if _stamp_of(file) != stamp:  # What was read may be of two versions.
+            if is_retry:
+                raise StorageError(f"{path} is being written to; open it when that has ended")
+            return self.made(path, report, is_retry=True)
+        entry.write(survey.to_bytes())
+        survey.seen_as = stamp
+        report(1, file.size)
+        return survey
 
 
-def _cached_survey(
-    places: IndexPlaces, with_fields: bool, streaming: bool, path: Location, report: Report
-) -> Survey | str:
-    try:
-        file = open_file(path)
-        if not streaming:
-            detect(file)  # Raises for a compressed file.
-        purpose = _cache_purpose(with_fields)
-        cached = derived([path], purpose, lambda: _survey(file, places, with_fields).to_bytes())
-    except StorageError:
-        raise
-    except (DataError, PermissionError) as error:
-        return str(error)
-    report(1, file.size)
-    return Survey.from_bytes(cached.read_bytes())
+def _stamp_of(file: File) -> Stamp | None:
+    return settled_stamp(file.descriptor) if isinstance(file, OpenFile) else None
 
 
-def _survey(file: File, places: IndexPlaces, with_fields: bool) -> Survey:
-    kind, is_packed = identify(file)
-    size, stamp = paths.state_of(file.path)
-    if is_packed:
-        file = InflatedFile(file)
+def _content_of(file: File, count: int, with_fields: bool) -> Content | None:
+    """A local file's checksum. It is of the whole file where that costs few further reads."""
+    if not isinstance(file, OpenFile):
+        return None
+    is_read_anyway = with_fields and file.size <= count * _LARGEST_SAMPLE_READ_ANYWAY
+    return Content.of(file) if is_read_anyway else Content.quickly_of(file)
+
+
+def _version_of(file: File, content: Content | None) -> str:
+    if content is None:
+        return paths.state_of(file.path).stamp
+    return content.checksum if content.spots is None else digest(state_in_cache(file))
+
+
+def _survey(stored: File, places: IndexPlaces, with_fields: bool) -> Survey:
+    kind, is_packed = identify(stored)
+    file = InflatedFile(stored, claims=kind.records.claimed_sizes) if is_packed else stored
     records = kind.records(file, places.index_of(file, kind))
-    unpacked_size = file.size if is_packed else None
-    survey = Survey(kind.name, size, stamp, unpacked_size, records.count)
+    content = _content_of(stored, records.count, with_fields)
+    survey = Survey(
+        kind=kind.name,
+        size=stored.size,
+        stamp=_version_of(stored, content),
+        unpacked_size=file.size if is_packed else None,
+        count=records.count,
+        glimpse=glimpse_of(stored),
+        content=content,
+    )
     if not with_fields:
         return survey
     _tally(file, records, survey)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.base.randomness import Indices
 from shardkit.core.source import digest
+from shardkit.datasets.content import content_is_wanted, glimpse_of
 from shardkit.datasets.dataset import Dataset
 from shardkit.formats.base import Layout
 from shardkit.formats.beton import structure
@@ -39,6 +40,7 @@ class Chunk:
     path: Path
     size: int
     structure: Structure
+    glimpse: str
     open: Callable[[], File]
     """Opens the file that was parsed, or raises if it has changed."""
 
@@ -90,7 +92,7 @@ def _pinned_when_first_opened(path: Path) -> Callable[[], File]:
 
 def _checked(opener: Callable[[], File], earlier: Sequence[Chunk]) -> Chunk:
     file = opener()
-    chunk = Chunk(Path(str(file.path)), file.size, Structure(file), opener)
+    chunk = Chunk(Path(str(file.path)), file.size, Structure(file), glimpse_of(file), opener)
     if earlier and chunk.structure.slots != earlier[0].structure.slots:
         raise DataError(f"{chunk.path} does not have the same fields as {earlier[0].path}")
     return chunk
@@ -109,6 +111,7 @@ class JoinedChunks:
         starts = np.cumsum(rooms) - rooms
         self._mapping = mmap.mmap(-1, sum(rooms), mmap.MAP_PRIVATE, mmap.PROT_READ)
         self.memory = np.frombuffer(self._mapping, np.uint8)
+        self._glimpses = [chunk.glimpse for chunk in chunks]
         self._openers = [chunk.open for chunk in chunks]
         self._row_ends = np.cumsum(self.counts)
         self._stamps = [
@@ -118,7 +121,7 @@ class JoinedChunks:
 
         # Joined as bytes, as NumPy would drop the padding between slots.
         rows = np.concatenate([chunk.structure.rows.view(np.uint8) for chunk in chunks])
-        self.fingerprint = digest(checksum(rows.tobytes()), [(c.path.name, c.size) for c in chunks])
+        self._of_rows = digest(checksum(rows.tobytes()), [(c.path.name, c.size) for c in chunks])
         self.rows = rows.view(structure.row_dtype(self.slots))
         self.extents: dict[str, Extents] = {}
         for slot in self.slots:
@@ -127,6 +130,13 @@ class JoinedChunks:
                 offsets += np.repeat(starts, self.counts).astype(np.uint64)
                 sizes = np.concatenate([c.structure.extents[slot.name].sizes for c in chunks])
                 self.extents[slot.name] = Extents(offsets.astype(np.int64), sizes)
+
+    @property
+    def fingerprint(self) -> str:
+        """What identifies the chunks in a loader's state."""
+        if not content_is_wanted():
+            return self._of_rows
+        return digest(self._of_rows, self._glimpses)
 
     def confirm(self, rows: Indices) -> None:
         """Raise if a chunk with one of these rows was rewritten in place, which a mapping shows.

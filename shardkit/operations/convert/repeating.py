@@ -7,7 +7,6 @@ import json
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +24,8 @@ from shardkit.operations.convert.job import GUESS, ShardPlan
 from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.summary import Outcome
 from shardkit.operations.convert.task import ShardTask, files_of
-from shardkit.storage.derived import derived_path
+from shardkit.storage.checksums import checksum
+from shardkit.storage.derived import CacheEntry
 from shardkit.storage.paths import MANIFEST_NAME, Location, states_of
 from shardkit.storage.writing import write_atomically
 
@@ -55,19 +55,17 @@ class _Confirmed(NamedTuple):
 def remember_inputs(output: Output, outcome: Outcome) -> None:
     """Keep the shards' states in the cache folder, since equal datasets must have equal files."""
     with suppress(OSError, StorageError):
-        content = json.dumps(outcome.states).encode()
-        write_atomically(_states_path(output.folder), content, durable=False)
+        _states_entry(output.folder).write(json.dumps(outcome.states).encode())
 
 
-def _states_path(folder: Location) -> Path:
-    return derived_path([folder / MANIFEST_NAME], "input states")
+def _states_entry(folder: Location) -> CacheEntry:
+    """It goes by what the manifest holds, so that making a dataset read-only does not lose it."""
+    manifest = (folder / MANIFEST_NAME).read_bytes()
+    return CacheEntry("input states", str(folder.resolve()), checksum(manifest))
 
 
 def _remembered_states(folder: Location) -> dict[int, str]:
-    try:
-        return dict(enumerate(json.loads(_states_path(folder).read_bytes())))
-    except (OSError, ValueError):
-        return {}
+    return dict(enumerate(json.loads(_states_entry(folder).read() or b"[]")))
 
 
 def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcome:

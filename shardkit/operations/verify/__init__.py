@@ -21,6 +21,7 @@ from shardkit.operations.verify.findings import Finding, Verification
 from shardkit.operations.verify.originals import GivenSource, compare_with_source
 from shardkit.operations.verify.readers import compare_with_reader, require_reader
 from shardkit.storage import paths
+from shardkit.storage.derived import distrusting_cache
 from shardkit.storage.paths import MANIFEST_NAME, Location
 from shardkit.storage.urls import Url
 
@@ -35,6 +36,7 @@ class _Group:
     folder: Folder | None = None
 
 
+@distrusting_cache()
 def verify(
     datasets: paths.Inputs,
     *,
