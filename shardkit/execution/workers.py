@@ -9,12 +9,14 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import cloudpickle
 
 from shardkit.base.errors import DataError, UsageError, cause_of
+from shardkit.base.heartbeat import heartbeats_paused
 from shardkit.base.units import whole_number
 
 Task = TypeVar("Task")
@@ -58,15 +60,14 @@ def run_tasks(
     reports, report_sender = multiprocessing.Pipe(duplex=False)
     stop_receiver, stop = multiprocessing.Pipe(duplex=False)
     setup = (pickled(work), report_sender, stop_receiver, os.getpid())
-    with (
-        reports,
-        report_sender,
-        stop_receiver,
-        stop,
-        ProcessPoolExecutor(count, _process_context(), _start_worker, setup) as pool,
-    ):
+    with reports, report_sender, stop_receiver, stop, ExitStack() as stack:
         try:
-            return _collect([pool.submit(_run_task, task) for task in tasks], reports, report)
+            with heartbeats_paused():
+                pool = ProcessPoolExecutor(count, _process_context(), _start_worker, setup)
+                stack.enter_context(pool)
+                first = pool.submit(_run_task, tasks[0])  # This forks all the workers.
+            others = [pool.submit(_run_task, task) for task in tasks[1:]]
+            return _collect([first, *others], reports, report)
         except BrokenProcessPool:
             raise DataError(
                 "a worker process died, most often because memory ran out or a library crashed "

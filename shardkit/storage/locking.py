@@ -1,73 +1,111 @@
-"""Keeping two runs out of one folder, in a way that a killed run cannot block the next."""
+"""Keeping two runs out of one folder, in a way that a killed run cannot block the next.
+
+The lock is a lease: a file with its holder's name, which the holder keeps rewriting. A local one
+comes with `flock`, which cannot serve alone, as Lustre and NFS may be mounted with none or with
+one that holds only within a machine.
+"""
 
 import errno
 import fcntl
 import os
 import secrets
-import threading
+import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
+
+from typing_extensions import override
 
 from shardkit.base.errors import StorageError, UsageError
+from shardkit.base.heartbeat import Heartbeat
+from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import Location
-from shardkit.storage.writing import write_atomically
+from shardkit.storage.writing import explaining_no_room, make_folder
 
-_WORKERS_END_SECONDS = 1.0  # Those of a killed run hold its lock until they notice.
-_BEAT_SECONDS, _SILENT_SECONDS, _SETTLE_SECONDS = 1.0, 5.0, 0.25
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+LEASE_SUFFIX = ".lease"
+"""Added to the name of a local lock for its second file."""
+
+_WORKERS_END_SECONDS = 1.0  # Those of a killed run hold its `flock` until they notice.
+_BEAT_SECONDS, _SILENT_SECONDS, _SETTLE_SECONDS = 1.5, 5.0, 0.25
+_GCS_SECONDS_BETWEEN_WRITES = 1.0
+_GCS = ("gs://", "gcs://")
+_LEASE_BYTES = 80
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)
 
 Confirm = Callable[[], None]
 """Raises unless the lock is still held."""
 
-
-def locked(path: Location, busy: str) -> AbstractContextManager[Confirm]:
-    """Hold a lock at `path`, or raise UsageError with the text `busy`."""
-    return _kernel_lock(path, busy) if isinstance(path, Path) else _lease(path, busy)
+_names_in_use: set[bytes] = set()
 
 
 @contextmanager
-def _kernel_lock(path: Path, busy: str) -> Iterator[Confirm]:
+def locked(path: Location, busy: str) -> Iterator[Confirm]:
+    """Hold a lock at `path`, or raise UsageError with the text `busy`. It leaves no file."""
+    with ExitStack() as stack:
+        if isinstance(path, Path):
+            stack.enter_context(_flocked(path, busy))
+            stack.callback(path.unlink, missing_ok=True)
+            lease: _Lease = _LocalLease(path.with_name(path.name + LEASE_SUFFIX), busy)
+        else:
+            lease = _Lease(path, busy)
+        _names_in_use.add(lease.name)
+        stack.callback(_names_in_use.discard, lease.name)
+        lease.take()
+        stack.callback(lease.release)
+        heartbeat = Heartbeat(lease.renew, _BEAT_SECONDS)
+        stack.callback(heartbeat.stop)
+        heartbeat.start()
+        yield lease.confirm
+
+
+def _flocked(path: Path, busy: str) -> IO[str]:
+    """The open file at `path`, with `flock` on it if the filesystem has that."""
     deadline = time.monotonic() + _WORKERS_END_SECONDS
     while time.monotonic() < deadline:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_held = os.path.samestat(os.fstat(file.fileno()), path.stat())
-            except (BlockingIOError, FileNotFoundError):
-                is_held = False
-            except OSError as error:  # Lustre may be mounted with no locks at all.
-                if error.errno not in _NO_LOCKS:
-                    raise
-                with _lease(path, busy) as confirm:
-                    yield confirm
-                return
-            if is_held:
-                yield lambda: None
-                return
+        make_folder(path.parent)
+        # The last holder may remove the file and its folder at any moment.
+        with suppress(BlockingIOError, FileNotFoundError), ExitStack() as stack:
+            file = stack.enter_context(path.open("a"))
+            _flock_if_supported(file)
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                stack.pop_all()
+                return file
         time.sleep(0.02)
     raise UsageError(busy)
 
 
-class _Lease:
-    """A lock that is a file with its holder's name, which the holder rewrites each second.
+def _flock_if_supported(file: IO[str]) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
 
-    A file that stands still has no holder.
-    """
+
+class _Lease:
+    """A lease in a store. One that stands still has no holder."""
 
     def __init__(self, path: Location, busy: str) -> None:
         self._path, self._busy = path, busy
-        self._name = secrets.token_hex(8).encode()
+        self.name = f"{secrets.token_hex(8)} {_this_machine()} {os.getpid()}".encode()
+        self._written_at = 0.0
 
     def _content(self) -> bytes:
         with suppress(FileNotFoundError):
             return self._path.read_bytes()
         return b""
 
+    def _new_content(self) -> bytes:
+        return (b"%b %d" % (self.name, time.time_ns())).ljust(_LEASE_BYTES)
+
+    def _write(self) -> None:
+        self._path.write_bytes(self._new_content())
+        self._written_at = time.monotonic()
+
     def _is_ours(self) -> bool:
-        return self._content().startswith(self._name)
+        return self._content().startswith(self.name)
 
     def take(self) -> None:
         earlier, deadline = self._content(), time.monotonic() + _SILENT_SECONDS
@@ -75,7 +113,7 @@ class _Lease:
             time.sleep(_SETTLE_SECONDS)
             if self._content() != earlier:
                 raise UsageError(self._busy)
-        write_atomically(self._path, self._name)
+        self._write()
         time.sleep(_SETTLE_SECONDS)  # Of two that start together, the later write wins.
         self.confirm()
 
@@ -83,29 +121,67 @@ class _Lease:
         if not self._is_ours():
             raise UsageError(self._busy)
 
-    def renew_until(self, ending: threading.Event) -> None:
-        while not ending.wait(_BEAT_SECONDS):
-            with suppress(StorageError, OSError):
-                if self._is_ours():
-                    write_atomically(self._path, b"%b %d" % (self._name, time.time_ns()))
+    def renew(self) -> None:
+        with suppress(StorageError, OSError):
+            if self._is_ours():
+                self._write()
 
     def release(self) -> None:
+        if str(self._path).startswith(_GCS):  # Its limit counts a removal too.
+            allowed_at = self._written_at + _GCS_SECONDS_BETWEEN_WRITES
+            time.sleep(max(0, allowed_at - time.monotonic()))
         with suppress(StorageError):
             if self._is_ours():
                 self._path.unlink(missing_ok=True)
 
 
-@contextmanager
-def _lease(path: Location, busy: str) -> Iterator[Confirm]:
-    lease, ending = _Lease(path, busy), threading.Event()
-    lease.take()
-    renewing = threading.Thread(
-        target=lease.renew_until, args=(ending,), name="shardkit-lease", daemon=True
-    )
-    renewing.start()
+class _LocalLease(_Lease):
+    """A lease on a filesystem. It is taken at once if there is none, or its holder has ended."""
+
+    _path: Path
+
+    @override
+    def _write(self, flags: int = 0) -> None:
+        # In place, since its holder removes temporary files. Closing shows it to other NFS clients.
+        with explaining_no_room(self._path):
+            descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
+            try:
+                os.write(descriptor, self._new_content())
+            finally:
+                os.close(descriptor)
+
+    @override
+    def take(self) -> None:
+        with suppress(FileExistsError):
+            return self._write(os.O_EXCL)
+        if not self._content():  # Its maker was killed, or is about to write its name.
+            time.sleep(_SETTLE_SECONDS)
+        if _holder_has_ended(self._content()):
+            return self._write()
+        return super().take()
+
+
+def _this_machine() -> str:
+    """A name for the processes whose ids mean the same as ours."""
     try:
-        yield lease.confirm
-    finally:
-        ending.set()
-        renewing.join()
-        lease.release()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        namespace = os.readlink("/proc/self/ns/pid")
+    except OSError:
+        boot = namespace = ""
+    return checksum(f"{socket.gethostname()} {boot} {namespace}".encode())
+
+
+def _holder_has_ended(lease: bytes) -> bool:
+    """Whether a lease is surely that of a run on this machine that is over."""
+    try:
+        _, machine, process, _ = lease.split()
+        if machine.decode() != _this_machine():
+            return False
+        if int(process) == os.getpid():
+            return not lease.startswith(tuple(_names_in_use))
+        os.kill(int(process), 0)  # Sends nothing.
+    except ProcessLookupError:
+        return True
+    except (ValueError, OverflowError, PermissionError):
+        pass
+    return False

@@ -23,20 +23,21 @@ TEMPORARY_NAME = re.compile(r"\.shardkit-[0-9a-f]{16}\.tmp")
 
 _JOIN_BELOW = 1 << 16
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_FOLDER_SYNC = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EROFS, errno.EBADF)
 
 
 @contextmanager
 def atomic_file(path: Location, durable: bool = True) -> Iterator[IO[bytes]]:
     """Write under a temporary name, then rename or upload. A failure leaves nothing."""
     if isinstance(path, Url):
-        with _explained(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
+        with explaining_no_room(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
             yield spool
             spool.flush()
             path.upload(f"/dev/fd/{spool.fileno()}")
         return
     temporary = path.with_name(f".shardkit-{secrets.token_hex(8)}.tmp")
     try:
-        with _explained(path), temporary.open("x+b") as file:
+        with explaining_no_room(path), temporary.open("x+b") as file:
             yield file
             file.flush()
             if durable:
@@ -51,7 +52,8 @@ def atomic_file(path: Location, durable: bool = True) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _explained(place: object) -> Iterator[None]:
+def explaining_no_room(place: object) -> Iterator[None]:
+    """Turn a full disk or quota into a StorageError that names `place`."""
     try:
         yield
     except OSError as error:
@@ -75,17 +77,20 @@ def write_atomically(path: Location, data: bytes, durable: bool = True) -> None:
 def make_folder(folder: Location) -> None:
     """Create a local folder and those above it. A store needs no folders."""
     if not isinstance(folder, Url):
-        with _explained(folder):
+        with explaining_no_room(folder):
             folder.mkdir(parents=True, exist_ok=True)
 
 
 def sync_folder(folder: Location) -> None:
-    """Make the renames in a folder durable."""
+    """Make the renames in a folder durable, unless its filesystem has no call for that."""
     if isinstance(folder, Url):
         return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _NO_FOLDER_SYNC:
+            raise
     finally:
         os.close(descriptor)
 

@@ -93,11 +93,15 @@ def test_kills_at_random_moments(photos, tmp_path):
 
 
 EVERY_STEP = """
-import itertools, os, shutil, sys, shardkit
+import itertools, os, shutil, signal, sys, shardkit
 from pathlib import Path
 from tests.support.sources import Numbers, folder_bytes
 
-root, (old, new) = Path(sys.argv[1]), ([n.strip("-") for n in s.split(",")] for s in sys.argv[2:])
+root, stop = Path(sys.argv[1]), signal.Signals[sys.argv[2]]
+old, new = ([name.strip("-") for name in names.split(",")] for names in sys.argv[3:])
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # As under Lightning; otherwise it is a kill.
+os.fsync = lambda descriptor: None  # It takes time, and matters only to a power cut.
 def convert(output, splits, count):
     source = {name: Numbers(count) for name in splits}
     shardkit.convert(source, output, shard_samples=2, workers=1, overwrite=True)
@@ -115,11 +119,22 @@ for last in itertools.count():
     shutil.copytree(root / "old", root / "out")
     if not (child := os.fork()):
         steps, changes = itertools.count(), ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
-        sys.addaudithook(lambda event, _: event in changes and next(steps) == last and os._exit(9))
-        convert(root / "out", new, 3)
+        def hook(event, _):
+            if event in changes and next(steps) == last:
+                os.kill(os.getpid(), stop)
+        sys.addaudithook(hook)
+        try:
+            convert(root / "out", new, 3)
+        except (KeyboardInterrupt, SystemExit):
+            os._exit(1)
         os._exit(0)
     was_killed = os.waitpid(child, 0)[1]
     assert len(set(lengths({*old, *new}))) <= 1
+    if last % 2:  # A run that fails in between must not take away what the next one needs.
+        try:
+            convert(root / "out", new, 0)
+        except shardkit.DataError as error:
+            assert "no samples" in str(error), error
     convert(root / "out", new, 3)
     assert folder_bytes(root / "out") == folder_bytes(root / "new")
     assert len([*(root / "out").rglob("*")]) == len([*(root / "new").rglob("*")])
@@ -130,9 +145,16 @@ for last in itertools.count():
 """
 
 
-@pytest.mark.parametrize(("old", "new"), [("-", "-"), ("a,b", "a,b"), ("a,b", "-"), ("-", "a")])
-def test_a_kill_at_every_step_of_an_overwrite(tmp_path, old, new):
-    assert int(python("-c", EVERY_STEP, tmp_path, old, new).stdout) > 15
+OVERWRITES = [("-", "-"), ("a,b", "a,b"), ("a,b", "-"), ("-", "a"), ("a,b", "a")]
+STOPS = [(*splits, "SIGKILL") for splits in OVERWRITES[:4]]
+STOPS += [("a,b", "a", "SIGINT"), ("-", "a", "SIGINT"), ("a,b", "-", "SIGTERM")]
+if "KILLS" in os.environ:
+    STOPS = [(*splits, stop) for splits in OVERWRITES for stop in ("SIGKILL", "SIGINT", "SIGTERM")]
+
+
+@pytest.mark.parametrize(("old", "new", "stop"), STOPS)
+def test_a_signal_at_every_step_of_an_overwrite(tmp_path, old, new, stop):
+    assert int(python("-c", EVERY_STEP, tmp_path, stop, old, new).stdout) > 15
 
 
 @pytest.mark.parametrize("way_on", ["mend", "skip"])

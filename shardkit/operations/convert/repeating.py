@@ -143,8 +143,9 @@ def _confirm_shards(draft: Draft, output: Output, manifest: Manifest) -> Outcome
         for run in draft.tasks
     ]
 
-    output.begin(job.identity)
     work = _Confirmation(ShardTask(job, output.staging, output.staging), output.folder)
+    if not output.is_read_only or any(map(work.is_lost, manifest.shards)):
+        output.begin(job.identity)
     runs = draft.options.run(f"Checking {draft.split}", len(job.source), work, tasks)
     confirmed = list(itertools.chain(*runs))
     return Outcome(
@@ -169,7 +170,7 @@ class _Confirmation:
     def _confirm(self, expected: _Expected, report: Report) -> _Confirmed:
         job, plan = self.task.job, expected.plan
         state = job.state(plan)
-        if expected.shard and self._is_lost(expected.shard):
+        if expected.shard and self.is_lost(expected.shard):
             self._require_same(expected, self.task.finish(plan, report).shard)
             for file in files_of(self.folder, expected.shard):
                 (self.task.staging / file.name).replace(file)  # type: ignore[arg-type]
@@ -182,7 +183,7 @@ class _Confirmation:
         self._require_same(expected, made.shard)
         return _Confirmed(state)
 
-    def _is_lost(self, shard: Shard) -> bool:
+    def is_lost(self, shard: Shard) -> bool:
         own, *others = states_of(files_of(self.folder, shard))
         return own is None or own.size != shard.size or None in others
 

@@ -1,5 +1,6 @@
 """Checking that a conversion may write to a folder, and locking it and its splits meanwhile."""
 
+import errno
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -11,7 +12,7 @@ from shardkit.datasets.manifest import is_dataset, splits_beside
 from shardkit.operations.convert.output.folder import Output, foreign_file_error
 from shardkit.operations.convert.output.states import LOCK_NAME, is_data_name, names_in
 from shardkit.storage import paths
-from shardkit.storage.locking import locked
+from shardkit.storage.locking import Confirm, locked
 from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
 from shardkit.storage.trees import is_hidden
 from shardkit.storage.writing import make_folder
@@ -87,7 +88,14 @@ def _is_split(path: Location) -> bool:
     if (path / MANIFEST_NAME).exists():
         return bool(splits_beside(path))
     was_killed = (path.parent / STAGING_NAME).exists()  # Perhaps while it removed this split.
-    return was_killed and (is_dataset(path) or not names_in(path))
+    return was_killed and _is_half_done(path)
+
+
+def _is_half_done(path: Location) -> bool:
+    """Whether a subfolder is as a split is while it is being written or removed."""
+    if not path.is_dir() or (path / MANIFEST_NAME).exists():
+        return False
+    return is_dataset(path) or not names_in(path)
 
 
 @contextmanager
@@ -96,26 +104,42 @@ def _locked_output(folder: Location, splits: Collection[str]) -> Iterator[Output
     if folder.is_file():
         raise foreign_file_error(folder.parent, folder.name)
     make_folder(folder)
-    staging = folder / STAGING_NAME
-    busy = f"another conversion is writing to {folder}; wait for it, or choose another output"
     output = None
-    with locked(staging / LOCK_NAME, busy) as confirm_lock:
-        try:
-            output = Output(folder, confirm_lock, splits)
+    try:
+        with ExitStack() as stack:
+            output = Output(folder, _lock_unless_read_only(folder, stack), splits)
+            if not output.is_read_only:
+                stack.callback(_tidy, output)
             yield output
-        finally:
-            if output:
-                with suppress(StorageError, UsageError):  # The first failure is the one to report.
-                    output.tidy()
-            if isinstance(staging, Path):  # A store has no empty folders.
-                is_committed = output is not None and output.is_committed
-                _remove_empty_folders(staging, with_parent=is_new or is_committed)
+    finally:
+        if isinstance(folder, Path):  # A store has no empty folders.
+            is_committed = output is not None and output.is_committed
+            _remove_empty_folders(folder, splits, with_folder=is_new or is_committed)
 
 
-def _remove_empty_folders(staging: Path, with_parent: bool) -> None:
-    """Remove the lock, then the staging folder and its parent, up to the first that is in use."""
+def _tidy(output: Output) -> None:
+    with suppress(StorageError, UsageError):  # The first failure is the one to report.
+        output.tidy()
+
+
+def _lock_unless_read_only(folder: Location, stack: ExitStack) -> Confirm | None:
+    """Take a folder's lock. A read-only one needs none, as a finished dataset is only checked."""
+    busy = f"another conversion is writing to {folder}; wait for it, or choose another output"
+    try:
+        return stack.enter_context(locked(folder / STAGING_NAME / LOCK_NAME, busy))
+    except OSError as error:
+        is_forbidden = isinstance(error, PermissionError) or error.errno == errno.EROFS
+        if not is_forbidden or not names_in(folder):
+            raise
+        return None
+
+
+def _remove_empty_folders(folder: Path, splits: Collection[str], with_folder: bool) -> None:
+    """Remove the staging folder and then the folder, up to the first that is in use."""
+    # Only the staging folder above it shows that a split with no manifest is ours to remove.
+    if any(_is_half_done(folder / name) for name in splits):
+        return
     with suppress(OSError):
-        (staging / LOCK_NAME).unlink()
-        staging.rmdir()
-        if with_parent:
-            staging.parent.rmdir()
+        (folder / STAGING_NAME).rmdir()
+        if with_folder:
+            folder.rmdir()

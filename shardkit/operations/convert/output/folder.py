@@ -6,7 +6,7 @@ from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.datasets.manifest import Manifest, is_dataset
 from shardkit.operations.convert.output.states import (
     BEGUN_NAME,
-    LOCK_NAME,
+    LOCK_FILES,
     RECEIPT_SUFFIX,
     State,
     data_names_in,
@@ -33,14 +33,18 @@ class Output:
         finished: The manifest of the whole dataset that the folder held, if it held one.
         has_data: Whether the folder held a dataset, or some shards of one.
         is_committed: Whether `commit` has run to its end.
+        is_read_only: Whether it may not be written, and so has no lock to confirm.
     """
 
-    def __init__(self, folder: Location, confirm_lock: Confirm, splits: Collection[str]) -> None:
+    def __init__(
+        self, folder: Location, confirm_lock: Confirm | None, splits: Collection[str]
+    ) -> None:
         self.folder = folder
         self.staging = folder / STAGING_NAME
         self.finished: Manifest | None = None
         self.is_committed = False
-        self._confirm_lock = confirm_lock
+        self.is_read_only = confirm_lock is None
+        self._confirm_lock = confirm_lock or (lambda: None)
 
         state, names = self._recover()
         ours: set[str] = set()
@@ -60,12 +64,22 @@ class Output:
         staged = names_in(self.staging)
         names = names_in(self.folder)
         if State.of(names, staged) is State.SWAPPING:
+            self._require_lock()
             self._swap_in(Manifest.read(self.staging))
             names = names_in(self.folder)
         return State.of(names, staged), names
 
+    def _require_lock(self) -> None:
+        if self.is_read_only:
+            raise StorageError(
+                f"{self.folder} is read-only, and this conversion has to write to it; "
+                "make it writable, or choose another folder"
+            )
+        self._confirm_lock()
+
     def begin(self, identity: str) -> None:
         """Write the marker of the conversion with this identity. Call it before writing shards."""
+        self._require_lock()
         if self.finished:
             # An earlier run's staged manifest may list shards that are about to change.
             _remove(self.staging, [MANIFEST_NAME])
@@ -79,21 +93,25 @@ class Output:
     def forget_receipts(self) -> None:
         """Remove the receipts of earlier runs, so that no run keeps their shards."""
         receipts = [name for name in names_in(self.staging) if name.endswith(RECEIPT_SUFFIX)]
-        _remove(self.staging, receipts)
-        sync_folder(self.staging)
+        if receipts and not self.is_read_only:
+            _remove(self.staging, receipts)
+            sync_folder(self.staging)
 
     def tidy(self) -> None:
         """Empty the staging folder but for the lock, unless a later run can resume from it."""
         self._confirm_lock()
         self._remove_temporary_files()
-        staged = names_in(self.staging) - {LOCK_NAME}
+        staged = names_in(self.staging) - LOCK_FILES
         if not self.is_committed and self._can_resume(staged):
             return
         _remove(self.staging, staged - {BEGUN_NAME})
         _remove(self.staging, [BEGUN_NAME])
 
     def _can_resume(self, staged: Collection[str]) -> bool:
-        has_shards = bool(data_names_in(self.target))
+        """It goes by the files, since an interrupt may fall between a change and its record."""
+        names = names_in(self.folder)
+        unlisted = staged if MANIFEST_NAME in names else {*staged, *names}
+        has_shards = any(map(is_data_name, unlisted))
         return BEGUN_NAME in staged and (has_shards or MANIFEST_NAME in staged)
 
     def _prepare_swap(self, manifest: Manifest | None) -> None:

@@ -20,12 +20,14 @@ from collections.abc import Collection
 
 from shardkit.datasets.manifest import INDEX_SUFFIX, STATIC_NAME
 from shardkit.formats import FORMATS
+from shardkit.storage.locking import LEASE_SUFFIX
 from shardkit.storage.paths import MANIFEST_NAME, Location
 
 BEGUN_NAME = "begun"
 """The marker in the staging folder. It holds the identity of the conversion that wrote it."""
 RECEIPT_SUFFIX = ".receipt"
 LOCK_NAME = "lock"
+LOCK_FILES = frozenset({LOCK_NAME, LOCK_NAME + LEASE_SUFFIX})
 
 _SHARD_OR_INDEX = rf"shard-\d{{6,}}\.({'|'.join(FORMATS)})({re.escape(INDEX_SUFFIX)})?"
 _DATA_NAME = re.compile(f"{_SHARD_OR_INDEX}|{re.escape(STATIC_NAME)}")
