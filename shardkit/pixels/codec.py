@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError
-from shardkit.pixels.damage import require_intact
+from shardkit.pixels.damage import MOST_PIXELS_IN_A_BYTE, require_enough_data, require_intact
 from shardkit.pixels.headers import APP1, JPEG_END, JPEG_START, segments
 from shardkit.pixels.opening import most_pixels, open_image, require_size
 
@@ -55,12 +55,12 @@ def starts_like_image(head: bytes) -> bool:
 
 
 def is_plain(data: bytes) -> bool:
-    """Whether a file can be a stored image unchanged. Raises DataError for a JPEG cut short."""
-    if not data.startswith(JPEG_START):
-        return _is_plain_png(data)
-    if not _is_plain_jpeg(data):
+    """Whether a file can be a stored image unchanged. Raises DataError for one cut short."""
+    is_a_jpeg = data.startswith(JPEG_START)
+    if not (_is_plain_jpeg(data) if is_a_jpeg else _is_plain_png(data)):
         return False
-    if not data.endswith(JPEG_END):
+    require_enough_data(data, *size_of(data))
+    if is_a_jpeg and not data.endswith(JPEG_END):
         decode(data)  # Padding after the end marker is harmless; a cut is not.
     return True
 
@@ -155,7 +155,8 @@ def sizes_of(images: list[StoredImage]) -> NDArray[np.int64]:
 def surely_plain(files: list[bytes]) -> NDArray[np.bool_]:
     """A quick `is_plain` for many files. False means that `is_plain` has to decide."""
     height, width, is_plain_jpeg = _inspected(files).T
-    surely: NDArray[np.bool_] = (is_plain_jpeg == 1) & (height * width <= most_pixels())
+    most = np.minimum(MOST_PIXELS_IN_A_BYTE * np.fromiter(map(len, files), np.int64), most_pixels())
+    surely: NDArray[np.bool_] = (is_plain_jpeg == 1) & (height * width <= most)
     return surely
 
 
@@ -184,7 +185,7 @@ def decode_with_library(image: StoredImage, fast: bool) -> Pixels:
     if not isinstance(image, bytes):
         return image
     if image.startswith(JPEG_START):
-        size_of(image)  # Refuses a header that claims too much.
+        require_enough_data(image, *size_of(image))
         with suppress(ValueError):  # The slower way below tells damage from harmless warnings.
             pixels: Pixels = simplejpeg.decode_jpeg(image, fastdct=fast)
             return pixels
@@ -226,6 +227,7 @@ def loaded(data: bytes) -> Iterator[PIL.Image.Image]:
     """`opened`, for callers who take the pixels: Pillow alone would let a damaged JPEG through."""
     with opened(data) as image:
         if data.startswith(JPEG_START):
+            require_enough_data(data, image.height, image.width)
             require_intact(data)
         yield image
 

@@ -16,11 +16,15 @@ from shardkit.base.errors import DataError
 from shardkit.pixels.headers import JPEG_END, JPEG_START, START_OF_SCAN
 from shardkit.pixels.opening import open_image
 
+MOST_PIXELS_IN_A_BYTE = 1032
+"""Deflate's best ratio, for an 8-bit PNG. A JPEG takes at least a bit for each 64 pixels."""
+
 _MARKER = re.compile(rb"\xff([^\x00\x01\xd0-\xd7\xff])")  # One that ends a scan's data.
 _PADDING_WARNING = re.compile(r"(?P<count>\d+) extraneous bytes before marker 0x(?P<marker>\w\w)")
 _SAMPLING_WARNING = "Could not determine subsampling"
 _METADATA = (*range(0xE0, 0xF0), 0xFE)
 _SEQUENTIAL_FRAMES = (0xC0, 0xC1, 0xC9)
+_ARITHMETIC_FRAMES = (0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF)
 _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 _MOST_PADDED_SCANS = 32
 
@@ -45,6 +49,22 @@ def require_intact(jpeg: bytes) -> None:
         damage = _damage_in(list(_scans(jpeg)))
         if damage:
             raise _damaged(damage)
+
+
+def require_enough_data(image: bytes, height: int, width: int) -> None:
+    """Raise DataError if a JPEG or PNG is too short for its pixels, whatever they are."""
+    if height * width > MOST_PIXELS_IN_A_BYTE * len(image) and not _is_arithmetic(image):
+        raise DataError(
+            f"the image is cut short or damaged (it claims {width}x{height} pixels, "
+            f"which {len(image):,} bytes cannot hold)"
+        )
+
+
+def _is_arithmetic(image: bytes) -> bool:
+    """Whether it is a JPEG in the rare coding that can take less than a bit for a block."""
+    if not image.startswith(JPEG_START):
+        return False
+    return any(marker in _ARITHMETIC_FRAMES for marker, _, _ in _segments(image))
 
 
 def _damaged(cause: str) -> DataError:
