@@ -10,6 +10,7 @@ from typing_extensions import override
 
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError, ShardkitError, UsageError, cause_of
+from shardkit.base.messages import quoted
 from shardkit.base.randomness import Indices
 from shardkit.base.units import format_size, plural
 from shardkit.core.description import Description, Static, joined_static
@@ -187,7 +188,8 @@ class Dataset(ColumnSource):
         number, row = self._partition.locate(index)
         place = f"{self.shards[number].path}, sample {row}"
         try:
-            return f"{place} with key {self.read_columns(np.array([index]), [KEY])[KEY][0]!r}"
+            key = self.read_columns(np.array([index]), [KEY])[KEY][0]
+            return f"{place} with key {quoted(key)}"
         except (ShardkitError, OSError, ValueError):
             return place
 

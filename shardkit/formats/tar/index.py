@@ -12,6 +12,7 @@ import numpy as np
 
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError
+from shardkit.base.messages import quoted
 from shardkit.base.randomness import Indices
 from shardkit.formats.extents import Extents, require_inside
 from shardkit.formats.table import whole_lines
@@ -95,7 +96,7 @@ def group_members(file: File, members: Members) -> Grouping:
                 found.samples.append(sample)
         elif extension in sample:
             raise DataError(
-                f"{file.path}: {os.fsdecode(name)!r} comes twice in a row (again at offset "
+                f"{file.path}: {quoted(os.fsdecode(name))} comes twice in a row (again at offset "
                 f"{members.offsets[number]}), so readers would lose one; "
                 "write the tar again with distinct keys"
             )
@@ -152,9 +153,9 @@ def _regrouped(file: File, members: Members, names: list[bytes]) -> _Lines:
     samples, scattered, _ = group_members(file, members._replace(names=names))
     if scattered:
         _log.warning(
-            "%s: members such as %r lie apart from their sample; they were regrouped by key",
+            "%s: members such as %s lie apart from their sample; they were regrouped by key",
             file.path,
-            os.fsdecode(names[scattered[0]]),
+            quoted(os.fsdecode(names[scattered[0]])),
         )
     return _Lines(
         np.array([number for sample in samples for number in sample.values()]),

@@ -9,6 +9,7 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
+from shardkit.base.messages import quoted
 from shardkit.core.fields import Bytes, Field, Image, Scalar, Text
 from shardkit.core.schema import KEY
 from shardkit.formats.records import Record, Records, Remark
@@ -93,7 +94,7 @@ class TarRecords(Records):
         for numbers, cause, remedy in _members_by_trap(file, members):
             if numbers:
                 name, offset = os.fsdecode(members.names[numbers[0]]), members.offsets[numbers[0]]
-                yield Remark(f"{name!r} ({len(numbers):,} like it) {cause}", remedy, offset)
+                yield Remark(f"{quoted(name)} ({len(numbers):,} like it) {cause}", remedy, offset)
 
 
 def _members_by_trap(file: File, members: Members) -> Iterator[tuple[list[int], str, str]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from shardkit.base.errors import ShardkitError, cause_of
-from shardkit.base.messages import one_line
+from shardkit.base.messages import one_line, quoted
 from shardkit.base.units import format_size, plural
 from shardkit.operations.wording import cause_and_remedy, offset_in
 
@@ -59,7 +59,7 @@ class Finding:
         if self.path not in self.cause:
             place.append(self.path)
         if self.key is not None:
-            place.append(f"sample {self.key!r}")
+            place.append(f"sample {quoted(self.key)}")
         if self.offset is not None and offset_in(self.cause, [self.path]) is None:
             place.append(f"offset {self.offset}")
         prefix = f"{', '.join(place)}: " if place else ""
