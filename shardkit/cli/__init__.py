@@ -9,6 +9,7 @@ from typing_extensions import override
 
 from shardkit.base.acceleration import describe_acceleration
 from shardkit.base.errors import ShardkitError, UsageError
+from shardkit.base.memory import explaining_memory
 from shardkit.base.messages import one_line, printable
 from shardkit.base.version import __version__
 from shardkit.cli.bench import bench
@@ -18,6 +19,8 @@ from shardkit.cli.info import info
 from shardkit.cli.shared import verbosity_options
 from shardkit.cli.verify import verify
 
+_LESS_MEMORY = "give it fewer inputs at a time, or lower --workers if it has that option"
+
 
 class _Commands(click.Group):
     """Turns expected errors into a message and an exit status."""
@@ -25,7 +28,8 @@ class _Commands(click.Group):
     @override
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
+            with explaining_memory("running the command", _LESS_MEMORY):
+                return super().invoke(context)
         except BrokenPipeError:
             raise  # click ends quietly when the reader of a pipe has gone.
         except (ShardkitError, OSError) as error:

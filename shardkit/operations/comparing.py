@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardkit.base.errors import DataError, StorageError, cause_of
+from shardkit.base.errors import DataError, cause_of
+from shardkit.base.memory import is_samples_fault
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Field
 from shardkit.core.partition import Partition
@@ -72,9 +73,9 @@ class Pairing:
         for index in indices[:, None]:
             try:
                 return str(self.candidates.read_measured(index)[0][KEY][0])
-            except StorageError:
-                raise
-            except Exception:
+            except Exception as error:
+                if not is_samples_fault(error):
+                    raise
                 continue
         return None
 
@@ -98,9 +99,9 @@ def _keys(source: Source) -> Iterator[str | None]:
 def _keys_at(source: Source, indices: Indices) -> list[str | None]:
     try:
         return list(source.read_columns(indices, [KEY])[KEY])
-    except StorageError:
-        raise
-    except Exception:
+    except Exception as error:
+        if not is_samples_fault(error):
+            raise
         if len(indices) == 1:
             return [None]
         return [key for one in indices[:, None] for key in _keys_at(source, one)]
@@ -127,9 +128,9 @@ def _compare_sample(data: Dataset, index: int, source: Source, partner: int) -> 
         for name, field in data.schema.items():
             if not _are_same(field, ours[name], theirs[name]):
                 raise DataError(f"its {name!r} differs from {source.describe_sample(partner)}")
-    except StorageError:
-        raise
     except Exception as error:
+        if not is_samples_fault(error):
+            raise
         return Mismatch(key, cause_of(error))
     return None
 

@@ -8,8 +8,9 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from shardkit.base.errors import StorageError
+from shardkit.base.memory import explaining_memory, is_samples_fault
 from shardkit.base.randomness import Indices
+from shardkit.base.units import plural
 from shardkit.core.extra_statistics import ExtraStatistics
 from shardkit.core.schema import Columns
 from shardkit.core.source import Omitted, Source, digest, probe, sample_error
@@ -18,7 +19,7 @@ from shardkit.datasets.manifest import Shard
 from shardkit.execution.workers import Report
 from shardkit.formats.base import Format, Layout, ShardWriter
 from shardkit.formats.stored import StoredForm
-from shardkit.operations.convert.options import OnError
+from shardkit.operations.convert.options import LESS_MEMORY, OnError
 from shardkit.storage.checksums import checksum
 from shardkit.storage.writing import Sink
 
@@ -113,11 +114,13 @@ class Job:
         for first in range(plan.start, plan.stop, plan.batch_size):
             batch = np.arange(first, min(first + plan.batch_size, plan.stop))
             size_before = sink.size
-            for columns, stored, measured in self._readable(batch, writer, result):
-                writer.write(stored)
-                stats.append(measured)
-                if measurer:
-                    differences += measurer(columns)
+            doing = f"writing {plural(len(batch), 'sample')} to {self.name(plan)}"
+            with explaining_memory(doing, LESS_MEMORY):
+                for columns, stored, measured in self._readable(batch, writer, result):
+                    writer.write(stored)
+                    stats.append(measured)
+                    if measurer:
+                        differences += measurer(columns)
             report(len(batch), sink.size - size_before)
         if not stats:
             return result, None
@@ -143,9 +146,9 @@ class Job:
         try:
             columns, stats = self.source.read_measured(indices)
             stored = self.prepared(columns, writer)
-        except (MemoryError, StorageError):
-            raise
         except Exception as cause:
+            if not is_samples_fault(cause):
+                raise
             if len(indices) == 1:
                 self._leave_out(int(indices[0]), cause, result)
                 return

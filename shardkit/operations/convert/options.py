@@ -15,6 +15,10 @@ from shardkit.formats.compression import Compression
 OnError = Literal["fail", "skip"]
 
 DEFAULT_SHARD_SIZE = "256MB"
+LESS_MEMORY = (
+    "each worker holds its own samples, so lower --workers, or make the samples smaller with an "
+    "option such as --tile, --max-side or --variables"
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from shardkit.base.errors import StorageError
+from shardkit.base.memory import is_samples_fault
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Text
 from shardkit.core.schema import Columns
@@ -105,9 +105,9 @@ def _readable(source: Source, indices: Indices) -> Iterator[Columns]:
     """The columns of each of these samples that can be read."""
     try:
         columns = source.read_columns(indices) if len(indices) else {}
-    except StorageError:
-        raise
-    except Exception:
+    except Exception as error:
+        if not is_samples_fault(error):
+            raise
         if len(indices) > 1:
             for one in indices[:, None]:
                 yield from _readable(source, one)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.base.memory import explaining_memory
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.foreign import IndexPlaces, foreign_folder
 from shardkit.datasets.manifest import split_folders
@@ -16,7 +17,13 @@ from shardkit.execution.scheduler import Scheduler
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats.discovery import SHARD_NAME
 from shardkit.operations.verify.decoding import decode_all
-from shardkit.operations.verify.files import Checked, Subject, check_file, repeated_keys
+from shardkit.operations.verify.files import (
+    LESS_MEMORY,
+    Checked,
+    Subject,
+    check_file,
+    repeated_keys,
+)
 from shardkit.operations.verify.findings import Finding, Verification
 from shardkit.operations.verify.originals import GivenSource, compare_with_source
 from shardkit.operations.verify.readers import compare_with_reader, require_reader
@@ -36,6 +43,7 @@ class _Group:
     folder: Folder | None = None
 
 
+@explaining_memory("verifying", LESS_MEMORY)
 @distrusting_cache()
 def verify(
     datasets: paths.Inputs,

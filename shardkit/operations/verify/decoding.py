@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.base.errors import DataError, ShardkitError, StorageError
+from shardkit.base.errors import DataError, ShardkitError
+from shardkit.base.memory import is_samples_fault
 from shardkit.base.messages import printable
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Image, Nullable, Scalar
@@ -68,9 +69,9 @@ def _decode_shard(
     def decode(indices: Indices) -> None:
         try:
             numbers = _decoded_numbers(data, indices)
-        except StorageError:
-            raise
         except Exception as error:
+            if not is_samples_fault(error):
+                raise
             if len(indices) > 1:  # Try them one by one, to name the culprits.
                 for one in indices[:, None]:
                     decode(one)

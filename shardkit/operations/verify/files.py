@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
+from shardkit.base.memory import explaining_memory
 from shardkit.core.schema import KEY
 from shardkit.datasets.foreign.indexes import IndexPlaces, means_the_same
 from shardkit.datasets.manifest import index_path
@@ -27,6 +28,8 @@ from shardkit.storage.reading import File, fetched, open_file
 
 Subject = ShardFile | Location
 """One of our shards, or another tool's file."""
+
+LESS_MEMORY = "each worker holds its own samples, so lower --workers"
 
 _KEYS_AT_ONCE = 4096
 
@@ -59,9 +62,12 @@ def check_file(places: IndexPlaces, subject: Subject, report: Report) -> Checked
 def _check(places: IndexPlaces, subject: Subject, checked: Checked) -> list[str]:
     """Fill in `checked`, and return the file's keys, or none if they cannot be trusted."""
     try:
-        if isinstance(subject, ShardFile):
-            return _check_ours(subject, checked)
-        return _check_theirs(subject, places, checked)
+        with explaining_memory(f"checking {_path_of(subject)}", LESS_MEMORY):
+            if isinstance(subject, ShardFile):
+                return _check_ours(subject, checked)
+            return _check_theirs(subject, places, checked)
+    except MemoryError:  # It is no fault of the file.
+        raise
     except (DataError, OSError) as error:
         checked.findings.append(Finding.of(_path_of(subject), error))
         return []
