@@ -12,6 +12,7 @@ from shardkit.base.callers import warn_user
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
 from shardkit.core.source import Source
+from shardkit.datasets.content import fingerprint_by_content
 from shardkit.loaders.agreement import Agreement
 from shardkit.loaders.groups import as_group, ranks_of_job, whole_job
 from shardkit.loaders.lightning_progress import lightning_overfits
@@ -23,6 +24,7 @@ STATE_VERSION = 1
 T = TypeVar("T")
 
 _REMOTE_WINDOW_BYTES = 64 << 20
+_CONTENT = "content"
 
 _SPELT_ELSEWHERE = {
     **dict.fromkeys(("num_workers", "num_threads"), "threads"),
@@ -191,8 +193,10 @@ class Schedule:
         """What must be the same in the loader that saves a state and the one that loads it."""
         order = self._order
         weights = order.cumulative_weights
+        plain, by_content = self._fingerprint(), fingerprint_by_content(self._fingerprint)
         return {
-            "dataset": self._fingerprint(),
+            "dataset": plain,
+            **({} if by_content == plain else {_CONTENT: by_content}),
             "shuffle": order.shuffle,
             "shuffle_window": order.window,
             "weights": None if weights is None else checksum(weights.tobytes()),
@@ -216,6 +220,8 @@ class Schedule:
                 "pass what state_dict() returned, or upgrade shardkit"
             )
         for name, ours in self._identity.items():
+            if name == _CONTENT and name not in state:  # The first release did not save it.
+                continue
             if state.get(name) != ours:
                 raise UsageError(
                     f"the state was saved with another {name} ({state.get(name)}, not {ours}); "
