@@ -180,9 +180,9 @@ def test_chunks_stay_mapped_as_they_were_opened(tmp_path):
     with pytest.raises(StorageError, match=CHANGED):
         ChunkedLoader(data, 6, on_error="skip")
 
-    joined = JoinedChunks(find_chunks(old, skip_bad=False)[0])
+    loader = ChunkedLoader(old, 6, pipelines={"grid": None})
     touch(old, old)
-    joined.confirm(ALL)
+    assert next(iter(loader))["label"].tolist() == [2] * 6
     copy_over_in_place(old, write(tmp_path / "third", 3, "beton"))
     with pytest.raises(StorageError, match=CHANGED):
-        joined.confirm(ALL)
+        next(iter(loader))

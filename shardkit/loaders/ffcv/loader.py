@@ -130,6 +130,7 @@ class ChunkedLoader(RanksFromTorch):
                 batch = {KEY: self._keys(rows)}
                 for name, output in self._outputs.items():
                     batch[name] = output.finish(values.get(output.slot.name), rows)
+                self._chunks.confirm(rows)
                 yield step, batch | {VALID: torch.from_numpy(step.valid.copy())}
         finally:
             decoded.close()
