@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _process = object()
+_forks = 0
 _inherited: list[object] = []
 """Ancestors' values. They are kept alive, since closing their handles could disturb the owners."""
 
@@ -20,7 +21,17 @@ def _become_child() -> None:
     _process = object()
 
 
-os.register_at_fork(after_in_child=_become_child)
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork, after_in_parent=_count_fork, after_in_child=_become_child)
+
+
+def fork_epoch() -> int:
+    """A number that changes whenever this process forks."""
+    return _forks
 
 
 def this_process() -> object:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import override
 
-from shardkit.base.forks import PerProcess
+from shardkit.base.forks import PerProcess, fork_epoch
 
 _SMALLEST_POOLED = 1 << 17
 _MOST_SHARED = 32
@@ -44,13 +44,13 @@ class BufferPool:
             memory = self._new(size)
         # Through the memoryview, views name `lease` as their base and not `memory`.
         lease = np.frombuffer(memory.data, dtype)
-        weakref.finalize(lease, self._take_back, memory).atexit = False
+        weakref.finalize(lease, self._take_back, memory, fork_epoch()).atexit = False
         return lease.reshape(shape)
 
     def _new(self, size: int) -> _Memory:
         return np.empty(size, np.uint8)
 
-    def _take_back(self, memory: _Memory) -> None:
+    def _take_back(self, memory: _Memory, lent_in: int) -> None:
         free = self._free.get()[len(memory)]
         if len(free) < self._spare:
             free.append(memory)
@@ -77,15 +77,17 @@ class SharedBufferPool(BufferPool):
         if is_full or not hasattr(os, "memfd_create"):
             return super()._new(size)
         descriptor = os.memfd_create("shardkit-batch")
-        weakref.finalize(self, os.close, descriptor)
         os.ftruncate(descriptor, size)
         memory = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
+        weakref.finalize(memory, os.close, descriptor)
         paths[memory.ctypes.data] = f"/proc/{os.getpid()}/fd/{descriptor}"
         return memory
 
     @override
-    def _take_back(self, memory: _Memory) -> None:
-        if self.path_of(memory):
+    def _take_back(self, memory: _Memory, lent_in: int) -> None:
+        if lent_in != fork_epoch():  # A child may still hold the batch, so it is never refilled.
+            self._paths.get().pop(memory.ctypes.data, None)
+        elif self.path_of(memory):
             self._free.get()[len(memory)].append(memory)
 
     def path_of(self, array: NDArray[Any]) -> str | None:

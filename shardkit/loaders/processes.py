@@ -6,6 +6,7 @@ memory, so only small values are pickled.
 
 import functools
 import mmap
+import os
 import pickle
 import queue
 import signal
@@ -22,8 +23,6 @@ from shardkit.execution.workers import pickled
 from shardkit.loaders.assembly import Assembler, Draft
 from shardkit.loaders.buffers import SharedBufferPool
 from shardkit.order import Step
-
-_MAPPINGS_KEPT = 256
 
 _SharedColumn = tuple[str, tuple[int, ...], str]
 """The path by which a worker maps a column, and the column's shape and dtype."""
@@ -108,10 +107,16 @@ def _stop(started: PerProcess[_Started]) -> None:
         process.join()
 
 
-@functools.lru_cache(_MAPPINGS_KEPT)
+_mappings: dict[str, tuple[int, mmap.mmap]] = {}
+
+
 def _mapped(path: str) -> mmap.mmap:
-    with open(path, "r+b") as file:
-        return mmap.mmap(file.fileno(), 0)
+    """The memory at a path. The inode tells whether the path has passed to another piece."""
+    inode = os.stat(path).st_ino
+    if path not in _mappings or _mappings[path][0] != inode:
+        with open(path, "r+b") as file:
+            _mappings[path] = inode, mmap.mmap(file.fileno(), 0)
+    return _mappings[path][1]
 
 
 def _serve(connection: Connection) -> None:
