@@ -3,7 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,9 @@ from braceexpand import UnbalancedBracesError, braceexpand
 
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import UsageError
+from shardkit.storage import urls
 from shardkit.storage.checksums import checksum
+from shardkit.storage.retries import DeniedError
 from shardkit.storage.urls import State, Url, at_once
 
 T = TypeVar("T")
@@ -22,9 +25,10 @@ Inputs = PathLike | Iterable[PathLike]
 
 Place = TypeVar("Place", bound=PathLike)
 
-MANIFEST_NAME = "manifest.json"
+MANIFEST_NAME = urls.MANIFEST_NAME
 STAGING_NAME = ".shardkit-staging"
 
+_LISTED_FOR_A_REQUEST = 20  # So many entries of a listing cost about as much as one request.
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://")
 
 
@@ -52,6 +56,11 @@ def absolute(given: PathLike) -> str:
     return text.rstrip("/") if is_remote(text) else os.path.abspath(text)
 
 
+def without_query(given: str) -> str:
+    """A path or URL up to the end of its file's name."""
+    return Url.parse(given).address if is_remote(given) else given
+
+
 def common_folder(folders: Iterable[str]) -> str:
     """The longest start that these absolute folders share, up to and including a slash."""
     shared = os.path.commonprefix([f"{folder.rstrip('/')}/" for folder in folders])  # noqa: RUF071
@@ -73,8 +82,10 @@ def state_of(given: PathLike) -> State:
     return State(status.st_size, str(status.st_mtime_ns))
 
 
-def stamp_of(files: list[str]) -> str:
-    """One hash for the states of many files, with little work for each."""
+def stamp_of(files: list[str], known: Mapping[str, State] | None = None) -> str:
+    """One hash for the states of many files, with little work for each, or none if `known`."""
+    if known and all(file in known for file in files):
+        return checksum(repr([known[file] for file in files]).encode())
     return checksum(repr(_sizes_and_times(files) or states_of(files)).encode())
 
 
@@ -100,7 +111,24 @@ def states_of(files: Sequence[PathLike]) -> list[State | None]:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
 
-    return for_each(state, files)
+    known = listed_states(files)
+    if not known:
+        return for_each(state, files)
+    others = [file for file in files if file not in known]
+    found = known | dict(zip(others, for_each(state, others), strict=True))
+    return [found[file] for file in files]
+
+
+def listed_states(files: Sequence[Place]) -> dict[Place, State]:
+    """The states of those files that one listing shows, if it is cheaper than a request each."""
+    if len(files) < 2 or not all(map(is_remote, files)):
+        return {}
+    places = {Url.parse(as_text(file)): file for file in files}
+    first, last = min(places), max(places)
+    if first.address.split("/")[:3] != last.address.split("/")[:3]:  # They are in two buckets.
+        return {}
+    found = first.states_up_to(last, most=_LISTED_FOR_A_REQUEST * len(files)) or {}
+    return {file: found[place] for place, file in places.items() if place in found}
 
 
 def for_each(request: Callable[[Place], T], files: Sequence[Place]) -> list[T]:
@@ -111,10 +139,7 @@ def for_each(request: Callable[[Place], T], files: Sequence[Place]) -> list[T]:
 
 
 def is_folder(path: Location) -> bool:
-    """Whether a location is a folder. On a web server that lists none, a manifest shows one."""
-    may_be_web_folder = isinstance(path, Url) and path.is_web and not path.suffix
-    if may_be_web_folder and (path / MANIFEST_NAME).exists():
-        return True
+    """Whether a location is a folder."""
     return path.is_dir()
 
 
@@ -155,7 +180,10 @@ def _local_matches(pattern: str, path: Path) -> list[Location]:
 
 
 def _remote_matches(url: Url) -> list[Location]:
-    if url.exists() or (url.is_web and (url / MANIFEST_NAME).exists()):
+    with suppress(DeniedError):  # A folder that cannot be listed may be denied as an object.
+        if url.is_file():
+            return [url]
+    if url.is_dir():
         return [url]
     return list(url.matches()) if glob.has_magic(url.address) else []
 

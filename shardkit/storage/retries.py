@@ -4,12 +4,12 @@ import errno
 import logging
 import random
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from shardkit.base.errors import ShardkitError, StorageError, cause_of
 from shardkit.base.messages import one_line
+from shardkit.storage import cancelling
 
 T = TypeVar("T")
 
@@ -19,6 +19,7 @@ _jitter = random.SystemRandom()  # The global generator is the training script's
 _PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)
 _NOT_NOW = (408, 429)
 _NOT_ALLOWED = (401, 403)
+_BEYOND_THE_END = 416
 _S3_TIMEOUT_CODES = ("RequestTimeout", "RequestTimeoutException")  # Their status is 400.
 _CREDENTIAL_ERRORS = (
     "botocore.exceptions.NoCredentialsError",
@@ -30,6 +31,19 @@ _CREDENTIAL_ERRORS = (
 )
 
 
+class DeniedError(StorageError):
+    """A store does not accept the caller's credentials for a request."""
+
+
+class ChangedError(StorageError):
+    """A remote file is not the one that was opened."""
+
+
+def changed(url: object) -> ChangedError:
+    """The error for a remote file that was replaced or removed under its reader."""
+    return ChangedError(f"{url} was replaced or removed after it was opened; open it again")
+
+
 def with_retries(url: object, action: Callable[[], T]) -> T:
     """Make a request, and make it again after each passing fault, with growing pauses.
 
@@ -37,6 +51,7 @@ def with_retries(url: object, action: Callable[[], T]) -> T:
     """
     pauses = iter(_PAUSES)
     while True:
+        cancelling.raise_if_cancelled()
         try:
             return action()
         except ShardkitError:
@@ -51,7 +66,7 @@ def with_retries(url: object, action: Callable[[], T]) -> T:
                     "check the network and the endpoint, and run the same command again"
                 ) from None
             _log.info("Trying %s again: %s", url, one_line(cause))
-            time.sleep(pause * _jitter.uniform(0.5, 1))
+            cancelling.pause(pause * _jitter.uniform(0.5, 1))
 
 
 def _raise_if_lasting(url: object, chain: list[BaseException]) -> None:
@@ -64,10 +79,12 @@ def _raise_if_lasting(url: object, chain: list[BaseException]) -> None:
     if status >= 500 or status in _NOT_NOW or _s3_code(chain[-1]) in _S3_TIMEOUT_CODES:
         return
     if status in _NOT_ALLOWED or any(map(_is_denial, chain)):
-        raise StorageError(
-            f"{url}: access is denied ({status or cause_of(error)}); "
-            "check the credentials and the endpoint"
+        raise DeniedError(
+            f"{url}: access is denied ({status or cause_of(error)}); check the credentials, the "
+            "endpoint and the path; where listing is forbidden, name files or one dataset's folder"
         ) from None
+    if status == _BEYOND_THE_END:
+        raise changed(url) from None
     if status == 404 or all(isinstance(each, FileNotFoundError) for each in chain):
         raise FileNotFoundError(errno.ENOENT, "Not found (404)", str(url)) from None
     if status >= 400 or isinstance(error, ValueError | TypeError | NotImplementedError):
@@ -108,4 +125,6 @@ def _status(error: Any) -> int:
         return int(error.status or 0)
     if _is_instance(error, "gcsfs.retry.HttpError"):
         return int(error.code or 0)
+    if type(error) is OSError and str(error).startswith("Forbidden: "):  # Also from gcsfs.
+        return 403
     return int(_s3_response(error).get("ResponseMetadata", {}).get("HTTPStatusCode", 0))

@@ -1,36 +1,35 @@
-"""Objects in a store, through fsspec, with the part of `pathlib.Path` that shardkit uses."""
+"""Objects in a store, with the part of `pathlib.Path` that shardkit uses."""
 
+import errno
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from shardkit.base.errors import UsageError
-from shardkit.base.extras import needs
-from shardkit.base.forks import PerProcess
 from shardkit.base.messages import without_secrets
-from shardkit.storage.retries import with_retries
+from shardkit.storage.absence import denial_means_absence, note_readable
+from shardkit.storage.cancelling import Cancellation
+from shardkit.storage.retries import DeniedError, changed, with_retries
+from shardkit.storage.stores import store_for
+from shardkit.storage.stores.base import REQUESTS_AT_ONCE, Answer, State, Store
+
+__all__ = ["MANIFEST_NAME", "REQUESTS_AT_ONCE", "HiddenError", "State", "Url", "at_once"]
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-REQUESTS_AT_ONCE = 16
+MANIFEST_NAME = "manifest.json"
 
 _WEB = ("http", "https")
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
-_STAMPS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime", "created")
-_PATIENCE_SECONDS = 60
-
-_filesystems: PerProcess[dict[str, Any]] = PerProcess(dict)
+_FOLDER_MARKS = (MANIFEST_NAME, ".zmetadata", "zarr.json", ".zgroup", ".zarray")
+"""The files that show a dataset's or a Zarr store's folder, where folders cannot be listed."""
 
 
-class State(NamedTuple):
-    """A file's size and a stamp, such as its time or ETag. It changes when the file does."""
-
-    size: int
-    stamp: str
+class HiddenError(FileNotFoundError):
+    """A file is taken to be missing, in a store that answers 403 for those that are."""
 
 
 @dataclass(frozen=True, order=True, repr=False)
@@ -99,97 +98,150 @@ class Url:
         """Whether it is on a web server, which can only be read, and perhaps not listed."""
         return self._scheme in _WEB
 
-    def _ask(self, request: Callable[[Any, str], T]) -> T:
-        """Call `request` with the fsspec file system and the path in it, with retries."""
-        store = _filesystem(self._scheme)
+    def _ask(self, request: Callable[[Store, str], T]) -> T:
+        """Call `request` with the store and the path in it, with retries."""
+        store = store_for(self._scheme)
         return with_retries(self, lambda: request(store, self._path_in_store()))
 
     def _path_in_store(self) -> str:
-        from fsspec.core import strip_protocol
+        return store_for(self._scheme).path_of(self.whole)
 
-        return str(strip_protocol(self.whole))
-
-    def _info(self) -> dict[str, Any]:
+    def _ask_of_object(self, request: Callable[[Store, str], T]) -> T:
+        """`_ask`, with FileNotFoundError for a missing object however the store reports it."""
         try:
-            found: dict[str, Any] = self._ask(lambda store, path: store.info(path))
-        except FileNotFoundError:
-            return {}
-        if found.get("mimetype") == "text/html":  # A web server shows a folder as a page.
-            return found | {"type": "directory"}
-        return found
+            answer = self._ask(request)
+        except DeniedError:
+            if not denial_means_absence(self.whole, lambda url: Url.parse(url)._ask(_object_state)):
+                raise
+            raise HiddenError(errno.ENOENT, "Not found, or not allowed (403)", str(self)) from None
+        note_readable(self.whole)
+        return answer
 
     def is_file(self) -> bool:
         """Whether the store has an object here."""
-        return self._info().get("type") == "file"
+        try:
+            self.state()
+        except FileNotFoundError:
+            return False
+        return True
 
     def is_dir(self) -> bool:
-        """Whether the store has objects below this address, or a web server a page at it."""
-        return self._info().get("type") == "directory"
+        """Whether the store has objects below this address, or a web server a page at it.
+
+        Where folders cannot be listed, only those of datasets and Zarr stores can be recognised.
+        """
+        try:
+            return self._ask(lambda store, path: store.state(path)) is None
+        except FileNotFoundError:
+            return self.is_web and self._has_mark()
+        except DeniedError:
+            if self._has_mark():
+                return True
+            self.is_file()  # Raises, unless the denial only means that nothing is here.
+            return False
+
+    def _has_mark(self) -> bool:
+        for name in _FOLDER_MARKS:
+            with suppress(DeniedError):
+                if (self / name).is_file():
+                    return True
+        return False
 
     def exists(self) -> bool:
-        """Whether it is an object or a folder."""
-        return bool(self._info())
+        """Whether it is an object, or a folder that can be listed."""
+        try:
+            if self._ask(lambda store, path: store.state(path)) is not None:
+                note_readable(self.whole)
+        except FileNotFoundError:
+            return False
+        except DeniedError:
+            return self.is_file()
+        return True
 
     def state(self) -> State:
         """The object's size and stamp. Raises FileNotFoundError if it is absent."""
-        info = self._ask(lambda store, path: store.info(path))
-        if info.get("size") is None:
-            raise UsageError(f"the server does not tell the size of {self}; download it first")
-        stamps = [info[key] for key in _STAMPS if key in info]
-        return State(info["size"], str(stamps[0]) if stamps else "")
+        return self._ask_of_object(_object_state)
+
+    def states_up_to(self, last: "Url", most: int) -> dict["Url", State] | None:
+        """The objects from this address to `last` in one bucket, and perhaps more, by a listing.
+
+        None if the store cannot list them, or would pass over more than `most` objects.
+        """
+        end = last._path_in_store()
+        try:
+            found = self._ask(lambda store, path: store.states_between(path, end, most))
+        except (DeniedError, FileNotFoundError):
+            return None
+        if found is None:
+            return None
+        return {Url(f"{self._scheme}://{path}"): state for path, state in found.items()}
+
+    def get(self) -> Answer:
+        """The whole object, with what the store said about it."""
+        return self._ask_of_object(lambda store, path: store.get(path))
 
     def read_bytes(self) -> bytes:
         """The whole object."""
-        return bytes(self._ask(lambda store, path: store.cat_file(path)))
+        return self.get().data
 
-    def read_range(self, offset: int, size: int) -> bytes:
-        """Exactly `size` bytes from `offset`. A short answer is asked for again."""
+    def read_range(self, offset: int, size: int, opened: State | None = None) -> bytes:
+        """Exactly `size` bytes from `offset`. A short answer is asked for again.
 
-        def fetch(store: Any, path: str) -> bytes:
-            data: bytes = store.cat_file(path, start=offset, end=offset + size)
-            if len(data) >= offset + size:  # A server that knows no ranges sends the whole file.
-                return data[offset : offset + size]
-            if len(data) != size:
-                raise ConnectionError(f"{len(data):,} of {size:,} bytes came")
-            return data
+        Raises ChangedError unless they are of the object that had the state `opened`. If that has
+        no stamp, only its size is compared.
+        """
 
-        return self._ask(fetch) if size else b""
+        def fetch(store: Store, path: str) -> bytes:
+            answer = store.get(path, range(offset, offset + size))
+            if opened and not _is_of(opened, answer.state, lambda: store.object_state(path)):
+                raise changed(self)
+            if len(answer.data) != size:
+                raise ConnectionError(f"{len(answer.data):,} of {size:,} bytes came")
+            return answer.data
+
+        try:
+            return self._ask(fetch) if size else b""
+        except FileNotFoundError:
+            if opened:
+                raise changed(self) from None
+            raise
 
     def iterdir(self) -> Iterator["Url"]:
         """The objects and folders directly in this folder, sorted; none if it is absent."""
         with suppress(FileNotFoundError):
-            found = self._ask(lambda store, path: _relative(store.ls(f"{path}/", False), path))
-            yield from (self / name for name in found if "/" not in name)
+            found = self._ask(lambda store, path: store.call("ls", f"{path}/", False))
+            names = _relative(found, self._path_in_store())
+            yield from (self / name for name in names if "/" not in name)
 
     def names_below(self) -> list[str]:
         """The sorted relative paths of all the objects below this folder."""
-        return self._ask(lambda store, path: _relative(store.find(f"{path}/"), path))
+        return self._ask(lambda store, path: _relative(store.call("find", f"{path}/"), path))
 
     def matches(self) -> list["Url"]:
         """The sorted URLs that match this one as a glob."""
-        found = self._ask(lambda store, path: store.glob(path))
+        found = self._ask(lambda store, path: store.call("glob", path))
         scheme = "" if self.is_web else f"{self._scheme}://"
         return sorted(Url.parse(scheme + path) for path in found)
 
     def write_bytes(self, data: bytes) -> None:
         """Create or replace the object. It appears only when complete."""
-        self._change(lambda store, path: store.pipe_file(path, data))
+        self._change(lambda store, path: store.call("pipe_file", path, data))
 
     def upload(self, local: str) -> None:
         """`write_bytes` with the content of a local file."""
-        self._change(lambda store, path: store.put_file(local, path))
+        self._change(lambda store, path: store.call("put_file", local, path))
 
     def replace(self, target: "Url") -> None:
         """Move the object by a copy and a removal. The target appears only when complete."""
-        self._change(lambda store, path: store.cp_file(path, target._path_in_store()))
+        self._change(lambda store, path: store.call("cp_file", path, target._path_in_store()))
         self.unlink()
 
     def unlink(self, missing_ok: bool = True) -> None:
         """Remove the object. One that is absent is never an error."""
         with suppress(FileNotFoundError):
-            self._change(lambda store, path: store.rm_file(path))
+            self._change(lambda store, path: store.call("rm_file", path))
 
-    def _change(self, request: Callable[[Any, str], Any]) -> None:
+    def _change(self, request: Callable[[Store, str], Any]) -> None:
         if self.is_web:
             raise UsageError(f"{self} can only be read; write to a folder or a bucket")
         self._ask(request)
@@ -200,51 +252,26 @@ def _relative(found: Iterable[str], folder: str) -> list[str]:
     return sorted({name.rstrip("/") for name in below if name})
 
 
-def _filesystem(scheme: str) -> Any:
-    """This process's fsspec file system for a scheme."""
-    filesystems = _filesystems.get()
-    if scheme not in filesystems:
-        filesystems[scheme] = _new_filesystem(scheme)
-    return filesystems[scheme]
+def _object_state(store: Store, path: str) -> State:
+    return store.object_state(path)
 
 
-def _filesystem_class(scheme: str) -> Any:
-    import fsspec
-
-    try:
-        return fsspec.get_filesystem_class(scheme)
-    except (ImportError, ValueError) as error:
-        if scheme in _EXTRAS and error.__cause__:
-            with needs(_EXTRAS[scheme]):  # The cause names the module that is absent.
-                raise error.__cause__ from None
-        raise UsageError(f"{scheme}:// cannot be used: {error}") from None
-
-
-def _new_filesystem(scheme: str) -> Any:
-    import fsspec
-
-    kind = _filesystem_class(scheme)
-    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
-    if _EXTRAS.get(scheme) == "s3":
-        own = {"retries": {"max_attempts": 0}, "max_pool_connections": 4 * REQUESTS_AT_ONCE}
-        options["config_kwargs"] = own | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-    elif scheme in _WEB:
-        import aiohttp
-
-        patience = aiohttp.ClientTimeout(
-            sock_connect=_PATIENCE_SECONDS, sock_read=_PATIENCE_SECONDS
-        )
-        own = {"timeout": patience, "trust_env": True}
-        options["client_kwargs"] = own | fsspec.config.conf.get(scheme, {}).get("client_kwargs", {})
-    store = kind(**options)
-    store.retries = 1  # The layers' attempts would multiply.
-    return store
+def _is_of(opened: State, stated: State | None, ask: Callable[[], State]) -> bool:
+    """Whether an answer is of the object that was opened. `ask` gives the object's state anew."""
+    if not opened.stamp:
+        return stated is None or stated.size == opened.size
+    # Some stores send no stamp with a range, or a date where they gave an ETag.
+    if stated and stated.stamp and stated.stamp.endswith("GMT") == opened.stamp.endswith("GMT"):
+        return stated == opened
+    return ask() == opened
 
 
 def at_once(request: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
     """The results of many requests, in order. Several are under way at a time."""
-    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, "shardkit-requests")
+    cancellation = Cancellation()
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, "shardkit-requests", cancellation.adopt_thread)
     try:
         return list(pool.map(request, items))
     finally:
+        cancellation.cancel()
         pool.shutdown(cancel_futures=True)

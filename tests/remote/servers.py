@@ -133,7 +133,7 @@ class _Forwarding(http.server.BaseHTTPRequestHandler):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         time.sleep(proxy.latency)
         is_faulty = proxy.only in self.path and proxy.rng.random() < proxy.fault_rate
-        if fault := is_faulty and proxy.rng.choice(proxy.faults):
+        if fault := is_faulty and proxy.faults[len(proxy.injected) % len(proxy.faults)]:
             proxy.injected.append(fault)
         if isinstance(fault, int) and fault:
             return self.answer(fault, [("Content-Length", "0")], b"")
