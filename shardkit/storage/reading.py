@@ -20,7 +20,7 @@ from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
 from shardkit.storage.checksums import Checksums
 from shardkit.storage.paths import Location, PathLike, for_each, is_remote, locate
-from shardkit.storage.urls import Url
+from shardkit.storage.urls import State, Url
 
 _CHECKSUM_CHUNK = 1 << 18  # Stays in the CPU's cache between the read and the hash.
 _SCAN_CHUNK = 1 << 23
@@ -171,16 +171,20 @@ class OpenFile(File):
 
 
 class RemoteFile(File):
-    """A file in a store, of which each read is one request."""
+    """A file in a store, of which each read is one request. It fails once the file is replaced.
 
-    def __init__(self, url: Url, size: int | None = None) -> None:
+    A `size` and a `stamp` say which file is meant, and by default it is the one that is there.
+    """
+
+    def __init__(self, url: Url, size: int | None = None, stamp: str = "") -> None:
         self.path = self._url = url
-        self.size = url.state().size if size is None else size
+        self.state = url.state() if size is None else State(size, stamp)
+        self.size = self.state.size
 
     @override
     def read(self, offset: int, size: int) -> bytes:
         self._require_inside(offset, size)
-        return self._url.read_range(offset, size)
+        return self._url.read_range(offset, size, self.state)
 
 
 class MemoryFile(File):
