@@ -11,6 +11,7 @@ from typing_extensions import override
 from shardkit.base.errors import DataError
 from shardkit.base.forks import PerProcess
 from shardkit.storage.block_cache import BlockCache
+from shardkit.storage.cancelling import result_of
 from shardkit.storage.checksums import BLOCK_BYTES, block_checksum
 from shardkit.storage.downloads import current_downloads
 from shardkit.storage.reading import File
@@ -134,7 +135,7 @@ class CachedFile(_Blocked):
         name = f"{self._identity}-{number}"
         if number in self._checked:
             return self._cache.read(name, start, stop - start)
-        block = self._cache.read(name, 0, self._length(number), touch=True)
+        block = self._cache.read(name, 0, self._length(number))
         if block is None or not self._is_sound(number, block):
             return None
         self._checked.add(number)
@@ -155,7 +156,7 @@ class CachedFile(_Blocked):
 
     def _from_another_thread(self, number: int) -> memoryview | None:
         download = _under_way.get().get((self._identity, number))
-        return download.result().get(number) if download else None
+        return result_of(download).get(number) if download else None
 
     def _fetch(self, numbers: range) -> _Blocks:
         """Download those of the blocks that are neither cached nor under way."""
@@ -184,6 +185,10 @@ class CachedFile(_Blocked):
             blocks = dict(zip(run, pieces, strict=True))
             damaged = [number for number in run if not self._is_sound(number, blocks[number])]
             if not damaged:
+                downloads = current_downloads()
+                downloads.count(self._identity, run)
+                if downloads.are_wasteful:
+                    self._cache.report_repeats()
                 for number, block in blocks.items():
                     self._cache.write(f"{self._identity}-{number}", block)
                 self._checked.update(run)
