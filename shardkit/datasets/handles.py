@@ -116,8 +116,10 @@ def _opened(shard: ShardFile, checked: set[int], check: bool, cache: BlockCache)
     expected = unpack_block_checksums(shard.entry.blocks) if check or is_remote else None
     file: File
     if isinstance(shard.path, Url):
-        remote = RemoteFile(shard.path, shard.entry.size)
-        file = CachedFile(remote, expected, checked, cache, checksum(shard.content_id.encode()))
+        remote = RemoteFile(shard.path, shard.entry.size, shard.remote_stamp)
+        shows_changes = expected or shard.remote_stamp
+        identity = shard.content_id if shows_changes else shard.content_id + cache.unique_name
+        file = CachedFile(remote, expected, checked, cache, checksum(identity.encode()))
     elif expected:
         file = CheckedFile(shard.open(), expected, checked)
     else:

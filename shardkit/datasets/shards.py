@@ -56,6 +56,11 @@ class ShardFile:
         """The size of what it holds, if it is a gzip or zlib file."""
         return None
 
+    @property
+    def remote_stamp(self) -> str:
+        """The stamp that a remote file must keep. There is none where checksums show a change."""
+        return ""
+
     def open(self) -> File:
         """The open file. Raises DataError if it is missing, of a wrong size, or has changed."""
         try:

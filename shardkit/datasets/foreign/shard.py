@@ -16,7 +16,8 @@ from shardkit.formats.base import ShardReader
 from shardkit.formats.extents import Extents
 from shardkit.formats.records import Records
 from shardkit.formats.values import stored_value
-from shardkit.storage.reading import File
+from shardkit.storage.reading import File, RemoteFile
+from shardkit.storage.retries import changed
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,19 @@ class ForeignShard(ShardFile):
     @override
     def unpacked_size(self) -> int | None:
         return self.survey.unpacked_size
+
+    @property
+    @override
+    def remote_stamp(self) -> str:
+        return self.survey.stamp
+
+    @override
+    def open(self) -> File:
+        file = super().open()
+        # An index is found by the file's present state, so it would not fit the cached blocks.
+        if isinstance(file, RemoteFile) and file.state.stamp != self.remote_stamp:
+            raise changed(self.path)
+        return file
 
     @override
     def reader(self, file: File, index: bytes | None = None) -> ShardReader:
