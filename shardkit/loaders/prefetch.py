@@ -1,5 +1,6 @@
 """Making batches ahead of the caller, in threads."""
 
+import functools
 import itertools
 import math
 import threading
@@ -13,6 +14,7 @@ import numpy as np
 from shardkit.core.source import Source
 from shardkit.loaders.assembly import Draft
 from shardkit.order import Step
+from shardkit.storage.cancelling import abandonable
 from shardkit.storage.downloads import Downloads
 
 T = TypeVar("T")
@@ -57,6 +59,7 @@ def prefetched(
     """Batches in order, `depth` of them under way. Closing the generator ends the threads.
 
     With many threads each batch is split among them, so memory does not grow with their number.
+    Closing or interrupting it cancels `downloads`.
     """
     pool = ThreadPoolExecutor(threads, "shardkit-loader", downloads.adopt_thread)
     wanted_parts = math.ceil(_TASKS_PER_THREAD * threads / depth)
@@ -75,8 +78,16 @@ def prefetched(
             first = queue.popleft()
             queue.extend(map(submit, itertools.islice(drafts, 1)))
             yield first.step, first.result()
+    except (GeneratorExit, KeyboardInterrupt, SystemExit):
+        downloads.cancel()  # A thread may be waiting for a server that has stalled.
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def cancellable(fill: Fill) -> Fill:
+    """A `fill` that waits for another process, changed to give up when its loader ends."""
+    return functools.partial(abandonable, fill)
 
 
 def read_ahead(
