@@ -18,7 +18,7 @@ from shardkit.execution.workers import usable_cores
 from shardkit.loaders.assembly import Assembler, Batch, Draft, for_each_array
 from shardkit.loaders.buffers import BufferPool, SharedBufferPool
 from shardkit.loaders.grouping import group_size, in_groups
-from shardkit.loaders.prefetch import Fill, prefetched, read_ahead
+from shardkit.loaders.prefetch import Fill, cancellable, prefetched, read_ahead
 from shardkit.loaders.processes import Workers
 from shardkit.loaders.recipe import Recipe
 from shardkit.loaders.sample_assembly import SampleTransform
@@ -125,7 +125,7 @@ class Loader(Schedule):
         if not self.processes:
             return Works(assembler, BufferPool(spare), assembler.fill)
         shared = SharedBufferPool(spare)
-        return Works(assembler, shared, Workers(assembler, shared).fill)
+        return Works(assembler, shared, cancellable(Workers(assembler, shared).fill))
 
     def _assembler_for(self, recipe: Recipe) -> Assembler:
         assembler = recipe.assembler(self.source)
