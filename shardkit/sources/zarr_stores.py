@@ -2,26 +2,37 @@
 
 import asyncio
 import itertools
+import logging
 import math
-from collections.abc import AsyncIterator, Iterable
-from typing import TYPE_CHECKING, Any
+import posixpath
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import zarr
 from typing_extensions import override
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
+from shardkit.base.errors import StorageError
 from shardkit.base.randomness import Indices
 from shardkit.storage import paths
-from shardkit.storage.reading import RemoteFile
-from shardkit.storage.urls import Url
+from shardkit.storage.cancelling import Cancellation
+from shardkit.storage.retries import DeniedError
+from shardkit.storage.snapshots import Snapshot
+from shardkit.storage.urls import HiddenError, Url
 
 if TYPE_CHECKING:
     from zarr.abc.store import ByteRequest
     from zarr.core.buffer import Buffer, BufferPrototype
 
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+
 GROUP_MARKS = (".zgroup", ".zmetadata", "zarr.json")
 MARKS = (*GROUP_MARKS, ".zarray")
+_METADATA = (*MARKS, ".zattrs")
 
 
 def is_zarr(folder: paths.Location) -> bool:
@@ -29,10 +40,10 @@ def is_zarr(folder: paths.Location) -> bool:
     return any((folder / mark).exists() for mark in MARKS)
 
 
-def store_at(path: paths.PathLike) -> Any:
+def store_at(path: paths.PathLike, snapshot: Snapshot) -> Any:
     """What zarr and xarray should open for a path or URL: the path as text, or a store."""
     place = paths.locate(path)
-    return _UrlStore(place) if isinstance(place, Url) else str(place)
+    return _UrlStore(place, snapshot) if isinstance(place, Url) else str(place)
 
 
 def chunk_states(store: str, name: str, axis: int | None, places: Indices) -> object:
@@ -40,7 +51,7 @@ def chunk_states(store: str, name: str, axis: int | None, places: Indices) -> ob
 
     With no axis, every chunk counts.
     """
-    array = zarr.open_array(store_at(store), path=name, mode="r")
+    array = zarr.open_array(store_at(store, Snapshot()), path=name, mode="r")
     sizes = array.shards or array.chunks
     chunk_numbers: list[Iterable[int]] = [
         range(math.ceil(length / size)) for length, size in zip(array.shape, sizes, strict=True)
@@ -52,15 +63,26 @@ def chunk_states(store: str, name: str, axis: int | None, places: Indices) -> ob
     return repr(array.metadata.to_dict()), paths.states_of([folder / key for key in keys])
 
 
+async def _in_thread(request: Callable[..., T], *arguments: object) -> T:
+    """Make a request off zarr's event loop. It ends with its loader, or with the program."""
+
+    def run() -> T:
+        Cancellation().adopt_thread()  # Only in this call's copy of the context.
+        return request(*arguments)
+
+    return await asyncio.to_thread(run)
+
+
 class _UrlStore(Store):
-    """A read-only store that goes through `Url`, so that only a 404 counts as an absent chunk."""
+    """A read-only store that goes through `Url`, so that no failure counts as an absent chunk."""
 
     supports_writes = supports_deletes = False
     supports_listing = True
 
-    def __init__(self, root: Url) -> None:
+    def __init__(self, root: Url, snapshot: Snapshot) -> None:
         super().__init__(read_only=True)
-        self._root = root
+        self._root, self._snapshot = root, snapshot
+        self._has_warned = False
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _UrlStore) and other._root == self._root
@@ -71,10 +93,36 @@ class _UrlStore(Store):
     def __repr__(self) -> str:
         return str(self._root)
 
+    def _find(self, key: str, span: "ByteRequest | None") -> bytes | None:
+        """The bytes under a key, or None if it was never written."""
+        try:
+            return self._read_with_access(key, span)
+        except FileNotFoundError as absence:
+            if posixpath.basename(key) in _METADATA:
+                return None
+            self._snapshot.confirm()  # A store that is being written anew lacks chunks too.
+            if isinstance(absence, HiddenError) and not self._has_warned:
+                self._has_warned = True
+                _log.warning(
+                    "%s answers 403 for %s, as it does for what is missing, so such chunks are "
+                    "read as the fill value; with permission to list, the two can be told apart",
+                    self._root,
+                    key,
+                )
+            return None
+
+    def _read_with_access(self, key: str, span: "ByteRequest | None") -> bytes:
+        try:
+            return self._read(key, span)
+        except DeniedError:
+            # A denial counts as absence only once this process has read a file of the store.
+            self._root.is_dir()
+            return self._read(key, span)
+
     def _read(self, key: str, span: "ByteRequest | None") -> bytes:
         if span is None:
-            return (self._root / key).read_bytes()
-        file = RemoteFile(self._root / key)
+            return self._snapshot.read(self._root / key)
+        file = self._snapshot.open(self._root / key)
         if isinstance(span, RangeByteRequest):
             start, end = span.start, min(span.end, file.size)
         elif isinstance(span, OffsetByteRequest):
@@ -87,10 +135,8 @@ class _UrlStore(Store):
     async def get(
         self, key: str, prototype: "BufferPrototype", byte_range: "ByteRequest | None" = None
     ) -> "Buffer | None":
-        try:
-            return prototype.buffer.from_bytes(await asyncio.to_thread(self._read, key, byte_range))
-        except FileNotFoundError:
-            return None
+        content = await _in_thread(self._find, key, byte_range)
+        return None if content is None else prototype.buffer.from_bytes(content)
 
     @override
     async def get_partial_values(
@@ -100,16 +146,26 @@ class _UrlStore(Store):
 
     @override
     async def exists(self, key: str) -> bool:
-        return await asyncio.to_thread((self._root / key).is_file)
+        return await _in_thread((self._root / key).is_file)
 
     @override
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        for child in await asyncio.to_thread(lambda: [*(self._root / prefix).iterdir()]):
+        for child in await _in_thread(self._children, prefix):
             yield child.name
+
+    def _children(self, prefix: str) -> Sequence[Url]:
+        with suppress(DeniedError):
+            children = [*(self._root / prefix).iterdir()]
+            if children or not self._root.is_web:
+                return children
+        raise StorageError(
+            f"{self._root} cannot be listed, and has no consolidated metadata; "
+            "run zarr.consolidate_metadata on it, or use credentials that may list"
+        )
 
     @override
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        for name in await asyncio.to_thread((self._root / prefix).names_below):
+        for name in await _in_thread((self._root / prefix).names_below):
             yield f"{prefix.rstrip('/')}/{name}".lstrip("/")
 
     @override

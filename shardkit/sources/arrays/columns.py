@@ -17,7 +17,7 @@ from shardkit.sources.zarr_stores import chunk_states, store_at
 from shardkit.storage import paths
 from shardkit.storage.npy import Header
 from shardkit.storage.process_cache import ProcessCache
-from shardkit.storage.reading import open_file
+from shardkit.storage.snapshots import Snapshot
 
 NUMPY_SUFFIXES = (".npy", ".npz")
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
@@ -43,6 +43,7 @@ class Column:
     """One array in a file or store, whose entries along the first axis are its rows."""
 
     path: str
+    snapshot: Snapshot
     kind: Kind
     name: str
     """Its name inside the file; empty if the file is just this array."""
@@ -69,7 +70,7 @@ class Column:
         """The rows from `start` up to `stop`, unpacked."""
         if self.kind == "numpy":
             return self._read_numpy(start, stop)
-        root = _opened.get(self, lambda: _open(self.path, self.kind))
+        root = _opened.get(self, lambda: _open(self.path, self.snapshot, self.kind))
         array = root[self.name] if self.name else root
         values = np.asarray(array[start:stop])
         if not self.packing:
@@ -79,9 +80,10 @@ class Column:
 
     def _read_numpy(self, start: int, stop: int) -> NDArray[Any]:
         if self.depth:
-            return read_array(self.path, self.name)[start:stop]
+            return read_array(self.path, self.name, self.snapshot)[start:stop]
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
-        content = open_file(self.path).read(self.offset + start * size, (stop - start) * size)
+        file = self.snapshot.open(self.path)
+        content = file.read(self.offset + start * size, (stop - start) * size)
         return np.frombuffer(content, self.dtype).reshape(stop - start, *self.shape[1:])
 
     def input_state(self, rows: Indices) -> object:
@@ -91,15 +93,21 @@ class Column:
         return paths.states_of([self.path])
 
 
+def is_numpy(path: str) -> bool:
+    """Whether a path or URL is named like a NumPy file."""
+    return paths.without_query(path).lower().endswith(NUMPY_SUFFIXES)
+
+
 def find_columns(path: str) -> dict[str, Column]:
     """All the arrays of a file or store by name, from their headers alone."""
-    if path.lower().endswith(NUMPY_SUFFIXES):
-        headers = read_headers(path)
-        return {name: _numpy_column(path, name, header) for name, header in headers.items()}
+    snapshot = Snapshot()
+    if is_numpy(path):
+        headers = read_headers(path, snapshot)
+        return {name: _numpy_column(path, snapshot, name, each) for name, each in headers.items()}
     kind: Kind = "zarr" if paths.locate(path).is_dir() else "hdf5"
     try:
-        arrays = _arrays(_open(path, kind))
-        return {name: _stored_column(path, kind, name, array) for name, array in arrays}
+        arrays = _arrays(_open(path, snapshot, kind))
+        return {name: _stored_column(path, snapshot, kind, name, array) for name, array in arrays}
     except UsageError:
         raise
     except (OSError, ValueError, KeyError, RuntimeError) as error:
@@ -108,22 +116,24 @@ def find_columns(path: str) -> dict[str, Column]:
         ) from None
 
 
-def _numpy_column(path: str, name: str, header: Header) -> Column:
+def _numpy_column(path: str, snapshot: Snapshot, name: str, header: Header) -> Column:
     depth = None
     if (
         name or header.is_fortran
     ):  # A member of a .npz, or an array stored by column, is read whole.
         depth = max(header.shape[0], 1) if header.shape else 1
-    return Column(path, "numpy", name, header.dtype, header.shape, depth, offset=header.size)
+    return Column(
+        path, snapshot, "numpy", name, header.dtype, header.shape, depth, offset=header.size
+    )
 
 
-def _open(path: str, kind: Kind) -> Any:
+def _open(path: str, snapshot: Snapshot, kind: Kind) -> Any:
     """The root group or array of a Zarr store or an HDF5 file. Both libraries index them alike."""
     if kind == "zarr":
-        return zarr.open(store_at(path), mode="r")
+        return zarr.open(store_at(path, snapshot), mode="r")
     with needs("hdf5"):
         import h5py
-    file = open_file(path).stream() if paths.is_remote(path) else path
+    file = snapshot.open(path).stream() if paths.is_remote(path) else path
     return h5py.File(file, "r", locking=False)
 
 
@@ -136,13 +146,13 @@ def _arrays(node: Any, name: str = "") -> Iterator[tuple[str, Any]]:
             yield from _arrays(node[child], f"{name}/{child}".lstrip("/"))
 
 
-def _stored_column(path: str, kind: Kind, name: str, array: Any) -> Column:
+def _stored_column(path: str, snapshot: Snapshot, kind: Kind, name: str, array: Any) -> Column:
     dtype = np.dtype(array.dtype)
     packing = _packing(array) if dtype.kind in "iu" else None
     if packing:
         dtype = np.result_type(dtype, np.float32)
     depth = array.chunks[0] if array.chunks else None
-    return Column(path, kind, name, dtype, array.shape, depth, packing=packing)
+    return Column(path, snapshot, kind, name, dtype, array.shape, depth, packing=packing)
 
 
 def _packing(array: Any) -> Packing | None:

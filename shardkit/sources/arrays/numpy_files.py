@@ -14,6 +14,7 @@ from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.core.fields import Array, Field, Scalar, Text
 from shardkit.storage import npy
 from shardkit.storage.reading import open_file
+from shardkit.storage.snapshots import Snapshot
 
 
 class _Member(NamedTuple):
@@ -24,9 +25,9 @@ class _Member(NamedTuple):
 
 
 @contextmanager
-def _members(path: str) -> Iterator[dict[str, _Member]]:
+def _members(path: str, snapshot: Snapshot | None) -> Iterator[dict[str, _Member]]:
     """A file's arrays by name, with its path added to errors. That of a `.npy` is called ""."""
-    file = open_file(path)
+    file = snapshot.open(path) if snapshot else open_file(path)
     try:
         if file.head(2) != b"PK":
             yield {"": _Member(file.stream, file.size)}
@@ -43,9 +44,9 @@ def _members(path: str) -> Iterator[dict[str, _Member]]:
         raise DataError(f"{path}: {error}") from None
 
 
-def read_headers(path: str) -> dict[str, npy.Header]:
+def read_headers(path: str, snapshot: Snapshot | None = None) -> dict[str, npy.Header]:
     """The header of each array in a file, by name. Raises if one is cut short."""
-    with _members(path) as members:
+    with _members(path, snapshot) as members:
         headers = {name: npy.read_header(member.open()) for name, member in members.items()}
         for name, header in headers.items():
             if not header.dtype.hasobject:  # A pickled array is a fault only if it is asked for.
@@ -53,9 +54,9 @@ def read_headers(path: str) -> dict[str, npy.Header]:
         return headers
 
 
-def read_array(path: str, name: str) -> NDArray[Any]:
+def read_array(path: str, name: str, snapshot: Snapshot | None = None) -> NDArray[Any]:
     """One whole array of a file, by its name in `read_headers`."""
-    with _members(path) as members:
+    with _members(path, snapshot) as members:
         return npy.load(members[name].open(), members[name].size)
 
 

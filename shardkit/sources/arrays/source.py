@@ -12,7 +12,7 @@ from shardkit.core.origins import recorded
 from shardkit.core.source import Source
 from shardkit.core.views import Filtered
 from shardkit.sources.arrays.cases import Cases
-from shardkit.sources.arrays.columns import HDF5_SUFFIXES, NUMPY_SUFFIXES
+from shardkit.sources.arrays.columns import HDF5_SUFFIXES, NUMPY_SUFFIXES, is_numpy
 from shardkit.sources.arrays.pairs import PairBy, are_numbered, pair_files
 from shardkit.sources.arrays.rows import Rows
 from shardkit.sources.arrays.tables import find_tables
@@ -50,7 +50,7 @@ class Arrays(Filtered):
             raise UsageError(f"samples is 'files' or 'rows', not {samples!r}")
         given = paths.expand(inputs)
         files, others = _find(given)
-        has_stores = any(not file.lower().endswith(NUMPY_SUFFIXES) for file in files.values())
+        has_stores = any(not is_numpy(file) for file in files.values())
         if has_stores and samples == "files":
             raise UsageError("Zarr and HDF5 are read by rows; leave out --samples files")
         layout_decides = not samples and not pair_by
@@ -88,10 +88,10 @@ def _find(given: Sequence[paths.Location]) -> tuple[dict[str, str], list[str]]:
     found, roots, others = [], [], []
     for path in given:
         if not path.is_dir() or is_zarr(path):
-            roots.append(paths.absolute(path.parent))
+            roots.append(paths.without_query(paths.absolute(path.parent)))
             found.append(paths.absolute(path))
             continue
-        roots.append(paths.absolute(path))
+        roots.append(paths.without_query(paths.absolute(path)))
         for name in trees.walk(path, MARKS):  # The only folders that it lists are Zarr stores.
             if name.lower().endswith((*NUMPY_SUFFIXES, *HDF5_SUFFIXES)) or (path / name).is_dir():
                 found.append(paths.absolute(path / name))
@@ -100,4 +100,4 @@ def _find(given: Sequence[paths.Location]) -> tuple[dict[str, str], list[str]]:
     if not found:
         raise DataError(f"{given[0]}: no .npy, .npz, Zarr or HDF5 data there; check the path")
     root = paths.common_folder(roots)
-    return {file.removeprefix(root): file for file in sorted(found)}, others
+    return {paths.without_query(file).removeprefix(root): file for file in sorted(found)}, others

@@ -246,7 +246,7 @@ class _Scan:
     def _plain_chunks(self, name: str, variable: xr.Variable) -> PlainChunks | None:
         if self._file.kind != "zarr":
             return None
-        return PlainChunks.of(self._file.path, name, variable.encoding)
+        return PlainChunks.of(self._file, name, variable.encoding)
 
     def _levels(self, name: str | None) -> tuple[list[float] | None, str]:
         """The levels, with pressures in hPa, and their kind."""

@@ -4,7 +4,7 @@ import posixpath
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Literal
 
 from shardkit.base.errors import DataError
@@ -12,7 +12,8 @@ from shardkit.base.limits import require_within
 from shardkit.sources.zarr_stores import GROUP_MARKS, is_zarr
 from shardkit.storage import paths, trees
 from shardkit.storage.process_cache import ProcessCache
-from shardkit.storage.reading import LocalCopy, open_file
+from shardkit.storage.reading import File, LocalCopy
+from shardkit.storage.snapshots import Snapshot
 
 Kind = Literal["netcdf", "zarr", "grib"]
 
@@ -29,6 +30,7 @@ class InputFile:
     kind: Kind
     member: str | None = None
     """Its name inside the ZIP at `path`, if it is in one."""
+    snapshot: Snapshot = field(default_factory=Snapshot, repr=False)
 
     def __str__(self) -> str:
         return f"{self.path} ({self.member})" if self.member else self.path
@@ -42,10 +44,13 @@ class InputFile:
 
     def _content(self) -> Iterator[bytes | memoryview]:
         if not self.member:
-            yield from open_file(self.path).chunks()
+            yield from self.snapshot.open(self.path).chunks()
             return
         try:
-            with _archive(self.path) as archive, archive.open(self.member) as member:
+            with (
+                _archive(self.snapshot.open(self.path)) as archive,
+                archive.open(self.member) as member,
+            ):
                 require_within("unpacked_bytes", archive.getinfo(self.member).file_size, str(self))
                 while chunk := member.read(_CHUNK_BYTES):
                     yield chunk
@@ -53,8 +58,8 @@ class InputFile:
             raise DataError(f"{self} is damaged ({error}); download it again") from None
 
 
-def _archive(path: str) -> zipfile.ZipFile:
-    return zipfile.ZipFile(open_file(path).stream(buffer=_CHUNK_BYTES))
+def _archive(file: File) -> zipfile.ZipFile:
+    return zipfile.ZipFile(file.stream(buffer=_CHUNK_BYTES))
 
 
 def _kind(file: IO[bytes]) -> Kind | None:
@@ -99,14 +104,16 @@ def _inside(path: str) -> Iterator[InputFile]:
     if paths.locate(path).is_dir():
         yield InputFile(path, "zarr")
         return
-    stream = open_file(path).stream()
+    snapshot = Snapshot()
+    file = snapshot.open(path)
+    stream = file.stream()
     kind = _kind(stream)
     if kind:
-        yield InputFile(path, kind)
+        yield InputFile(path, kind, snapshot=snapshot)
     elif zipfile.is_zipfile(stream):
-        with _archive(path) as archive:
+        with _archive(file) as archive:
             for name in sorted(archive.namelist()):
                 with archive.open(name) as member:
                     kind = _kind(member)
                 if kind:
-                    yield InputFile(path, kind, name)
+                    yield InputFile(path, kind, name, snapshot)

@@ -19,7 +19,6 @@ from shardkit.series.times import DAY, HOUR, date_span
 from shardkit.sources.era5.files import InputFile
 from shardkit.sources.era5.pieces import Piece, Unusable
 from shardkit.storage.paths import states_of
-from shardkit.storage.reading import open_file
 
 with needs("grib"):
     import eccodes
@@ -74,7 +73,7 @@ class GribPiece(Piece):
         times, _members, _levels, rows, columns = box
         # A remote file is read by range, but a member of a ZIP has to be unpacked.
         path, _copy = self.file.on_disk() if self.file.member else (self.file.path, None)
-        file = open_file(path)
+        file = self.file.snapshot.open(path)
         planes = [
             self._decode(file.read(offset, size))[rows, columns]
             for offset, size in self.messages[times]

@@ -62,7 +62,7 @@ class OpenedFile:
         # The libraries warn of metadata that is not consolidated, of two fill values, and the like.
         with self.lock(), silenced():
             if file.kind == "zarr":
-                self.data = _open_dataset(store_at(file.path), "zarr")
+                self.data = _open_dataset(store_at(file.path, file.snapshot), "zarr")
             else:
                 path, self._copy = file.on_disk()
                 self.data = _open_dataset(_netcdf_store(path, bool(self._copy)), "store")

@@ -12,7 +12,9 @@ from shardkit.base.errors import DataError
 from shardkit.base.messages import without_secrets
 from shardkit.pixels.codec import TIFF_STARTS
 from shardkit.storage import paths, trees
-from shardkit.storage.reading import open_file
+from shardkit.storage.reading import File, open_file
+from shardkit.storage.snapshots import Snapshot
+from shardkit.storage.urls import Url
 
 SCENE_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff", ".vrt", ".jp2")
 LABEL_SUFFIXES = (*SCENE_SUFFIXES, ".png")
@@ -36,14 +38,22 @@ class RasterFile:
     """The tar that it lies in."""
     spans: tuple[tuple[str, int, int], ...] = ()
     """In a remote tar: the name, offset and size of itself and of its sidecars."""
+    snapshot: Snapshot | None = field(default=None, compare=False, repr=False)
+    """For a remote one, the states of the files that its header was read from."""
 
     @property
     def stored_in(self) -> list[str]:
         """The files that can affect what is read from it, with sidecars that may not exist."""
         if self.container:
             return [self.container]
-        stem = posixpath.splitext(self.path)[0]
-        return [self.path, f"{self.path}.msk", f"{self.path}.aux.xml", f"{stem}.tfw"]
+        address = paths.without_query(self.path)
+        stem, query = posixpath.splitext(address)[0], self.path.removeprefix(address)
+        names = [address, f"{address}.msk", f"{address}.aux.xml", f"{stem}.tfw"]
+        return [name + query for name in names]
+
+    def lacks(self, path: str) -> bool:
+        """Whether a remote sidecar was absent when the header was read, and so is never read."""
+        return bool(self.snapshot and self.snapshot.lacks(Url.parse(path)))
 
     def __str__(self) -> str:
         return self.shown
@@ -82,7 +92,8 @@ def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXE
         elif lower.endswith(_SIDECARS):
             continue
         elif lower.endswith(suffixes) or _starts_like_tiff(file):
-            listing.files.append(RasterFile(file, file, name))
+            snapshot = Snapshot() if paths.is_remote(file) else None
+            listing.files.append(RasterFile(file, file, name, snapshot=snapshot))
         else:
             listing.others.append(name)
     if not listing.files:
@@ -103,7 +114,7 @@ def _all_files(inputs: paths.Inputs) -> tuple[list[str], str]:
             roots.append(absolute)
             files.update(f"{absolute}/{name}" for name in trees.walk(path))
         else:
-            roots.append(posixpath.dirname(absolute))
+            roots.append(posixpath.dirname(paths.without_query(absolute)))
             files.add(absolute)
     return sorted(files), paths.common_folder(roots)
 
@@ -114,7 +125,10 @@ def _starts_like_tiff(path: str) -> bool:
 
 def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listing) -> None:
     """Add a tar's members to `listing`, named as if they lay in `folder`."""
-    members, is_compressed, fault = _read_tar(path)
+    snapshot = Snapshot() if paths.is_remote(path) else None
+    members, is_compressed, fault = _read_tar(
+        path, snapshot.open(path) if snapshot else open_file(path)
+    )
     if fault:
         listing.faults.append(
             f"{path} is cut short or damaged after {len(members):,} whole members ({fault}); "
@@ -138,7 +152,8 @@ def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listin
             place = f"/vsitar/{{{path}}}/{name}"
         else:
             place = f"/vsisubfile/{member.offset_data}_{member.size},{path}"
-        listing.files.append(RasterFile(place, f"{path} ({name})", f"{folder}/{name}", path, spans))
+        shown = f"{path} ({name})"
+        listing.files.append(RasterFile(place, shown, f"{folder}/{name}", path, spans, snapshot))
 
 
 def _spans(name: str, members: Mapping[str, tarfile.TarInfo]) -> tuple[tuple[str, int, int], ...]:
@@ -152,10 +167,9 @@ def _spans(name: str, members: Mapping[str, tarfile.TarInfo]) -> tuple[tuple[str
     )
 
 
-def _read_tar(path: str) -> _TarContents:
+def _read_tar(path: str, file: File) -> _TarContents:
     """List a tar's files as far as it is whole. Raises if it holds a link."""
     members: list[tarfile.TarInfo] = []
-    file = open_file(path)
     is_compressed = file.head(2) == b"\x1f\x8b"
     stream = file.stream(buffer=1 << 22 if is_compressed else 1 << 12)
     try:

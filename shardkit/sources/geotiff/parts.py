@@ -1,5 +1,6 @@
 """The other files that a raster's pixels depend on: its sidecars, and all that lies under a VRT."""
 
+import functools
 import logging
 import os
 import posixpath
@@ -37,7 +38,7 @@ def parts_of(file: RasterFile, opened: Any) -> tuple[str, ...]:
     while level:
         parts += level
         below = []
-        for rasters, companions in paths.for_each(_look_inside, level):
+        for rasters, companions in paths.for_each(functools.partial(_look_inside, file), level):
             below += rasters
             parts += companions
         level = _unseen(below, seen)
@@ -63,9 +64,9 @@ def _identity(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def _look_inside(part: str) -> tuple[list[str], list[str]]:
+def _look_inside(vrt: RasterFile, part: str) -> tuple[list[str], list[str]]:
     """The rasters that a VRT's part names in turn, and the other files that belong to it."""
-    file, archives = RasterFile(part, part, part), _archives_around(part)
+    file, archives = RasterFile(part, part, part, snapshot=vrt.snapshot), _archives_around(part)
     if not (archives or paths.is_remote(part) or os.path.exists(part)):
         return [], []  # It is missing, or on a server that only GDAL reads.
     try:
@@ -137,10 +138,7 @@ def _path_of(name: str, file: RasterFile, opened: Any) -> str:
     """The path or URL of a file that GDAL lists for `file`."""
     folder = f"{posixpath.dirname(opened.name)}/"
     if paths.is_remote(file.path) and name.startswith(folder):
-        place = paths.locate(file.path).parent
-        for step in posixpath.normpath(name.removeprefix(folder)).split("/"):
-            place = place.parent if step == ".." else place / step
-        return paths.as_text(place)
+        return paths.as_text(remote.beside(file, name.removeprefix(folder)))
     if archive := _IN_ARCHIVE.match(name):  # In /vsizip//data/a.zip, both slashes matter.
         return name[: archive.start("path")] + os.path.normpath(name[archive.start("path") :])
     return os.path.normpath(name)

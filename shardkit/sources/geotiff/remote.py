@@ -20,20 +20,23 @@ from shardkit.base.silence import silenced
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.storage import paths
 from shardkit.storage.inflating import InflatedFile
-from shardkit.storage.reading import File, open_file
+from shardkit.storage.reading import File
+from shardkit.storage.snapshots import Snapshot
+from shardkit.storage.urls import Url
 
 T = TypeVar("T")
 
 WORLD_FILE = re.compile(r"\.(wld|tfw|tiff?w|j2w|jp2w|pgw|pngw|jgw|jpe?gw|tab)$", re.IGNORECASE)
 
 _READ_AHEAD = 1 << 16
+_IN_CAPITALS = (".AUX", ".MSK", ".OVR", ".XML")
 _GZIP_START = b"\x1f\x8b"
 _FOLDER = "here"
 """What GDAL is told that the raster's folder is called."""
 
 
 class _ThisThread(threading.local):
-    failure: StorageError | None = None
+    failure: StorageError | KeyboardInterrupt | None = None
     looks_for_files = True
 
 
@@ -66,7 +69,7 @@ def _guarded(action: Callable[[], T], instead: T) -> T:
         return instead
     try:
         return action()
-    except StorageError as error:
+    except (StorageError, KeyboardInterrupt) as error:
         _this_thread.failure = error
     except (DataError, FileNotFoundError):
         pass
@@ -90,6 +93,14 @@ class _StreamThatDeniesItsEnd(_Stream):
         return b"" if size == 1 else super().read(size)
 
 
+def beside(raster: RasterFile, relative: str) -> Url:
+    """The URL that a path stands for, taken from a remote raster's folder."""
+    place = Url.parse(raster.path).parent
+    for step in posixpath.normpath(relative).split("/"):
+        place = place.parent if step == ".." else place / step
+    return place
+
+
 class _Span(NamedTuple):
     file: File
     offset: int
@@ -101,6 +112,7 @@ class _Neighbourhood(FileContainer):  # type: ignore[misc]
 
     def __init__(self, raster: RasterFile) -> None:
         self._raster = raster
+        self._snapshot = raster.snapshot or Snapshot()
         self._found: dict[str, _Span | None] = {}
         self.world_file_stream = _Stream
 
@@ -115,13 +127,22 @@ class _Neighbourhood(FileContainer):  # type: ignore[misc]
             self._found[name] = _guarded(lambda: self._find(name), None)
         return self._found.get(name)
 
+    def _is_unlikely(self, name: str) -> bool:
+        """Whether it is a sidecar in capitals beside a raster without, and would cost a request."""
+        is_in_capitals = (
+            name.endswith(_IN_CAPITALS) and Url.parse(self._raster.path).suffix.islower()
+        )
+        return is_in_capitals and not self._snapshot.has_seen(beside(self._raster, name))
+
     def _find(self, name: str) -> _Span | None:
         if not self._raster.container:
-            file = open_file(paths.locate(self._raster.path).parent / name)
+            if self._is_unlikely(name):
+                return None
+            file = self._snapshot.open(beside(self._raster, name))
             return _Span(file, 0, file.size)
         for member, offset, size in self._raster.spans:
             if member == name:
-                tar = open_file(self._raster.container)
+                tar = self._snapshot.open(self._raster.container)
                 if tar.head(len(_GZIP_START)) == _GZIP_START:
                     tar = InflatedFile(tar, offset + size)
                 return _Span(tar, offset, size)
@@ -158,6 +179,8 @@ class _Neighbourhood(FileContainer):  # type: ignore[misc]
 def open_by_range(raster: RasterFile) -> Any:
     """A rasterio dataset over a remote raster. Call `raise_pending_failure` after each use."""
     path, files = f"{_FOLDER}/{paths.locate(raster.path).name}", _Neighbourhood(raster)
+    if raster.snapshot and not raster.container:  # GDAL would ask for each sidecar in turn.
+        raster.snapshot.list_namesakes(Url.parse(raster.path))
     with silenced():  # rasterio warns of each raster that is not georeferenced.
         opened = rasterio.open(path, opener=files)
         if opened.transform.is_identity and files.has_world_file():

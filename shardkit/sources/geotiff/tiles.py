@@ -199,7 +199,10 @@ class Tiles(ColumnSource):
         scenes = {scene.name: scene for scene, _ in places}
         rasters = {layer.raster for scene in scenes.values() for layer in scene.layers}
         files = sorted({path for each in rasters for path in (*each.file.stored_in, *each.parts)})
-        return [digest([(scene.name, box) for scene, box in places], states_of(files))]
+        absent = {path for each in rasters for path in each.file.stored_in if each.file.lacks(path)}
+        asked = [path for path in files if path not in absent]
+        states = dict(zip(asked, states_of(asked), strict=True))
+        return [digest([(scene.name, box) for scene, box in places], list(map(states.get, files)))]
 
     @override
     def fingerprint(self) -> str:

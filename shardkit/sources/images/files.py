@@ -1,8 +1,9 @@
 """What all sources of image files share: reading them, and counting what was done to them."""
 
+import copy
 import os
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, cast
 
 import numpy as np
@@ -11,11 +12,12 @@ from typing_extensions import override
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices
 from shardkit.core.schema import FILE_NAME, KEY, Columns, scatter
-from shardkit.core.source import ColumnSource, InputState, digest
+from shardkit.core.source import ColumnSource, InputState, Source, digest
 from shardkit.core.stats import FieldStats, Stats, measure
 from shardkit.pixels.preparing import Picture, Pictures, Preparation
-from shardkit.storage.paths import stamp_of
+from shardkit.storage.paths import listed_states, stamp_of, without_query
 from shardkit.storage.reading import read_files
+from shardkit.storage.urls import State
 
 AnnotatedOn = Literal["file", "upright"]
 
@@ -36,6 +38,10 @@ def is_on_file_pixels(picture: Picture, size: tuple[int, int], annotated_on: Ann
     return fits_file and (annotated_on == "file" or not fits_upright)
 
 
+def _name_of(file: str) -> str:
+    return (without_query(file) if "?" in file else file).rpartition(os.sep)[2]
+
+
 class ImageFiles(ColumnSource):
     """The base of sources with one image file for each sample.
 
@@ -49,6 +55,8 @@ class ImageFiles(ColumnSource):
     _keys: list[str]
     _following: Sequence[str] = ()
     """The fields that are rotated and shrunk with the image, so that reading them reads it."""
+    _listed_states: Mapping[str, State] | None = None
+    """The states of the remote files when a conversion began."""
 
     def __init__(self, preparation: Preparation, annotated_on: AnnotatedOn) -> None:
         if annotated_on not in ("file", "upright"):
@@ -69,10 +77,21 @@ class ImageFiles(ColumnSource):
         """JSON that changes when the other fields of these samples do."""
 
     @override
+    def for_writing(self, seed: int | None) -> Source:
+        # A shard's images are scattered, so without one listing of all, each would be a request.
+        states = listed_states(self.files)
+        if not states:
+            return super().for_writing(seed)
+        listed = copy.copy(self)
+        listed._listed_states = states
+        return Source.for_writing(listed, seed)
+
+    @override
     def input_state(self, indices: Indices) -> InputState:
         files = [self.files[index] for index in indices.tolist()]
         keys = [self._keys[index] for index in indices.tolist()]
-        return [digest(keys, stamp_of(files), self.annotation_state(indices))]
+        stamp = stamp_of(files, self._listed_states)
+        return [digest(keys, stamp, self.annotation_state(indices))]
 
     def _read(self, indices: Indices, columns: Columns, slots: Indices) -> Pictures:
         chosen, pictures = indices.tolist(), Pictures([], {})
@@ -96,7 +115,7 @@ class ImageFiles(ColumnSource):
         pictures = self._read(indices, columns, np.arange(len(indices)))
         stats = measure(self.schema, columns)
         stats["image"] |= cast(FieldStats, pictures.count_changes())
-        columns[FILE_NAME] = [self.files[i].rpartition(os.sep)[2] for i in indices.tolist()]
+        columns[FILE_NAME] = [_name_of(self.files[index]) for index in indices.tolist()]
         return columns, stats
 
     @override

@@ -65,8 +65,11 @@ def find_images(inputs: paths.Inputs) -> Listing:
             for name in tree.files
             if _is_image_name(name) or listing.admits_unnamed(root, name)
         ]
+        files = [f"{root}/{name}" for name in images]
+        if paths.is_remote(root):  # A signature in a URL must not reach the keys.
+            images = [paths.without_query(file).removeprefix(f"{root}/") for file in files]
         listing.names += images
-        listing.files += [f"{root}/{name}" for name in images]
+        listing.files += files
     if sys.getfilesystemencoding() == "ascii":  # Keys and labels must not depend on the locale.
         listing.names = [
             os.fsencode(name).decode(errors="surrogateescape") for name in listing.names
@@ -100,7 +103,7 @@ def _trees(found: list[paths.Location]) -> list[tuple[str, Tree]]:
         below = [(parents.pop(), _joined(below))]
     files = [paths.absolute(path) for path in found if not is_folder[path]]
     if files:
-        folder = paths.common_folder(map(os.path.dirname, files))
+        folder = paths.common_folder(os.path.dirname(paths.without_query(file)) for file in files)
         names = [file.removeprefix(folder) for file in files]
         below.append((folder.removesuffix("/"), Tree(names, [], [])))
     return below
