@@ -19,6 +19,7 @@ from shardkit.storage.stores.base import (
     http_answer,
     range_header,
 )
+from shardkit.storage.stores.signed import SignedRanges
 
 _PRIVATE = PrivateApi("s3fs", "2026.9", "read an object together with its ETag")
 
@@ -27,6 +28,10 @@ class S3Store(Store):
     """A store that speaks S3."""
 
     extra = "s3"
+
+    def __init__(self, filesystem: Any) -> None:
+        super().__init__(filesystem)
+        self._signed = SignedRanges()
 
     @classmethod
     @override
@@ -51,7 +56,19 @@ class S3Store(Store):
 
     @override
     def get(self, path: str, span: range | None = None) -> Answer:
-        return self._run(self._get(path, span))
+        # Options such as a customer's key, or paying as the requester, need headers.
+        is_plain = not (self.filesystem.req_kw or self.filesystem.s3_additional_kwargs)
+        return self._run(self._range(path, span) if span and is_plain else self._get(path, span))
+
+    async def _range(self, path: str, span: range) -> Answer:
+        named = self._object(path)
+        await self.filesystem.set_session()
+        client = await self.filesystem.get_s3(named["Bucket"])
+        answer = await self._signed.get(client, path, named, span)
+        if answer is None:
+            answer = await self._get(path, span)
+            self._signed.allow(path)
+        return answer
 
     async def _get(self, path: str, span: range | None) -> Answer:
         response = await self._request("get_object", **self._object(path), **range_header(span))
