@@ -1,6 +1,7 @@
 """Shards seen as one source."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from shardkit.datasets.shards import Folder
 from shardkit.formats.base import TableReader
 from shardkit.formats.extents import read_entries
 from shardkit.storage.block_cache import BlockCache
+from shardkit.storage.checksums import BLOCK_BYTES
 from shardkit.storage.urls import Url, at_once
 
 __all__ = ["Dataset"]
@@ -171,8 +173,10 @@ class Dataset(ColumnSource):
         parts = list(self._partition.split(indices))
         if self.is_remote:
             at_once(self._handles.reader, [number for number, _, _ in parts])
+        # Remote data comes in whole blocks, so a gap that is well within one saves nothing.
+        gap = BLOCK_BYTES / 2 / (self.remote_sample_bytes or math.inf)
         for number, rows, _ in parts:
-            for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1):
+            for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1 + gap) + 1):
                 start, end = self._handles.reader(number).byte_range(int(run[0]), int(run[-1]))
                 self._handles.file(number).will_need(start, end - start)
 
