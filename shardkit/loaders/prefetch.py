@@ -94,11 +94,10 @@ def read_ahead(
     source: Source, steps: Iterator[Step], steps_per_window: int, downloads: Downloads
 ) -> Generator[Step, None, None]:
     """Pass steps on, announcing each window of a block shuffle while the one before is in use."""
-    with ThreadPoolExecutor(1, "shardkit-read-ahead", downloads.adopt_thread) as pool:
-        current: list[Step] = []
-        while following := list(itertools.islice(steps, steps_per_window)):
-            # Only a hint: if it fails, the read itself will say why.
-            pool.submit(source.will_read, np.concatenate([step.indices for step in following]))
-            yield from current
-            current = following
+    current: list[Step] = []
+    while following := list(itertools.islice(steps, steps_per_window)):
+        indices = np.concatenate([step.indices for step in following])
+        downloads.plan(functools.partial(source.will_read, indices))
         yield from current
+        current = following
+    yield from current

@@ -19,6 +19,7 @@ class Downloads:
     def __init__(self) -> None:
         self._cancellation = Cancellation()
         self._pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, "shardkit-download", self.adopt_thread)
+        self._planner = ThreadPoolExecutor(1, "shardkit-read-ahead", self.adopt_thread)
         self._seen: dict[str, int] = {}
         """A bit for each block that came, by its file's identity."""
         self._blocks = self._repeats = 0
@@ -27,6 +28,10 @@ class Downloads:
         """Take the downloads that the calling thread asks for, as long as that thread lives."""
         _this_thread.get().downloads = self
         self._cancellation.adopt_thread()
+
+    def plan(self, announce: Callable[[], object]) -> None:
+        """Queue a call that adds downloads. Such calls run in order, and failures are dropped."""
+        self._planner.submit(announce)
 
     def add(self, download: Callable[[], object]) -> None:
         """Queue a download. It is only a hint, so a failure is not reported."""
@@ -56,6 +61,7 @@ class Downloads:
         """Cancel, and end the threads."""
         self.cancel()
         self._pool.shutdown(cancel_futures=True)
+        self._planner.shutdown()
 
 
 _this_thread = PerProcess(threading.local)
