@@ -10,7 +10,7 @@ from shardkit.base.forks import PerProcess
 from shardkit.storage.retries import DeniedError
 
 _witnesses: PerProcess[dict[str, str]] = PerProcess(dict)
-"""For a folder's address, the whole URL of a file in it that could be read."""
+"""For a folder's URL, that of a file in it that could be read with the same query."""
 _hiding: PerProcess[set[str]] = PerProcess(set)
 """The folders in which even a name that was made up is denied."""
 
@@ -22,10 +22,11 @@ def _query(url: str) -> str:
 
 
 def _folders_above(url: str) -> Iterator[str]:
-    """The addresses of the folders above a URL, the nearest first."""
-    folder = url.removesuffix(_query(url)).rpartition("/")[0]
+    """The URLs of the folders above one, the nearest first. They keep its query."""
+    query = _query(url)
+    folder = url.removesuffix(query).rpartition("/")[0]
     while "://" in folder:
-        yield folder
+        yield folder + query
         folder = folder.rpartition("/")[0]
 
 
@@ -47,7 +48,8 @@ def denial_means_absence(url: str, ask: Callable[[str], object]) -> bool:
     if not folder or witnesses[folder] == url:
         return False
     if folder not in _hiding.get():
-        made_up = f"{folder}/absent-{secrets.token_hex(8)}{_query(url)}"
+        query = _query(folder)
+        made_up = f"{folder.removesuffix(query)}/absent-{secrets.token_hex(8)}{query}"
         if _outcome(ask, made_up) is not DeniedError:
             return False
     if _outcome(ask, witnesses[folder]) is not None:

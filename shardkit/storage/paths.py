@@ -104,19 +104,26 @@ def _sizes_and_times(files: list[str]) -> list[Any] | None:
 
 def states_of(files: Sequence[PathLike]) -> list[State | None]:
     """The state of each file, with None for one that is missing."""
+    if not any(map(is_remote, (*files[:1], *files[-1:]))):
+        return list(map(_state_if_present, files))
+    found: dict[PathLike, State | None] = {**listed_states(files)}
 
-    def state(file: PathLike) -> State | None:
-        try:
-            return state_of(file)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return None
+    def ask(file: PathLike) -> None:
+        with suppress(DeniedError):
+            found[file] = _state_if_present(file)
 
-    known = listed_states(files)
-    if not known:
-        return for_each(state, files)
-    others = [file for file in files if file not in known]
-    found = known | dict(zip(others, for_each(state, others), strict=True))
+    at_once(ask, [file for file in files if file not in found])
+    # A denial can mean absence, but only once one of the other files has been read.
+    denied = [file for file in files if file not in found]
+    found.update(zip(denied, at_once(_state_if_present, denied), strict=True))
     return [found[file] for file in files]
+
+
+def _state_if_present(file: PathLike) -> State | None:
+    try:
+        return state_of(file)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
 
 
 def listed_states(files: Sequence[Place]) -> dict[Place, State]:
