@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.remote import servers
+from tests.remote import servers, web
 from tests.support import needs
 
 _folders = itertools.count()
@@ -28,6 +28,18 @@ def proxy(_store, tmp_path, monkeypatch):
     return _store[0]
 
 
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A web server for its folder `root`."""
+    needs.extra("http")
+    monkeypatch.setenv("SHARDKIT_CACHE_DIR", str(tmp_path / "cache"))
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.setenv(name, servers.HOST)
+    (tmp_path / "site").mkdir()
+    with web.Site(tmp_path / "site") as server:
+        yield server
+
+
 class Bucket:
     """A folder of the bucket, reached past the proxy."""
 
@@ -45,6 +57,10 @@ class Bucket:
             if file.is_file():
                 self.put(file.relative_to(path.parent), file.read_bytes())
         return self.url(path.name)
+
+    def presigned(self, name):
+        place = {"Bucket": "data", "Key": f"{self.prefix}/{name}"}
+        return self.client.generate_presigned_url("get_object", place)
 
     def contents(self, name):
         prefix = f"{self.prefix}/{name}/"

@@ -81,7 +81,9 @@ def seaweed(folder):
         endpoint_url=f"http://{HOST}:{ports['s3.port']}",
         aws_access_key_id=KEY,
         aws_secret_access_key=SECRET,
-        config=botocore.config.Config(retries={"max_attempts": 0}, proxies={}),
+        config=botocore.config.Config(
+            retries={"max_attempts": 0}, proxies={}, signature_version="s3v4"
+        ),
     )
     with running(
         [WEED, "server", *(f"-{name}={value}" for name, value in settings.items())], cwd=folder
@@ -114,8 +116,10 @@ class Proxy(http.server.ThreadingHTTPServer):
         self.reset()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def reset(self, latency=0, fault_rate=0, faults=FAULTS, only=""):
+    def reset(self, latency=0, fault_rate=0, faults=FAULTS, only="", may_list=True):
         self.latency, self.fault_rate, self.faults, self.only = latency, fault_rate, faults, only
+        self.may_list = may_list
+        """Without that permission, S3 answers 403 for a missing key too."""
         self.rng, self.log, self.injected = random.Random(0), [], []
 
     def downloaded(self, part):
@@ -149,6 +153,8 @@ class _Forwarding(http.server.BaseHTTPRequestHandler):
         upstream.close()
         headers += [] if answer.getheader("Content-Length") else [("Content-Length", len(content))]
         proxy.log.append((self.command, self.path, len(content)))
+        if not proxy.may_list and (answer.status == 404 or "list-type=" in self.path):
+            return self.answer(403, [("Content-Length", "0")], b"")
         self.close_connection = bool(fault)
         if fault != "drop":  # The request has taken effect, and its answer is lost.
             self.answer(answer.status, headers, content[: len(content) // 2] if fault else content)
