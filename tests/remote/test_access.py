@@ -9,7 +9,7 @@ from shardkit.sources import ERA5, Arrays, GeoTiffs, ImageFolder
 from shardkit.storage import absence
 from tests.remote import data
 from tests.support.foreign import npy
-from tests.support.sources import encoded, picture
+from tests.support.sources import Numbers, encoded, picture
 from tests.support.weather import frames, frames_of, hours, saved, weather
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -119,3 +119,18 @@ def test_presigned_urls(bucket, site, tmp_path):
         assert "X-Amz" not in (remote / "manifest.json").read_text()
     with pytest.raises(StorageError, match="access is denied"):
         shardkit.open(bucket.presigned("a.tar")[:-4] + "0000")
+
+
+def test_verify_needs_no_listing(bucket, proxy, mixed):
+    url = bucket.upload(mixed["tar"])
+    proxy.reset(may_list=False)
+    found = shardkit.verify(url, workers=1)
+    assert (found.findings, found.samples) == ([], 23)
+
+
+def test_a_finished_dataset_that_may_not_be_written_is_nothing_to_do(bucket, proxy):
+    shardkit.convert(Numbers(3), bucket.url("out"), workers=1)
+    proxy.reset(fault_rate=1, faults=[403], only="/lock")
+    assert "Nothing to do" in str(shardkit.convert(Numbers(3), bucket.url("out"), workers=1))
+    with pytest.raises(shardkit.ShardkitError, match="read-only"):
+        shardkit.convert(Numbers(4), bucket.url("out"), workers=1, overwrite=True)

@@ -30,6 +30,7 @@ from shardkit.operations.verify.readers import compare_with_reader, require_read
 from shardkit.storage import paths
 from shardkit.storage.derived import distrusting_cache
 from shardkit.storage.paths import MANIFEST_NAME, Location
+from shardkit.storage.retries import DeniedError
 from shardkit.storage.urls import Url
 
 __all__ = ["Finding", "Verification", "verify"]
@@ -141,7 +142,10 @@ def _strays(folder: Folder) -> list[Finding]:
     if isinstance(folder.path, Url) and folder.path.is_web:
         return []
     listed = {shard.name for shard in folder.manifest.shards}
-    found: list[Location] = [*folder.path.iterdir()]
+    try:
+        found: list[Location] = [*folder.path.iterdir()]
+    except DeniedError:  # Where nobody may list, no glob can take one either.
+        return []
     return [
         Finding(
             str(path),

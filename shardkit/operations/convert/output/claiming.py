@@ -14,6 +14,7 @@ from shardkit.operations.convert.output.states import LOCK_NAME, is_data_name, n
 from shardkit.storage import paths
 from shardkit.storage.locking import Confirm, locked
 from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
+from shardkit.storage.retries import DeniedError
 from shardkit.storage.trees import is_hidden
 from shardkit.storage.writing import make_folder
 
@@ -127,11 +128,14 @@ def _lock_unless_read_only(folder: Location, stack: ExitStack) -> Confirm | None
     busy = f"another conversion is writing to {folder}; wait for it, or choose another output"
     try:
         return stack.enter_context(locked(folder / STAGING_NAME / LOCK_NAME, busy))
-    except OSError as error:
-        is_forbidden = isinstance(error, PermissionError) or error.errno == errno.EROFS
-        if not is_forbidden or not names_in(folder):
+    except (OSError, DeniedError) as error:
+        if not _is_forbidden(error) or not names_in(folder):
             raise
         return None
+
+
+def _is_forbidden(error: OSError | DeniedError) -> bool:
+    return isinstance(error, DeniedError | PermissionError) or error.errno == errno.EROFS
 
 
 def _remove_empty_folders(folder: Path, splits: Collection[str], with_folder: bool) -> None:
