@@ -34,6 +34,10 @@ class SampleError(DataError):
     """The path or URL of the shard that holds it, if one does."""
 
 
+class ShardError(DataError):
+    """A whole shard is missing, cut short or unlike its index. A loader never skips that."""
+
+
 class LossyCastError(DataError):
     """A value would change if it were stored in its field's dtype."""
 

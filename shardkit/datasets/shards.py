@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.base.errors import DataError, UsageError, cause_of
+from shardkit.base.errors import DataError, ShardError, UsageError, cause_of
 from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, index_path
 from shardkit.formats import FORMATS
 from shardkit.formats.base import FileType, Format, Layout, ShardReader
@@ -68,11 +68,11 @@ class ShardFile:
         except FileNotFoundError:
             if self.pin and self.pin.stamps:
                 raise ChangedFileError.of(self.path, "is missing: it was removed") from None
-            raise DataError(
+            raise ShardError(
                 f"{self.path} is missing; copy it again, or run the same `shardkit convert` again"
             ) from None
         if file.size != self.entry.size:
-            raise DataError(
+            raise ShardError(
                 f"{self.path} has {file.size:,} bytes, not {self.entry.size:,}: "
                 f"it is cut short or was replaced; {RESTORE}"
             )
@@ -113,11 +113,11 @@ class ShardFile:
         try:
             reader = self.format.reader(file, self.layout, index_file)
         except (ValueError, IndexError, OverflowError) as error:
-            raise DataError(
+            raise ShardError(
                 f"{self.path} does not fit its index ({cause_of(error)}); {RESTORE}"
             ) from None
         if reader.count != self.entry.samples:
-            raise DataError(
+            raise ShardError(
                 f"{self.path} holds {reader.count:,} samples, and the manifest says "
                 f"{self.entry.samples:,}; {RESTORE}"
             )

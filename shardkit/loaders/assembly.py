@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardkit.base.errors import SampleError, StorageError, TransformError
+from shardkit.base.errors import SampleError, TransformError
+from shardkit.base.memory import is_samples_fault
 from shardkit.core.schema import VALID, Allocate, Columns, as_list
 from shardkit.core.source import Source, sample_error
-from shardkit.loaders.skipping import is_fault_of_sample
+from shardkit.loaders.skipping import may_be_skipped
 from shardkit.order import Step
 from shardkit.transforms.arrangement import Arrangement
 from shardkit.transforms.pipeline import Dense
@@ -89,9 +90,9 @@ class Assembler(ABC):
         """Make some rows. After a failure they are made one by one, to name the sample."""
         try:
             self._fill(draft, slice(start, stop))
-        except (StorageError, TransformError):
-            raise
         except Exception as cause:
+            if isinstance(cause, TransformError) or not is_samples_fault(cause):
+                raise
             if stop - start == 1:
                 self._fail(draft, start, cause)
                 return
@@ -102,7 +103,7 @@ class Assembler(ABC):
 
     def _fail(self, draft: Draft, row: int, cause: Exception) -> None:
         error = sample_error(self.source, int(draft.step.indices[row]), cause)
-        if not (self.skips and is_fault_of_sample(cause)):
+        if not (self.skips and may_be_skipped(cause)):
             raise error from cause
         draft.columns[_FAILED][row] = error
 

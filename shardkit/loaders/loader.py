@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import MissingExtraError, SampleError
+from shardkit.base.memory import explaining_memory
 from shardkit.base.units import whole_number
 from shardkit.core.schema import Allocate
 from shardkit.core.source import Source, as_source
@@ -191,7 +192,11 @@ class Loader(Schedule):
                 batch[name] = for_each_array(self._as_bfloat16, batch[name])
             return convert(batch), skipped
 
-        with closing(self._made_ahead(works, order, steps, finish)) as made:
+        doing = f"making batches of {self.batch_size:,}"
+        with (
+            explaining_memory(doing, "lower batch_size, prefetch or threads"),
+            closing(self._made_ahead(works, order, steps, finish)) as made,
+        ):
             for step, (converted, skipped) in made:
                 self._skipped.add(skipped)
                 yield step, converted

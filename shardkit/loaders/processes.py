@@ -18,6 +18,7 @@ import numpy as np
 
 from shardkit.base.errors import DataError, SampleError, ShardkitError, cause_of
 from shardkit.base.forks import PerProcess
+from shardkit.base.memory import is_samples_fault
 from shardkit.core.schema import Columns
 from shardkit.execution.workers import pickled
 from shardkit.loaders.assembly import Assembler, Draft
@@ -130,7 +131,8 @@ def _serve(connection: Connection) -> None:
             except ShardkitError as error:
                 answer = pickle.dumps(error)
             except Exception as error:
-                answer = pickle.dumps(SampleError(cause_of(error)))
+                is_explained_later = not is_samples_fault(error)
+                answer = pickle.dumps(error if is_explained_later else SampleError(cause_of(error)))
             connection.send_bytes(answer)
     except (EOFError, ConnectionError):
         return

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from shardkit.base.errors import SampleError, StorageError, UsageError
+from shardkit.base.errors import SampleError, ShardError, StorageError, UsageError
 from shardkit.base.units import plural, whole_number
 
 _log = logging.getLogger(__name__)
@@ -25,13 +25,13 @@ def skips(on_error: OnError) -> bool:
     return on_error == "skip"
 
 
-def is_fault_of_sample(error: BaseException) -> bool:
+def may_be_skipped(error: BaseException) -> bool:
     """Whether an error is one sample's own, and not that of the storage or of the machine."""
     return not any(map(_is_fault_of_system, _with_causes(error)))
 
 
 def _is_fault_of_system(error: BaseException) -> bool:
-    if isinstance(error, StorageError | MemoryError | ConnectionError | TimeoutError):
+    if isinstance(error, StorageError | ShardError | MemoryError | ConnectionError | TimeoutError):
         return True
     return isinstance(error, OSError) and error.errno not in _OF_ONE_FILE
 

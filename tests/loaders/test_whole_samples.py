@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import shutil
 
 import numpy as np
@@ -197,6 +198,21 @@ def test_failures_of_the_system_are_never_skipped(failure):
 
     with pytest.raises(DataError):
         list(Loader(Failing(4), 2, on_error="skip"))
+
+
+@pytest.mark.parametrize("size", [None, 1024])
+def test_a_missing_or_cut_shard_is_never_skipped(tmp_path, size):
+    shardkit.convert(Numbers(4), tmp_path, shard_samples=2, workers=1)
+    shard = tmp_path / "shard-000001.tar"
+    shard.unlink() if size is None else os.truncate(shard, size)
+    with pytest.raises(DataError, match=r"is missing|cut short"):
+        list(Loader(shardkit.open(tmp_path), 2, on_error="skip"))
+
+
+def test_a_lack_of_memory_names_the_options_that_lower_it():
+    vast = Listed({"x": shardkit.Array("u1", (2**50,))}, [{}])
+    with pytest.raises(StorageError, match=r"batches of 4 \(Unable to allocate.*lower batch_size"):
+        list(Loader(vast, 4))
 
 
 def test_a_source_with_no_good_sample_is_an_error():
