@@ -42,6 +42,19 @@ class SeededTorch(TorchFunctionMode):
         fill = getattr(torch.empty_like(like, **options), _IN_PLACE_FORMS[name])
         return fill(*bounds, generator=generator)
 
+    def manual_seed(self, seed: int) -> torch.Generator:
+        """What `torch.manual_seed` does inside the block."""
+        self._seed, self._generators = int(seed), {}
+        return self._generator((), {})
+
+    def get_rng_state(self) -> torch.Tensor:
+        """What `torch.get_rng_state` does inside the block."""
+        return self._generator((), {}).get_state()
+
+    def set_rng_state(self, new_state: torch.Tensor) -> None:
+        """What `torch.set_rng_state` does inside the block."""
+        self._generator((), {}).set_state(new_state)
+
     def _generator(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> torch.Generator:
         """The generator on the device that a call draws on."""
         tensors = [each for each in (*arguments, *options.values()) if torch.is_tensor(each)]

@@ -19,7 +19,9 @@ _NEED_TENSORS = frozenset({
     "ToDtype", "ConvertImageDtype", "Normalize", "RandomErasing", "GaussianNoise",
     "LinearTransformation", "ToPILImage",
 })  # fmt: skip
-_TAKE_ARRAYS = frozenset({"ToImage", "ToTensor", "ToPILImage", "Lambda", "Identity"})
+_TAKE_ARRAYS = frozenset({
+    "ToImage", "ToTensor", "ToPILImage", "Lambda", "Identity", "MaybeToTensor", "ToNumpy",
+})  # fmt: skip
 _MOVING_MODULES = ("._geometry", "auto_augment")
 _MOVING_WORDS = ("Crop", "Resize", "Flip", "Rotation", "Affine", "Perspective", "Pad", "Elastic")
 
