@@ -200,6 +200,8 @@ class RandomCrop(_Sized):
             raise UsageError(f"padding is one, two or four numbers, not {self.padding!r}")
         for margin in self._margins.ravel().tolist():
             whole_number("padding", margin, 0)
+        if self.padding_mode == "reflect" and (2 * self._margins >= self._pair).any():
+            raise UsageError("reflected padding must be less than half of the crop's size")
         if (self._margins >= self._pair).any():
             raise UsageError("a crop could hold nothing but padding; pad by less than its size")
 

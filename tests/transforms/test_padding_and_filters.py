@@ -74,6 +74,8 @@ def test_a_small_picture_is_padded_only_if_asked():
         apply([RandomCrop(6, padding=1)], pixels)
     with pytest.raises(UsageError, match="nothing but padding"):
         RandomCrop(4, padding=4)
+    with pytest.raises(UsageError, match="less than half"):
+        RandomCrop(4, padding=2, padding_mode="reflect")
 
 
 @pytest.mark.parametrize(("center", "top"), [(False, 0), (True, 5)])
