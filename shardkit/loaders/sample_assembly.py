@@ -74,16 +74,19 @@ class SampleAssembler(Assembler):
         return field.decode(stored)
 
     def _through_groups(self, sample: Sample, key: Keys) -> Sample:
-        missing = {member.source for member in self.arrangement.members} - sample.keys()
+        members = self.arrangement.members
+        left_out = {member.name for member in members if member.is_attached} - sample.keys()
+        missing = {member.source for member in members} - sample.keys() - left_out
         if missing:
             raise TransformError(
                 f"sample_transform did not return {min(missing)!r}, which transforms names"
             )
         columns: Columns = {name: [value] for name, value in sample.items()}
+        columns |= {name: [None] for name in left_out}
         result = {n: value for n, value in sample.items() if n not in self.arrangement.replaced}
         for group in self.arrangement.groups:
             result |= {name: column[0] for name, column in group.run(columns, key, {}).items()}
-        return result
+        return {name: value for name, value in result.items() if name not in left_out}
 
     @override
     def _batch_of(self, columns: Columns) -> Batch:

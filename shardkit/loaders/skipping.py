@@ -31,6 +31,8 @@ def may_be_skipped(error: BaseException) -> bool:
 
 
 def _is_fault_of_system(error: BaseException) -> bool:
+    if isinstance(error, NameError | ImportError):  # No data can cause these.
+        return True
     if isinstance(error, StorageError | ShardError | MemoryError | ConnectionError | TimeoutError):
         return True
     return isinstance(error, OSError) and error.errno not in _OF_ONE_FILE

@@ -14,6 +14,7 @@ from shardkit.core.fields import Array, Field, Image, Nullable
 from shardkit.core.schema import KEY, VALID
 from shardkit.core.source import Source
 from shardkit.transforms import coordinates, kinds, layout
+from shardkit.transforms.geometry import scaled_lengths
 from shardkit.transforms.groups import Group, Member
 from shardkit.transforms.kinds import Kind
 from shardkit.transforms.pipeline import FieldPipeline, Subject
@@ -79,11 +80,13 @@ class Arrangement:
         _require_distinct([name for key in entries for name in _listed(key)])
 
         self.groups = self._groups_of_lists()
-        self.groups += [self._view(names, view) for names, view in views.items()]
+        of_views = [self._view(names, view) for names, view in views.items()]
+        self.groups += of_views
         self.replaced = {name for view in views.values() for name in _listed(view.field)}
         """The stored fields that are only read for views."""
         self.replaced -= {name for key in entries for name in _listed(key)}
         self.replaced -= {member.name for member in self.members}
+        self._require_rows_of_views(of_views)
         self.groups += self._groups_of_unnamed()
         for name, crop in crops.items():
             self._add_crop(name, crop)
@@ -96,7 +99,7 @@ class Arrangement:
 
     def _groups_of_lists(self) -> list[Group]:
         for names in self._lists:
-            self._source.schema.require(names)
+            self._require_stored(names)
         tuples = [self._group(n, n, steps) for n, steps in self._lists.items() if len(n) > 1]
         for group in tuples:
             self._attach_rows(group, taken={m.name for each in tuples for m in each.members})
@@ -117,7 +120,7 @@ class Arrangement:
 
     def _view(self, names: tuple[str, ...], view: From) -> Group:
         sources = _listed(view.field)
-        self._source.schema.require(sources)
+        self._require_stored(sources)
         if len(names) != len(sources):
             raise UsageError(f"give one new name for each of {sources}, not {names}")
         for name, source in zip(names, sources, strict=True):
@@ -125,6 +128,14 @@ class Arrangement:
                 self._require_new(name)
         group = self._group(names, sources, view.transforms)
         return Group(group.members, make_key("view", names[0]))
+
+    def _require_stored(self, names: Sequence[str]) -> None:
+        try:
+            self._source.schema.require(names)
+        except UsageError as error:
+            if not self._is_decoded:
+                raise
+            raise UsageError(f"{error}. To transform a new one, add it with map()") from None
 
     def _require_new(self, name: str) -> None:
         if name in (KEY, VALID, *self._source.schema):
@@ -150,14 +161,18 @@ class Arrangement:
 
     def _group(self, names: Sequence[str], sources: Sequence[str], given: object) -> Group:
         steps = self._steps(given)
-        subject = self._subject(names[0], sources[0])
+        subject = self._subject(sources[0])
         if steps.has_geometry and kinds.coordinates_in(sources[0], subject.field):
             raise UsageError(
                 f"{sources[0]!r} holds coordinates, which can only follow a picture; name them "
                 f"after it in one tuple, as in {{('image', {sources[0]!r}): [...]}}"
             )
+        for name in steps.fill_names - self._source.schema.keys():
+            raise UsageError(f"fill names {name!r}; it takes the names of stored fields")
+        if len(names) > 1:
+            subject = dataclasses.replace(subject, is_mask=kinds.is_named_as_mask(subject.name))
         pipeline = FieldPipeline(subject, steps, steps.output_size(subject.size), self._fast)
-        leader = self._member(sources[0], Kind.PIXELS, pipeline)
+        leader = self._member(names[0], Kind.PIXELS, pipeline)
         if len(names) == 1:
             return Group([leader])
         self._require_able_to_lead(leader)
@@ -184,59 +199,97 @@ class Arrangement:
                 "cannot follow; use shardkit's own crops and flips, or a sample_transform"
             )
 
-    def _subject(self, name: str, source: str) -> Subject:
+    def _subject(self, source: str) -> Subject:
         declared = self._source.schema[source]
         field = kinds.plain(declared)
         image_size = self._source.fixed_image_size(source) if isinstance(declared, Image) else None
         fill = self._source.attrs.get("ignore") if source in ("label", "mask") else None
         is_for_labels = isinstance(field, Array) and field.dtype.kind in "iu"
         return Subject(
-            name, field, layout.known_size(field, image_size), fill=fill if is_for_labels else None
+            source,
+            field,
+            layout.known_size(field, image_size),
+            fill=fill if is_for_labels else None,
         )
 
-    def _member(self, source: str, kind: Kind, pipeline: FieldPipeline) -> Member:
-        member = Member(pipeline.subject.name, source, kind, pipeline)
+    def _member(self, name: str, kind: Kind, pipeline: FieldPipeline) -> Member:
+        source = pipeline.subject.name
+        member = Member(name, source, kind, pipeline)
         member.is_nullable = isinstance(self._source.schema[source], Nullable)
         if not member.is_nullable:
             member.dense, member.may_stack = pipeline.dense, pipeline.steps.has_functions
         return member
 
     def _follower(self, leader: Member, name: str, source: str) -> Member:
-        subject, steps = self._subject(name, source), leader.pipeline.steps
+        subject, steps = self._subject(source), leader.pipeline.steps
         kind = kinds.kind_in_tuple(source, subject.field)
         if kind is not Kind.PIXELS:
-            return self._unpictured(subject, source, kind, Steps([]))
-        if isinstance(subject.field, Array):
-            is_mask = "mask" in source or "label" in source
+            return self._unpictured(subject, name, kind, Steps([]))
+        is_mask = kinds.is_named_as_mask(source)
+        if is_mask or isinstance(subject.field, Array):
             subject = dataclasses.replace(subject, is_mask=is_mask, fill=subject.fill or 0)
-            steps = steps.only_geometric()
+            steps = steps.only_geometric(by_nearest=is_mask)
         size = None if self._is_decoded else _following_size(leader.pipeline, subject.size)
-        member = self._member(source, kind, FieldPipeline(subject, steps, size, self._fast))
+        member = self._member(name, kind, FieldPipeline(subject, steps, size, self._fast))
         member.follows = True
         if not (member.dense or member.is_nullable):
             member.may_stack = bool(leader.dense) or leader.may_stack
         return member
 
-    def _unpictured(self, subject: Subject, source: str, kind: Kind, steps: Steps) -> Member:
+    def _unpictured(self, subject: Subject, name: str, kind: Kind, steps: Steps) -> Member:
         """A member of coordinates or of rows, which no resampling touches."""
         field = subject.field
         if kind is not Kind.ROWS and isinstance(field, Array):
             field = Array(coordinates.dtype_for(field.dtype), field.shape, field.dims)
         subject = dataclasses.replace(subject, field=field)
         pipeline = FieldPipeline(subject, steps, steps.output_size(subject.size), self._fast)
-        return self._member(source, kind, pipeline)
+        return self._member(name, kind, pipeline)
 
     def _attach_rows(self, group: Group, taken: set[str]) -> None:
         """Add the fields that list the same objects as a group's boxes, to lose the same rows."""
         axes = {member.objects for member in group.members if member.kind is Kind.BOXES} - {None}
         for name, field in self._source.schema.items():
-            if name not in taken and kinds.object_axis(name, field) in axes:
-                steps = Steps(_as_list(self._lists.get((name,))))
-                if kinds.coordinates_in(name, field) and steps.has_geometry:
-                    continue  # It is refused as a group of its own.
-                member = self._unpictured(self._subject(name, name), name, Kind.ROWS, steps)
-                group.members.append(member)
+            if name in taken or not axes:
+                continue
+            if kinds.object_axis(name, field) in axes:
+                group.members += self._attached(group.leader, name, field)
+            elif kinds.may_list_objects(field):
+                warn_user(
+                    f"{name!r} keeps all its rows when boxes are dropped; if it has one for each "
+                    "box, name it in the tuple, and if not, declare its dims"
+                )
         _let_objects_vanish(group, self._source)
+
+    def _attached(self, leader: Member, name: str, field: Field) -> list[Member]:
+        steps = Steps(_as_list(self._lists.get((name,))))
+        is_coordinates = kinds.coordinates_in(name, field) is not None
+        if is_coordinates and steps.has_geometry:
+            return []  # It is refused as a group of its own.
+        if kinds.has_planes(field) and not is_coordinates and not steps.has_geometry:
+            if steps.runs or steps.normalize:
+                raise UsageError(f"{name!r} must move with the boxes; name it in their tuple")
+            member = self._follower(leader, name, name)
+        else:
+            member = self._unpictured(self._subject(name), name, Kind.ROWS, steps)
+        member.is_attached = True
+        member.is_nullable |= self._is_decoded  # A sample_transform may leave it out.
+        return [member]
+
+    def _require_rows_of_views(self, views: Sequence[Group]) -> None:
+        """Raise if a view drops boxes, and their labels would be left with no boxes to match."""
+        for group in views:
+            taken = {member.source for member in group.members}
+            axes = {
+                m.objects
+                for m in group.members
+                if m.kind is Kind.BOXES and m.source in self.replaced
+            }
+            for name, field in self._source.schema.items():
+                if name not in taken and kinds.object_axis(name, field) in axes - {None}:
+                    raise UsageError(
+                        f"a view drops boxes, and {name!r} would keep their rows; "
+                        "name it in that From too, or select() only what you need"
+                    )
 
     def _warn_of_coordinates_left_behind(self) -> None:
         schema = self._source.schema
@@ -246,10 +299,10 @@ class Arrangement:
         pictures = [
             member.source
             for member in self.members
-            if member.name == member.source and _moves(member.pipeline.steps)
+            if member.source in (member.name, *self.replaced) and _moves(member.pipeline.steps)
         ]
         if staying and pictures:
-            together = (*pictures, *staying)
+            together = (*dict.fromkeys(pictures), *staying)
             warn_user(
                 f"the transforms move {pictures[0]!r}, and {staying[0]!r} stays behind; name them "
                 f"in one tuple, as in {{{together}: [...]}}, or select() only what you need"
@@ -287,7 +340,8 @@ def _following_size(leader: FieldPipeline, own: layout.Size | None) -> layout.Si
     ratios = np.divide(own, before)
     # Otherwise rounding, or a turn, may make it differ from run to run or from sample to sample.
     is_certain = ratios[0] == ratios[1] and (len(leader.steps.runs) == 1 or ratios[0] % 1 == 0)
-    height, width = np.maximum(np.rint(np.multiply(after, own) / before), 1).astype(int).tolist()
+    is_resized = any(getattr(step, "resizes", False) for step, _ in leader.steps.salted)
+    height, width = np.maximum(scaled_lengths(after, own, before, is_resized), 1).tolist()
     return (height, width) if is_certain else None
 
 

@@ -72,6 +72,17 @@ def _size_of(value: Any, channels_last: bool) -> tuple[int, ...]:
     return shape[:2] if channels_last and not has_channels_first else shape[-2:]
 
 
+def to_pixel_scale(floats: NDArray[Any]) -> NDArray[Any]:
+    """The floats that a `Torchvision` returned, from 0 to 255 as `Normalize` takes them."""
+    if floats.max() > _SMALL:
+        raise TransformError(
+            f"Torchvision(...) returned floats of up to {floats.max():.3g}, and they must lie in "
+            "[0, 1]; give it uint8 pixels, and use ToDtype with scale=True"
+        )
+    scaled: NDArray[Any] = floats * np.float32(255)
+    return scaled
+
+
 def require_pixel_scale(picture: NDArray[Any], original: Any) -> None:
     """Raise if functions have scaled an image to [0, 1], which `Normalize` would do again."""
     if picture.dtype.kind != "f" or not 0 < np.abs(picture).max() <= _SMALL:

@@ -38,6 +38,21 @@ class Move(NamedTuple):
         return cls(np.ones(shape.shape), np.zeros(shape.shape), np.zeros(len(shape), bool), shape)
 
 
+def scaled_lengths(
+    lengths: ArrayLike, own: ArrayLike, lead: ArrayLike, is_resized: bool
+) -> Indices:
+    """Lengths in one field's result as lengths in another's, given the two fields' stored sizes.
+
+    A field that is a half or a quarter of the other but for rounding is resized to just that.
+    """
+    ratio = np.divide(own, lead)
+    if is_resized:
+        factor = np.maximum(np.rint(1 / ratio), 1)
+        ratio = np.where(np.abs(np.divide(lead, factor) - own) < 1, 1 / factor, ratio)
+    scaled: Indices = np.rint(np.round(ratio * lengths, 9)).astype(np.int64)
+    return scaled
+
+
 class Geometry:
     """The geometry of a batch. Arrays have a row per sample, and (y, x) in the source's axes.
 
@@ -62,6 +77,7 @@ class Geometry:
         # What was cropped away before a resize must not bleed in through the filter.
         self._low, self._high = self.start.copy(), self.extent.copy()
         self._margins: tuple[Indices, Indices] | None = None  # On the source's low and high sides.
+        self._is_resized = False
         self._grid, self._is_traced = grid, is_traced
 
     def _swapped(self, pairs: ArrayLike) -> NDArray[Any]:
@@ -119,7 +135,7 @@ class Geometry:
 
     def resize(self, shape: ArrayLike, interpolation: Interpolation = "bilinear") -> None:
         """Resample the result so far to this height and width."""
-        before = self.size
+        before, self._is_resized = self.size, True
         self.size, self.interpolation = self._swapped(shape), interpolation
         if self._is_traced:
             self._trace(scale=self._swapped(self.size / before))
@@ -160,7 +176,7 @@ class Geometry:
             return exact
 
         def in_pixels(lengths: NDArray[Any]) -> Indices:
-            return np.rint(scaled(lengths)).astype(np.int64)
+            return scaled_lengths(lengths, own_size, self.source_size, self._is_resized)
 
         other = copy.copy(self)
         other.source_size, other.size = own_size, np.maximum(in_pixels(self.size), 1)

@@ -41,6 +41,8 @@ class Member:
     is_nullable: bool = False
     dense: Dense | None = None
     """Shape and dtype of every result, if they are known and shared."""
+    is_attached: bool = False
+    """Whether it was not named, and belongs to the group for listing the same objects."""
     may_stack: bool = False
     """Whether its results are stacked in those batches in which they share a shape."""
     is_deferred: bool = False
@@ -105,6 +107,12 @@ class Group:
         return Lead(sizes, grid if grid.max() > 1 else None)
 
     def _require_placed(self, member: Member, own_sizes: Indices, lead_sizes: Indices) -> None:
+        is_transposed = (own_sizes == lead_sizes[:, ::-1]).all(1) & (own_sizes != lead_sizes).any(1)
+        if is_transposed.any():
+            raise DataError(
+                f"{member.source!r} has the height and width of {self.leader.source!r} the other "
+                "way round; if one was rotated by EXIF, rotate the other alike"
+            )
         has_coordinates = any(each.kind in _MOVERS for each in self.members)
         if has_coordinates and member.source == "image" and (own_sizes != lead_sizes).any():
             raise TransformError("coordinates are in the pixels of 'image'; name it first")

@@ -1,6 +1,7 @@
 """How a field follows a geometry, as told by its `dims`, or for want of those by its name."""
 
 import enum
+import re
 
 from shardkit.base.errors import UsageError
 from shardkit.core.fields import BOX_DIMS, Array, Field, Image, Nullable
@@ -9,9 +10,9 @@ OBJECTS = BOX_DIMS[0]
 
 _BOX_AXES, _POINT_AXES = ("ltrb", "xyxy"), ("xy", "xyv")
 _POINT_WORDS = ("point", "landmark", "joint")
-_USUALLY_PER_OBJECT = frozenset({
-    "label", "labels", "classes", "class_ids", "category_id", "category_ids", "crowd", "iscrowd",
-    "area", "areas", "scores", "ids", "difficult", "masks",
+_OF_OBJECTS = frozenset({
+    "label", "labels", "class", "classes", "category", "categories", "crowd", "iscrowd",
+    "area", "areas", "scores", "difficult",
 })  # fmt: skip
 _MOST_COORDINATES = 8
 
@@ -29,6 +30,15 @@ class Kind(enum.Enum):
 def plain(field: Field) -> Field:
     """A field without its `Nullable`."""
     return field.field if isinstance(field, Nullable) else field
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[^a-z]+", name.lower()))
+
+
+def is_named_as_mask(name: str) -> bool:
+    """Whether a field's name says that it holds classes, whatever its type."""
+    return bool(_words(name) & {"mask", "masks", "label", "labels"})
 
 
 def coordinates_in(name: str, field: Field) -> Kind | None:
@@ -57,10 +67,12 @@ def kind_in_tuple(name: str, field: Field) -> Kind:
     if isinstance(field, Array):
         if name == "transform" and field.shape == (6,):
             return Kind.AFFINE
-        if _has_planes(field):
+        if has_planes(field):
             return Kind.PIXELS
         has_rows = object_axis(name, field) or field.shape == (None,)
-        if has_rows and "box" not in name.lower():  # Boxes of another layout must not stay behind.
+        # Boxes of another layout must not stay behind.
+        may_be_boxes = "box" in name.lower() and len(field.shape) > 1
+        if has_rows and not may_be_boxes:
             return Kind.ROWS
     raise UsageError(
         f"it is not known how {name!r}, a {field}, would move with an image; leave it out of the "
@@ -71,11 +83,20 @@ def kind_in_tuple(name: str, field: Field) -> Kind:
 
 def is_picture(name: str, field: Array) -> bool:
     """Whether an array is one grid, so that values of one size belong in one array."""
-    return _has_planes(field) and not (object_axis(name, field) or coordinates_in(name, field))
+    return has_planes(field) and not (object_axis(name, field) or coordinates_in(name, field))
 
 
-def _has_planes(field: Array) -> bool:
+def may_list_objects(field: Field) -> bool:
+    """Whether a field is a list of varying length, with no dims to say of what."""
+    field = plain(field)
+    return isinstance(field, Array) and field.shape == (None,) and not field.dims
+
+
+def has_planes(field: Field) -> bool:
     """Whether an array lies on a grid, and is no table with a row for each of something."""
+    field = plain(field)
+    if not isinstance(field, Array):
+        return False
     if field.dims and field.dims[0] == OBJECTS:
         return len(field.shape) > 2 and (field.shape[-1] is None or "x" in field.dims)
     is_table = field.shape[:1] == (None,) and field.shape[-1] in range(_MOST_COORDINATES + 1)
@@ -91,5 +112,6 @@ def object_axis(name: str, field: Field) -> str | None:
     lists_objects = (coordinates_in(name, field), axes) in ((Kind.BOXES, 2), (Kind.POINTS, 3))
     if field.dims:
         return field.dims[0] if lists_objects or field.dims[0] == OBJECTS else None
-    is_usual = name in _USUALLY_PER_OBJECT and field.shape[0] is None and axes in (1, 3)
-    return OBJECTS if lists_objects or is_usual else None
+    words = _words(name)
+    is_usual = (axes == 1 and words & _OF_OBJECTS) or (axes == 3 and "masks" in words)
+    return OBJECTS if lists_objects or (is_usual and field.shape[0] is None) else None

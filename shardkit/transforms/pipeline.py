@@ -32,6 +32,7 @@ class Subject:
     """The field that a pipeline acts on."""
 
     name: str
+    """That of the stored field."""
     field: Field
     size: layout.Size | None = None
     """The height and width of every value, if they are known and shared."""
@@ -167,11 +168,12 @@ class FieldPipeline:
     def _after_functions(self, value: Any, original: Any) -> Any:
         """An image as `Normalize` takes it, or with no `Normalize`, as it is delivered."""
         if self.steps.ends_in_torchvision and value.dtype.kind == "f":
-            return value * np.float32(255) if self.normalize else value.transpose(2, 0, 1)
+            return functions.to_pixel_scale(value) if self.normalize else value.transpose(2, 0, 1)
         if not self.normalize:
             return value
         picture = functions.as_picture(value)
-        functions.require_pixel_scale(picture, original)
+        if self.std.max() > 1:  # Or else the user has scaled the mean and std to suit.
+            functions.require_pixel_scale(picture, original)
         return picture
 
     # Cutting
@@ -204,6 +206,8 @@ class FieldPipeline:
         fill = self._fill(geometry)
         if self._is_image and all(map(_is_rgb, arrays)):
             return cut_each(arrays, geometry, self.fast, fill)
+        if self._is_image and self.steps.ends_in_torchvision and arrays[0].dtype.kind == "f":
+            fill = np.divide(fill, 255)
         return map(self._cut, arrays, geometry.cuts(), itertools.repeat(fill))
 
     def _cut(self, value: NDArray[Any], cut: Cut, fill: ArrayLike) -> NDArray[Any]:

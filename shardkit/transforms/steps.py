@@ -1,8 +1,9 @@
 """A field's list of transforms: what it may hold, its random streams, and which steps fold."""
 
 import copy
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,14 +45,16 @@ class Steps:
         for step in steps:
             _require_transform(step)
         self.runs = _foldable_runs(_with_salts(steps))
-        last = self._last_function()
-        if self.normalize and isinstance(last, Torchvision) and last.normalizes:
-            raise UsageError(f"{last} normalises already; leave out the Normalize after it")
+        for step in self.functions:
+            if self.normalize and isinstance(step, Torchvision) and step.normalizes:
+                raise UsageError(f"{step} normalises already; leave out the Normalize after it")
 
-    def only_geometric(self) -> "Steps":
+    def only_geometric(self, by_nearest: bool = False) -> "Steps":
         """The same crops, resizes, flips and turns, in the same runs, with nothing else."""
         steps = copy.copy(self)
         steps.runs = [run for run in self.runs if is_geometric(run)]
+        if by_nearest:
+            steps.runs = [[(_by_nearest(step), salt) for step, salt in run] for run in steps.runs]
         steps.normalize = None
         return steps
 
@@ -88,10 +91,13 @@ class Steps:
     @property
     def ends_in_torchvision(self) -> bool:
         """Whether the last function is a `Torchvision`, whose floats lie in [0, 1]."""
-        return isinstance(self._last_function(), Torchvision)
+        return self.has_functions and isinstance(self.functions[-1], Torchvision)
 
-    def _last_function(self) -> object:
-        return self.functions[-1] if self.has_functions else None
+    @property
+    def fill_names(self) -> set[str]:
+        """The fields for which the steps give a `fill` by name."""
+        fills = [getattr(step, "fill", 0) for step, _ in self.salted if isinstance(step, Geometric)]
+        return {name for fill in fills if isinstance(fill, Mapping) for name in fill}
 
     @property
     def interpolation(self) -> Interpolation:
@@ -145,6 +151,10 @@ class Steps:
 def is_geometric(run: Run) -> bool:
     """Whether a run is of geometric steps, and not a function."""
     return isinstance(run[0][0], Geometric)
+
+
+def _by_nearest(step: Any) -> Any:
+    return dataclasses.replace(step, interpolation="nearest") if step.resizes else step
 
 
 def _require_transform(step: object) -> None:

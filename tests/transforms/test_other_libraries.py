@@ -8,7 +8,13 @@ import pytest
 
 from shardkit import Array, Image, Scalar, UsageError
 from shardkit.loaders import Loader
-from shardkit.transforms import CenterCrop, Normalize, RandomHorizontalFlip, Torchvision
+from shardkit.transforms import (
+    CenterCrop,
+    Normalize,
+    RandomHorizontalFlip,
+    ResizeAndPad,
+    Torchvision,
+)
 from tests.support import needs
 from tests.support.sources import Listed, picture
 from tests.transforms.test_steps import apply
@@ -91,6 +97,7 @@ def test_draws_follow_our_seed_and_leave_the_global_generators_alone(theirs):
         ([v1.ToTensor(), CenterCrop(2)], r"shape \(3, 24, 32\)"),
         ([v2.ToImage(), Normalize()], r"take \(height, width, channels\)"),
         ([lambda pixels: pixels / 255, Normalize()], "from 0 to 255"),
+        ([Torchvision(v2.ToDtype(torch.float32)), Normalize()], r"must lie in \[0, 1\]"),
         ([Torchvision(v2.FiveCrop(4))], "returned a tuple"),
         ([Torchvision(timm_data.create_transform(16)), Normalize()], "normalises already"),
     ],
@@ -105,6 +112,31 @@ def test_bare_transforms_that_were_right_still_run():
     for pixels in (PIXELS, np.ones_like(PIXELS)):
         floats = apply([lambda each: each.astype("f4"), Normalize()], pixels)
         np.testing.assert_allclose(floats, apply([Normalize()], pixels), atol=1e-6)
+
+
+def test_floats_in_the_unit_range_are_padded_and_normalised_on_their_own_scale():
+    padding = [ResizeAndPad(32, fill=114), Normalize()]
+    expected = apply(padding, PIXELS)
+    assert apply([Torchvision(TO_FLOATS), *padding], PIXELS) == pytest.approx(expected, abs=1e-4)
+    to_suit = Normalize(np.divide(MEAN, 255), np.divide(STD, 255))
+    found = apply([lambda pixels: pixels / 255, to_suit], PIXELS)
+    assert found == pytest.approx(expected[..., :24, :], abs=1e-4)
+
+
+def test_libraries_draw_apart_and_can_be_seeded_to_draw_alike():
+    def draw(sample, rng):
+        first = [random.random(), np.random.random(), torch.rand(()).item()]  # noqa: NPY002
+        twice = []
+        for _ in range(2):
+            random.seed(1), np.random.seed(1), torch.manual_seed(1)  # noqa: NPY002
+            twice.append([random.random(), np.random.random(), torch.rand(()).item()])  # noqa: NPY002
+        return {"first": np.array(first), "twice": np.array(twice)}
+
+    before = torch.get_rng_state()
+    (batch,) = Loader(Listed({"n": Scalar()}, [{"n": 0}] * 4), 4, sample_transform=draw)
+    assert len(np.unique(batch["first"])) == 12
+    assert np.array_equal(batch["twice"][:, 0], batch["twice"][:, 1])
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_their_geometry_is_refused_where_other_fields_must_follow():

@@ -277,3 +277,53 @@ def test_rows_that_do_not_match_the_boxes_are_an_error():
     source = Listed(OBJECTS, [annotated(3) | {"labels": [1]}])
     with pytest.raises(SampleError, match="'labels' has 1 rows for 3 boxes"):
         load(source, {TOGETHER: FLIPS})
+
+
+def test_a_mask_that_is_stored_as_an_image_keeps_its_classes():
+    mask = np.random.default_rng(0).choice([0, 20], (9, 9, 1)).astype("uint8").repeat(3, 2)
+    source = Listed({"image": Image(), "mask": Image()}, [{"image": mask, "mask": mask}])
+    steps = [ResizeAndPad((20, 24), fill={"mask": 255}), Normalize()]
+    (found,) = load(source, {("a", "m"): From(("image", "mask"), steps)})
+    assert (found["a"].shape, np.unique(found["m"]).tolist()) == ((3, 20, 24), [0, 20, 255])
+
+
+def test_unnamed_instance_masks_and_undeclared_labels_follow_the_boxes():
+    masks = np.zeros((2, 8, 12), "uint8")
+    masks[0, :, :2], masks[1, :, 3:5] = 1, 1
+    sample = {"image": picture(0, 8, 12), "boxes": [[0, 0, 2, 8], [3, 0, 5, 8]]}
+    sample |= {"instance_masks": masks, "class_labels": [5, 6], "other": [1, 2]}
+    fields = {"image": Image(), "boxes": Array("f4", (None, 4))}
+    fields |= {"instance_masks": Array("u1", (None,) * 3), "class_labels": Array("i8", (None,))}
+    source = Listed(fields | {"other": Array("i8", (None,))}, [sample])
+    with pytest.warns(UserWarning, match="'other' keeps all its rows"):
+        (found,) = load(source, {("image", "boxes"): [CenterCrop(8), RandomHorizontalFlip(1)]})
+    assert (found["boxes"].tolist(), found["class_labels"].tolist()) == ([[5, 0, 7, 8]], [6])
+    assert np.array_equal(found["instance_masks"], masks[1:, :, 9:1:-1])
+
+
+def test_a_view_may_not_leave_labels_or_boxes_behind():
+    source = Listed(OBJECTS, [annotated(1)]).select("image", "boxes", "labels")
+    with pytest.raises(UsageError, match="'labels' would keep their rows"):
+        load(source, {("a", "b"): From(("image", "boxes"), FLIPS)})
+    with pytest.warns(UserWarning, match="'boxes' stays behind"):
+        load(source, {"a": From("image", FLIPS)})
+
+
+def test_masks_at_a_rounded_quarter_are_stacked_and_transposed_ones_refused():
+    samples = [annotated(number) for number in range(8)]
+    source = Listed(OBJECTS, [each | {"mask": each["mask"][::4, ::4]} for each in samples])
+    transforms = {("image", "mask"): RandomResizedCrop(128)}
+    (batch,) = Loader(source.select("image", "mask"), 8, transforms=transforms)
+    assert batch["mask"].shape == (8, 32, 32)
+    turned = Listed(OBJECTS, [samples[0] | {"mask": samples[0]["mask"].T}])
+    with pytest.raises(SampleError, match="the other way round"):
+        load(turned.select("image", "mask"), transforms)
+
+
+def test_a_sample_transform_may_leave_out_rows_that_no_tuple_names():
+    def without_labels(sample, rng):
+        return {name: value for name, value in sample.items() if name != "labels"}
+
+    source = Listed(OBJECTS, [annotated(2)])
+    (found,) = load(source, {TOGETHER: FLIPS}, sample_transform=without_labels)
+    assert ("labels" in found, len(found["boxes"])) == (False, 2)
