@@ -15,10 +15,10 @@ from shardkit.base.memory import explaining_memory
 from shardkit.base.units import whole_number
 from shardkit.core.schema import Allocate
 from shardkit.core.source import Source, as_source
-from shardkit.execution.workers import usable_cores
 from shardkit.loaders.assembly import Assembler, Batch, Draft, for_each_array
 from shardkit.loaders.buffers import BufferPool, SharedBufferPool
 from shardkit.loaders.grouping import group_size, in_groups
+from shardkit.loaders.node import default_threads
 from shardkit.loaders.prefetch import Fill, cancellable, prefetched, read_ahead
 from shardkit.loaders.processes import Workers
 from shardkit.loaders.recipe import Recipe
@@ -30,8 +30,6 @@ from shardkit.storage.downloads import Downloads
 from shardkit.transforms.arrangement import Transforms
 
 T = TypeVar("T")
-
-_MOST_THREADS_BY_DEFAULT = 16
 
 
 class LoaderOptions(OrderOptions, total=False):
@@ -72,7 +70,7 @@ class Loader(Schedule):
         on_error: "fail" raises `SampleError` at a bad sample. "skip" makes it filler, with
             `__valid__` false, and lists it in `skipped`. Storage failures always raise.
         max_errors: The most samples to skip before raising; None for any number.
-        threads: Threads that read and decode; by default the usable cores, up to 16.
+        threads: Threads that read and decode; by default this rank's share of the cores, up to 16.
         processes: Give each thread a worker process, for work that holds the GIL, such as
             Python transforms. The batches are the same.
         prefetch: Batches made ahead of the caller. Batches of thumbnails that together take a few
@@ -112,8 +110,7 @@ class Loader(Schedule):
     ) -> None:
         self.source = as_source(source)
         super().__init__(self.source.shard_counts, batch_size, **suited_to(self.source, order))
-        default_threads = min(usable_cores(), _MOST_THREADS_BY_DEFAULT)
-        self.threads = whole_number("threads", default_threads if threads is None else threads)
+        self.threads = whole_number("threads", default_threads() if threads is None else threads)
         self.prefetch = whole_number("prefetch", prefetch)
         self.processes = bool(processes)
         self._skipped = SkippedSamples(max_errors)

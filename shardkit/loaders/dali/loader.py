@@ -3,7 +3,6 @@
 import functools
 import itertools
 import logging
-import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -22,6 +21,7 @@ from shardkit.loaders.assembly import Assembler, Batch
 from shardkit.loaders.dali.branches import Branches, branches_of
 from shardkit.loaders.dali.graph import runs_in_dali
 from shardkit.loaders.loader import LoaderOptions
+from shardkit.loaders.node import own_gpu
 from shardkit.loaders.recipe import Recipe
 from shardkit.loaders.torch.loader import Batches, BatchTransform, TensorLoader
 from shardkit.loaders.torch.tensors import moved, to_tensors
@@ -42,7 +42,7 @@ class DaliLoader(TensorLoader):
 
     Args:
         device: "gpu", "cpu", or "auto", which warns when it finds no GPU. See `self.device`.
-        device_id: The GPU; by default `LOCAL_RANK`, or else torch's current one.
+        device_id: The GPU; by default the one that was made current, or else the local rank's.
         batch_transform: As in `TorchLoader`.
     """
 
@@ -166,9 +166,7 @@ def _choose_device(device: str) -> Literal["gpu", "cpu"]:
 def _choose_gpu(device_id: int | None) -> int:
     count = torch.cuda.device_count()
     if device_id is None:
-        device_id = 0  # Slurm can show each rank only its own GPU, whatever its LOCAL_RANK.
-        if count > 1:
-            device_id = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+        device_id = own_gpu()
     if not 0 <= device_id < count:
         raise UsageError(f"there is no GPU {device_id}; torch sees {count}")
     return device_id

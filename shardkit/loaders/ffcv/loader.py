@@ -28,6 +28,7 @@ from shardkit.loaders import native
 from shardkit.loaders.assembly import Batch
 from shardkit.loaders.ffcv.chunks import JoinedChunks, find_chunks
 from shardkit.loaders.ffcv.outputs import Output, as_half, default_output, own_copy
+from shardkit.loaders.node import own_cores, own_gpu
 from shardkit.loaders.schedule import OrderOptions
 from shardkit.loaders.torch.ranks import RanksFromTorch
 from shardkit.order import Order, Step
@@ -44,8 +45,8 @@ class ChunkedLoader(RanksFromTorch):
         data: A beton dataset, or any betons as a folder, a glob or a list.
         batch_size: Samples in one rank's batch.
         pipelines: Field names to FFCV pipelines, or to None to leave a field out. Other fields
-            come as from `TorchLoader`.
-        threads: FFCV's `num_workers`.
+            come as from `TorchLoader`. In `ToDevice`, plain "cuda" is this rank's GPU.
+        threads: FFCV's `num_workers`; by default this rank's share of the cores.
         prefetch: FFCV's `batches_ahead`.
         rotate: Make each epoch one chunk, so that every chunk comes once in as many epochs.
         on_error: With "skip", a damaged chunk is logged, listed in `skipped` and left out.
@@ -77,7 +78,7 @@ class ChunkedLoader(RanksFromTorch):
         self._partition = Partition(self._chunks.counts)
         self._rotate = rotate
         self._outputs = _outputs(self._chunks, layout, pipelines or {})
-        wanted_threads = usable_cores() if threads is None else whole_number("threads", threads)
+        wanted_threads = own_cores() if threads is None else whole_number("threads", threads)
         self.threads = min(wanted_threads, usable_cores())  # numba refuses more.
         self.prefetch = whole_number("prefetch", prefetch)
         order.setdefault("shuffle", True if has_weights else "block")
@@ -140,7 +141,9 @@ class ChunkedLoader(RanksFromTorch):
         if not batches or self._ffcv is None:
             yield from itertools.repeat({})
             return
-        epoch = _GuardedEpoch(self._ffcv, np.concatenate(batches).astype(np.uint64))
+        # FFCV makes an epoch's streams and buffers on the current GPU.
+        with torch.cuda.device(own_gpu() if torch.cuda.is_available() else -1):
+            epoch = _GuardedEpoch(self._ffcv, np.concatenate(batches).astype(np.uint64))
         try:
             for rows in batches:
                 try:

@@ -16,6 +16,7 @@ from shardkit.core.schema import Allocate
 from shardkit.core.source import Source
 from shardkit.loaders.assembly import Batch
 from shardkit.loaders.loader import Loader, LoaderOptions, Works
+from shardkit.loaders.node import on_own_gpu
 from shardkit.loaders.torch.ranks import RanksFromTorch
 from shardkit.loaders.torch.tensors import as_bfloat16, moved, tensors_in, to_tensors
 from shardkit.order import Order, Step
@@ -65,7 +66,7 @@ class TorchLoader(TensorLoader):
     """`Loader` with tensors for arrays, and the rank and world size from torch.
 
     With a CUDA `device`, batches are made in pinned memory and copied on a side stream, ahead of
-    the caller. Plain "cuda" is the current device.
+    the caller. Plain "cuda" is the GPU that was made current, or else the local rank's.
 
     `batch_transform(batch, rng)` gets each batch on that device, in the caller's thread, and
     returns the one to deliver, as for mixup. Its random draws are repeatable.
@@ -81,7 +82,7 @@ class TorchLoader(TensorLoader):
         **options: Unpack[LoaderOptions],
     ) -> None:
         wanted = "cuda" if device == "gpu" else device
-        self.device = torch.device("cpu" if wanted is None else wanted)
+        self.device = on_own_gpu(torch.device("cpu" if wanted is None else wanted))
         if self.device.type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device={device!r}, but torch sees no GPU; leave `device` out")
         super().__init__(source, batch_size, batch_transform, **options)
