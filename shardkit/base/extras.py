@@ -25,18 +25,32 @@ _MODULES = {
     "webdataset": ("webdataset", "torch"),
 }
 
+# These extras name one build of several, and pip would put it in the place of the user's own.
+_OTHER_BUILDS = {
+    "dali": "for CUDA 13, run pip install nvidia-dali-cuda130 torch instead",
+    "tensorflow": 'for a GPU, run pip install "tensorflow[and-cuda]" instead',
+    "torchvision": "to keep the torch that you have, install the torchvision made for it instead",
+}
+
 
 def installed(extra: str) -> bool:
     """Whether an extra's packages are present, without importing them."""
+    return all(map(_is_present, _MODULES[extra]))
+
+
+def _is_present(module: str) -> bool:
     try:
-        return all(importlib.util.find_spec(module) for module in _MODULES[extra])
+        return importlib.util.find_spec(module) is not None
     except ModuleNotFoundError:
         return False
 
 
 def install_hint(extra: str) -> str:
-    """How to install an extra, worded to end an error message."""
-    return f'run pip install ".[{extra}]" in the shardkit checkout'
+    """How to get an extra without replacing a build that is there, worded to end a message."""
+    if extra == "dali" and _is_present("nvidia.dali"):
+        return "run pip install torch, which keeps the DALI that you have"
+    hint = f'run pip install ".[{extra}]" in the shardkit checkout'
+    return f"{hint}; {_OTHER_BUILDS[extra]}" if extra in _OTHER_BUILDS else hint
 
 
 @contextmanager
@@ -45,6 +59,11 @@ def needs(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        if installed(extra):  # Installing it again could replace the user's own build.
+            raise MissingExtraError(
+                f"the packages of the '{extra}' extra are installed, but they need {error.name}, "
+                "which is not; install it, or run pip check to see what is missing"
+            ) from error
         raise MissingExtraError(
             f"this needs the '{extra}' extra ({error.name} is not installed): {install_hint(extra)}"
         ) from None
