@@ -1,6 +1,7 @@
 """The standard suite: shardkit against what users run today, with a target for each row."""
 
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from shardkit.operations.bench.chart import Bar
 from shardkit.operations.bench.measuring import Timing, measure
 from shardkit.operations.bench.results import failures, table
 from shardkit.operations.bench.suite.inputs import FULL, QUICK, make_inputs
-from shardkit.operations.bench.suite.rows import standard_rows
+from shardkit.operations.bench.suite.rows import Planned, standard_rows
 from shardkit.storage.paths import PathLike
 
 
@@ -124,6 +125,11 @@ def run_suite(
     """Generate the inputs in `folder`, and time every row on them."""
     make_inputs(folder, photos, FULL if full else QUICK, threads, progress)
     planned = list(standard_rows(folder, threads, seconds))
+    return Suite(full, threads, time_rows(planned, runs, progress))
+
+
+def time_rows(planned: Sequence[Planned], runs: int, progress: bool | None) -> list[Row]:
+    """Time the entries of all the rows, in turns."""
     # Rows share entries, and each is timed once. An entry holds a dict, so its repr is its key.
     entries = {repr(entry): entry for row in planned for entry in (row.ours, *row.peers)}
     timings = dict(zip(entries, measure(list(entries.values()), runs, progress), strict=True))
@@ -131,4 +137,4 @@ def run_suite(
     for row in planned:
         peers = [timings[repr(peer)] for peer in row.peers]
         rows.append(Row(row.work, timings[repr(row.ours)], peers, row.target))
-    return Suite(full, threads, rows)
+    return rows

@@ -3,8 +3,9 @@
 import functools
 import math
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -21,7 +22,7 @@ from shardkit.storage.paths import PathLike
 LAND_COVER = (1, 2, 4, 5, 7, 8, 9, 10, 11)
 IMAGE_BANDS, LABEL_BAND, BRIGHTEST, PATCH = 7, 10, 65455, 250
 
-_ORIGINALS, _CLASSES = 48, 100
+ORIGINALS, _CLASSES = 48, 100
 
 
 class Sizes(NamedTuple):
@@ -40,7 +41,7 @@ FULL = Sizes(6000, 3000, 50_000, 32, (640, 1280), 24, 1000)
 QUICK = Sizes(260, 260, 1000, 5, (80, 160), 4, 500)
 
 
-def _terrain(
+def terrain(
     rng: np.random.Generator, shape: tuple[int, int], steepness: float = 1.8
 ) -> NDArray[np.float32]:
     """Noise whose power falls with frequency, so that it compresses as natural fields do."""
@@ -53,23 +54,40 @@ def _terrain(
     return np.asarray((values - values.mean()) / values.std(), np.float32)
 
 
-def _cut_images(
-    folder: Path, source: Source | None, sizes: Sizes, number: int, report: Report
+class Jpegs(NamedTuple):
+    """A folder of JPEGs to generate."""
+
+    name: str
+    files: int
+    size: tuple[int, int]
+    options: dict[str, Any]
+    """For Pillow's encoder."""
+
+
+def web_jpegs(count: int) -> Jpegs:
+    """Photos as cameras and the web have them, with the colour at half the resolution."""
+    options = {"quality": 85, "optimize": True, "subsampling": "4:2:0"}
+    return Jpegs("web", count, (640, 480), options)
+
+
+def originals_in(photos: PathLike | None) -> Source | None:
+    """The photographs to cut images from, if a folder of them was given."""
+    return sources.ImageFolder(photos, encoding="lossless").select("image") if photos else None
+
+
+def cut_images(
+    folder: Path, source: Source | None, kinds: Sequence[Jpegs], number: int, report: Report
 ) -> None:
-    """Write the images that are crops of original `number`: one in every `_ORIGINALS`."""
+    """Write the images that are crops of original `number`: one in every `ORIGINALS`."""
     rng = np.random.default_rng(number)
     if source:
         pixels = source[number % len(source)]["image"]
     else:
-        light, *tints = (_terrain(rng, (480, 640), steepness) for steepness in (1.4, 2, 2, 2))
+        light, *tints = (terrain(rng, (480, 640), steepness) for steepness in (1.4, 2, 2, 2))
         pixels = (128 + 45 * light[..., None] + 20 * np.dstack(tints)).clip(0, 255).astype(np.uint8)
     original = PIL.Image.fromarray(pixels)
-    for name, count, size, options in (
-        ("photos", sizes.photos, (500, 375), {"quality": 95, "subsampling": "4:4:4"}),
-        ("web", sizes.web, (640, 480), {"quality": 85, "optimize": True}),
-        ("thumbs", sizes.thumbs, (32, 32), {"quality": 90}),
-    ):
-        for each in range(number, count, _ORIGINALS):
+    for name, count, size, options in kinds:
+        for each in range(number, count, ORIGINALS):
             width = original.width * rng.uniform(0.6, 1)
             height = min(width * size[1] / size[0], original.height)
             left, top = rng.random(2) * (original.width - width, original.height - height)
@@ -102,7 +120,7 @@ def _write_year(folder: Path, sizes: Sizes, year: int, report: Report) -> None:
     }
     fields = {}
     for name, (mean, std) in means_and_stds.items():
-        frames = [mean + std * _terrain(rng, sizes.grid) for _ in range(steps)]
+        frames = [mean + std * terrain(rng, sizes.grid) for _ in range(steps)]
         fields[name] = list(axes), np.stack(frames)
     encoding = {name: {"chunks": (1, rows, columns)} for name in fields}
     xarray.Dataset(fields, axes).to_zarr(
@@ -115,11 +133,11 @@ def _write_supertile(folder: Path, side: int, number: int, report: Report) -> No
     import rasterio
 
     rng = np.random.default_rng(number)
-    bands = np.stack([_terrain(rng, (side, side)) for _ in range(LABEL_BAND)])
+    bands = np.stack([terrain(rng, (side, side)) for _ in range(LABEL_BAND)])
     bands[:IMAGE_BANDS] = np.rint(12_000 + 2500 * bands[:IMAGE_BANDS]).clip(1, BRIGHTEST)
     for band in (IMAGE_BANDS, LABEL_BAND - 1):
         bands[band] = np.take(LAND_COVER, (2 * bands[band] + 4.5).astype(int), mode="clip")
-    bands[:, _terrain(rng, (side, side)) > 2.2] = -np.inf
+    bands[:, terrain(rng, (side, side)) > 2.2] = -np.inf
     grid = {
         "crs": "EPSG:32636",
         "transform": rasterio.Affine(30, 0, 2e5 + 30 * side * number, 0, -30, 1e6),
@@ -147,14 +165,17 @@ def make_inputs(
     folder: Path, photos: PathLike | None, sizes: Sizes, workers: int, progress: bool | None
 ) -> None:
     """Write the suite's images, weather and scenes into `folder`, and convert them to shards."""
-    originals = None
-    if photos:
-        originals = sources.ImageFolder(photos, encoding="lossless").select("image")
+    originals = originals_in(photos)
     for name in ("era5", "tiles", "supertiles"):
         (folder / name).mkdir()
-    with Progress("Generating", _ORIGINALS + 2 + sizes.supertiles, "parts", progress) as bar:
+    kinds = [
+        Jpegs("photos", sizes.photos, (500, 375), {"quality": 95, "subsampling": "4:4:4"}),
+        web_jpegs(sizes.web),
+        Jpegs("thumbs", sizes.thumbs, (32, 32), {"quality": 90}),
+    ]
+    with Progress("Generating", ORIGINALS + 2 + sizes.supertiles, "parts", progress) as bar:
         for make, count in (
-            (functools.partial(_cut_images, folder, originals, sizes), _ORIGINALS),
+            (functools.partial(cut_images, folder, originals, kinds), ORIGINALS),
             (functools.partial(_write_year, folder, sizes), 2),
             (functools.partial(_write_supertile, folder, sizes.supertile_side), sizes.supertiles),
         ):
