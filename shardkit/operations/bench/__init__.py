@@ -128,9 +128,8 @@ def _entry(name: str, path: str, threads: int, work: Workload) -> Entry:
     data, contender = opening.open(path), CONTENDERS[name]
     settings = asdict(work) | {"path": path, "threads": threads}
     kind = data.shards[0].format.name
-    return Entry(
-        name, "load", settings, contender.extra, contender.note, kind, _unsuitable(name, data)
-    )
+    extra, note, unsuitable = contender.extra, contender.note, _unsuitable(name, data)
+    return Entry(name, "load", settings, extra, note, kind, unsuitable, contender.on_gpu)
 
 
 def _unsuitable(name: str, data: Dataset) -> str | None:

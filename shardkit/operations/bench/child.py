@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -17,7 +18,7 @@ from shardkit.core.schema import KEY
 from shardkit.datasets import opening
 from shardkit.datasets.dataset import Dataset
 from shardkit.operations.bench.contenders import CONTENDERS
-from shardkit.operations.bench.measuring import Figures
+from shardkit.operations.bench.measuring import REFUSE_FALLBACK, Figures
 from shardkit.operations.bench.workload import Epoch, Workload
 from shardkit.storage.paths import Location
 from shardkit.storage.reading import OpenFile
@@ -166,13 +167,33 @@ def _pipeline(name: str, settings: dict[str, Any]) -> Figures:
     return _steady(batches, settings["seconds"])
 
 
+def _feed(name: str, settings: dict[str, Any]) -> Figures:
+    from shardkit.operations.bench.feeding.feeders import start_feeding
+    from shardkit.operations.bench.feeding.task import Task
+
+    task = Task(**settings)
+    batches = _endless(start_feeding(name, task))
+    next(batches)
+    return _steady(batches, task.seconds)
+
+
+def _guard(flags: Sequence[str]) -> AbstractContextManager[object]:
+    if REFUSE_FALLBACK not in flags:
+        return nullcontext()
+    from shardkit.loaders.dali.fallbacks import refusing_fallback
+
+    return refusing_fallback()
+
+
 _JOBS: dict[str, Callable[[str, dict[str, Any]], Figures]] = {
     "load": _load,
     "write": _write,
     "pipeline": _pipeline,
+    "feed": _feed,
 }
 
 if __name__ == "__main__":
-    _job, _name = sys.argv[1:]
-    _figures = _JOBS[_job](_name, json.load(sys.stdin))
+    _job, _name, *_flags = sys.argv[1:]
+    with _guard(_flags):
+        _figures = _JOBS[_job](_name, json.load(sys.stdin))
     print(f"\n{json.dumps(_figures)}", flush=True)  # On a line of its own: libraries print too.

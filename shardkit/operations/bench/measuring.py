@@ -18,8 +18,10 @@ from shardkit.execution.progress import Progress
 
 _START_UP_SECONDS, _LOOK_SECONDS = 900, 0.2
 
+REFUSE_FALLBACK = "--refuse-fallback"
+"""Makes the child fail if DALI decodes an image on the CPU that was meant for the GPU."""
 
-Job = Literal["load", "write", "pipeline"]
+Job = Literal["load", "write", "pipeline", "feed"]
 Status = Literal["ok", "absent", "unsuitable", "failed"]
 Figures = dict[str, Any]
 """What one run measured: `samples`, `seconds`, and any of the optional attributes of `Timing`."""
@@ -39,6 +41,13 @@ class Entry:
     format: str = ""
     unsuitable: str | None = None
     """Why it cannot run on this dataset, if it cannot."""
+    on_gpu: bool = False
+
+    @property
+    def child_arguments(self) -> list[str]:
+        """The command line of the process that times it."""
+        flags = [REFUSE_FALLBACK] if self.on_gpu and self.extra == "dali" else []
+        return [self.job, self.name, *flags]
 
 
 @dataclass(frozen=True)
@@ -118,7 +127,7 @@ def _with_figures(timing: Timing, runs: list[Figures]) -> Timing:
 
 def _run(entry: Entry) -> Figures:
     """Run an entry once in a child process, and watch its memory meanwhile."""
-    command = [sys.executable, "-m", f"{__package__}.child", entry.job, entry.name]
+    command = [sys.executable, "-m", f"{__package__}.child", *entry.child_arguments]
     deadline = time.monotonic() + _START_UP_SECONDS + 3 * entry.settings.get("seconds", 0)
     peak = 0
     with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as errors:

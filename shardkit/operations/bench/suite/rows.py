@@ -63,7 +63,8 @@ class _Plan:
             path, BATCH_SIZE, threads or self.threads, self.seconds, cropped, cold=False
         )
         contender = CONTENDERS[name]
-        return Entry(name, "load", asdict(work), contender.extra, contender.note, format)
+        extra, note = contender.extra, contender.note
+        return Entry(name, "load", asdict(work), extra, note, format, on_gpu=contender.on_gpu)
 
     def _pipeline(self, name: str, path: str, extra: str | None = None) -> Entry:
         settings = {"path": str(self.folder / path), "threads": self.threads}
@@ -132,6 +133,7 @@ class _Plan:
         one_thread = [on_photos("shardkit", "tar", 1)]
         yield Planned("Two threads against one", on_photos("shardkit", "tar", 2), one_thread, 1.7)
         if has_gpu():
-            work, on_gpu = "Load photos onto the GPU", [on_photos("dali-gpu", "tfrecord")]
-            yield Planned(work, on_photos("shardkit-dali-gpu", "tfrecord"), on_gpu, 0.95)
-            yield Planned(work, on_photos("shardkit-torch-gpu", "tfrecord"), on_gpu)
+            # The photos are 4:4:4, which a GPU decodes in cases where it refuses the usual 4:2:0.
+            work, on_gpu = "Load web onto the GPU", [self._load("dali-gpu", "web", "tfrecord")]
+            yield Planned(work, self._load("shardkit-dali-gpu", "web", "tfrecord"), on_gpu, 0.95)
+            yield Planned(work, self._load("shardkit-torch-gpu", "web", "tfrecord"), on_gpu)
