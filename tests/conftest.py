@@ -1,7 +1,7 @@
+import importlib.util
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 import shardkit
 import shardkit.sources
@@ -19,14 +19,17 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="2",
 )
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+if importlib.util.find_spec("hypothesis"):  # The GPU tests run with pytest alone.
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 FORMATS = ("tar", "tfrecord", "beton")
 
@@ -35,6 +38,18 @@ def pytest_addoption(parser):
     parser.addoption(
         "--no-skips", action="store_true", help="fail what skips, unless it needs a GPU"
     )
+
+
+def pytest_configure(config):
+    if not config.pluginmanager.hasplugin("timeout"):
+        config.addinivalue_line("markers", "timeout: has no effect without pytest-timeout")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports only the files that use the marker, so it needs only what they import."""
+    if config.getoption("markexpr") != "gpu" or not collection_path.match("test_*.py"):
+        return None
+    return None if "mark.gpu" in collection_path.read_text("utf-8") else True
 
 
 def _fail_if_skipped(report, config):
