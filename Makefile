@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OVERLAY := .venv-gpu-check
 C_SOURCES := $(wildcard shardkit/*/*/*.[ch])
 # The tests of what the C extensions do, which run again on the library path.
 ON_BOTH_PATHS := tests/pixels tests/formats tests/transforms tests/test_version_1.py \
 	tests/loaders/test_loader.py tests/loaders/test_array_crops.py \
 	tests/sources/test_images.py tests/sources/test_coco.py
 
-.PHONY: demo test lint warnings ffcv seaweedfs clean
+.PHONY: demo test gpu-check lint warnings ffcv seaweedfs clean
 
 demo: $(VENV)/.base
 	$(BIN)/python recipes/demo/run.py demo
@@ -15,6 +16,24 @@ demo: $(VENV)/.base
 test: lint ffcv seaweedfs
 	$(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS)
 	SHARDKIT_KERNEL=0 $(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS) $(ON_BOTH_PATHS)
+
+# It uses the torch and DALI of $(PYTHON), and never installs into that environment.
+gpu-check:
+	@python='$(PYTHON)'; \
+	if ! $$python -c 'import loky, pytest, shardkit.operations.bench.feeding' 2>/dev/null; then \
+	$(MAKE) $(OVERLAY) && python=$(OVERLAY)/bin/python; fi; \
+	$$python -c 'import shardkit; exit(not shardkit.accelerated())' \
+	|| $$python setup.py --quiet build_ext --inplace; \
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" \
+	$$python benchmarks/gpu_check.py $(GPU_CHECK_ARGS)
+
+# An environment that sees the packages of $(PYTHON), and holds only those that it lacks.
+.PHONY: $(OVERLAY)
+$(OVERLAY):
+	$(PYTHON) -m venv --clear $@
+	$(PYTHON) -c 'import sys; [print(f"import site; site.addsitedir({p!r})") for p in sys.path[1:]]' \
+	> "$$($@/bin/python -c 'import site; print(site.getsitepackages()[0])')/below.pth"
+	$@/bin/python -m pip install --quiet --editable . pytest pytest-timeout
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -59,4 +78,4 @@ seaweedfs: | $(BIN)/python
 	else echo "Leaving out SeaweedFS: install micromamba"; fi
 
 clean:
-	rm -rf $(VENV) demo build dist *.egg-info shardkit/*/*.so .*_cache .hypothesis
+	rm -rf $(VENV) $(OVERLAY) demo build dist *.egg-info shardkit/*/*.so .*_cache .hypothesis
