@@ -7,7 +7,6 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -24,6 +23,7 @@ from shardkit.storage.paths import Location
 from shardkit.storage.reading import OpenFile
 
 _ORDER_SAMPLES, _MOST_KEYS = 20_000, 3_000_000
+_WATCHED_SECONDS = 0.5
 _DALI_NOTE = re.compile(r"(.*?\.(?:tar|tfrecord))\D+(\d+)")
 
 
@@ -177,12 +177,12 @@ def _feed(name: str, settings: dict[str, Any]) -> Figures:
     return _steady(batches, task.seconds)
 
 
-def _guard(flags: Sequence[str]) -> AbstractContextManager[object]:
-    if REFUSE_FALLBACK not in flags:
-        return nullcontext()
+def _require_no_fallback(job: str, name: str, settings: dict[str, Any]) -> None:
+    """Make a short run of its own, since watching the decoders logs each image and slows them."""
     from shardkit.loaders.dali.fallbacks import refusing_fallback
 
-    return refusing_fallback()
+    with refusing_fallback():
+        _JOBS[job](name, settings | {"seconds": min(settings["seconds"], _WATCHED_SECONDS)})
 
 
 _JOBS: dict[str, Callable[[str, dict[str, Any]], Figures]] = {
@@ -194,6 +194,8 @@ _JOBS: dict[str, Callable[[str, dict[str, Any]], Figures]] = {
 
 if __name__ == "__main__":
     _job, _name, *_flags = sys.argv[1:]
-    with _guard(_flags):
-        _figures = _JOBS[_job](_name, json.load(sys.stdin))
+    _settings = json.load(sys.stdin)
+    if REFUSE_FALLBACK in _flags:
+        _require_no_fallback(_job, _name, _settings)
+    _figures = _JOBS[_job](_name, _settings)
     print(f"\n{json.dumps(_figures)}", flush=True)  # On a line of its own: libraries print too.
