@@ -31,7 +31,7 @@ gpu-check:
 .PHONY: $(OVERLAY)
 $(OVERLAY):
 	$(PYTHON) -m venv --clear $@
-	$(PYTHON) -c 'import sys; [print(f"import site; site.addsitedir({p!r})") for p in sys.path[1:]]' \
+	$(PYTHON) -c 'import sys; print(*sys.path, sep="\n")' | grep -e -packages \
 	> "$$($@/bin/python -c 'import site; print(site.getsitepackages()[0])')/below.pth"
 	$@/bin/python -m pip install --quiet --editable . pytest pytest-timeout
 
