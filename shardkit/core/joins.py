@@ -109,6 +109,17 @@ class Concatenation(Derived):
         return arrays
 
     @override
+    def stored_form(self, name: str) -> Source | None:
+        """The parts' forms joined, if all have one of the same type. Their figures may differ."""
+        forms: list[Source] = []
+        for part in self.parts:
+            form = part.stored_form(name)
+            if form is None or (forms and form.schema != forms[0].schema):
+                return None
+            forms.append(form)
+        return Concatenation(forms)
+
+    @override
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         if not self.measures_itself:
             return super().read_measured(indices)

@@ -28,6 +28,17 @@ class LazyArray(ABC):
         return self.crop(1, rows, columns)[channels]
 
 
+class ArrayInMemory(LazyArray):
+    """An array that many samples share, so that each copies only its crop."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array, self.shape = array, array.shape
+
+    @override
+    def crop(self, axis: int, rows: slice, columns: slice) -> NDArray[Any]:
+        return self._array[(*[slice(None)] * axis, rows, columns)]
+
+
 @dataclass(frozen=True)
 class ArrayInFile(LazyArray):
     """Elements that lie in C order from an offset on."""

@@ -202,6 +202,16 @@ class Source(ABC):
         """These samples' arrays, unread, if a crop of one can be read alone; otherwise None."""
         return None
 
+    def stored_form(self, name: str) -> "Source | None":
+        """What a float32 field is computed from, if a GPU could do that instead; otherwise None.
+
+        It is a source of the same samples, and the field is its `(values - mean) / std` in float32.
+        `values` has the stored type. `mean` and `std` have a figure for each channel, and 1 for
+        their other axes. It may have `static` too: the finished planes of the named channels that
+        `values` lacks, with 1 for any axis before the channels'.
+        """
+        return None
+
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         """All the columns of these samples, and their mergeable statistics."""
         columns = self.read_columns(indices)

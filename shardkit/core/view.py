@@ -193,6 +193,11 @@ class View(Derived):
         return self.parent.read_lazily(self.passed[name], self.in_parent(indices))
 
     @override
+    def stored_form(self, name: str) -> Source | None:
+        form = self.parent.stored_form(self.passed[name]) if name in self.passed else None
+        return None if form is None else form.subset(self.in_parent(np.arange(len(self))))
+
+    @override
     def extra_statistics(self) -> ExtraStatistics | None:
         has_same_fields = all(self.passed.get(name) == name for name in self.parent.schema)
         inherited = self.parent.extra_statistics() if has_same_fields else None

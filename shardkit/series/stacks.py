@@ -1,5 +1,6 @@
 """One field of a window: chosen channels at chosen times, stacked and normalised."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +47,7 @@ class Stack:
         offsets: Offsets,
         normalization: Normalization | None,
     ) -> None:
-        self.offsets = offsets.seconds
+        self.offsets, self._has_time_axis = offsets.seconds, offsets.has_axis
         self._frames = data_field(source)
         self._plane_shape = tuple(size or 0 for size in self._frames.shape[1:])
         channels = list(self._frames.channels or ())
@@ -56,7 +57,7 @@ class Stack:
         names = _resolved(_listed(wanted, channels), [*channels, *static], source.notes)
         if not names or not self.offsets:
             raise UsageError("inputs and targets each need at least one channel and one time")
-        self._plane_count = len(names)
+        self._names, self._plane_count = names, len(names)
 
         # Plane `_channel_places[i]` of each time is channel `_channels[i]` of its frame.
         places = [place for place, name in enumerate(names) if name in channels]
@@ -67,22 +68,22 @@ class Stack:
         }
 
         rescaling = _rescaling(names, places, Normalization.in_attrs(source, STORED), normalization)
-        self.field = self._field(names, offsets, is_rescaled=rescaling is not None)
+        self.field = self._field(names, is_rescaled=rescaling is not None)
         self._mean_and_std = None
         if rescaling is not None:
             by_plane = (-1, *[1] * len(self._plane_shape))
             mean, std = (each.astype(self.field.dtype).reshape(by_plane) for each in rescaling)
             self._mean_and_std = mean, std
 
-    def _field(self, names: Sequence[str], offsets: Offsets, is_rescaled: bool) -> Array:
+    def _field(self, names: Sequence[str], is_rescaled: bool) -> Array:
         dtype = self._frames.dtype
         if is_rescaled or self._static_by_place:
             dtype = np.result_type(dtype, np.float32)
         frame_dims = self._frames.dims or [f"axis{n}" for n in range(len(self._frames.shape))]
         shape = [len(names), *self._plane_shape]
         dims = ["channel", *frame_dims[1:]]
-        if offsets.has_axis:
-            shape, dims = [len(offsets.seconds), *shape], ["time", *dims]
+        if self._has_time_axis:
+            shape, dims = [len(self.offsets), *shape], ["time", *dims]
         return Array(dtype, shape, dims, names)
 
     def read(self, source: Source, frames: Indices, column: NDArray[Any], slots: Indices) -> None:
@@ -110,6 +111,17 @@ class Stack:
         source.read_channels(DATA, frames, self._channels, narrow, in_order)
         planes[places.ravel()] = narrow
 
+    def read_lazily(self, source: Source, frames: Indices) -> list[LazyArray] | None:
+        """The unread stack for each row of `frames`, if the source can read crops of frames."""
+        if not (self.field.dense and len(self._plane_shape) == 2):
+            return None
+        unread = source.read_lazily(DATA, frames.ravel())
+        if unread is None:
+            return None
+        time_count, shape = len(self.offsets), self.field.dense[0]
+        firsts = range(0, len(unread), time_count)
+        return [LazyStack(self, unread[first : first + time_count], shape) for first in firsts]
+
     def crop(self, frame: LazyArray, rows: slice, columns: slice, out: NDArray[Any]) -> None:
         """Put a crop of one time's planes into `out`."""
         out[self._channel_places] = frame.crop_channels(self._channels, rows, columns)
@@ -121,6 +133,42 @@ class Stack:
         """Take one time's planes from the stored normalisation to the wanted one, in place."""
         if self._mean_and_std:
             standardize(planes, *self._mean_and_std, planes)
+
+    # The parts of the stored form
+
+    @property
+    def has_stored_form(self) -> bool:
+        """Whether reading widens or rescales some stored channels, to float32."""
+        changes_them = bool(self._mean_and_std) or self.field.dtype != self._frames.dtype
+        return changes_them and len(self._channels) > 0 and self.field.dtype == np.float32
+
+    def of_stored_channels(self) -> "Stack":
+        """This stack without its static planes, and with the values as the frames hold them."""
+        names = [self._names[place] for place in self._channel_places]
+        stored = copy.copy(self)
+        stored._names, stored._plane_count = names, len(names)
+        stored._channel_places = np.arange(len(names))
+        stored._static_by_place, stored._mean_and_std = {}, None
+        stored.field = stored._field(names, is_rescaled=False)
+        return stored
+
+    def channel_figures(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The mean and std that rescale `of_stored_channels`, shaped to broadcast over a time."""
+        mean, std = self._figures()
+        return mean[self._channel_places], std[self._channel_places]
+
+    def static_planes(self) -> tuple[list[str], NDArray[Any]]:
+        """The names of the static planes, and their rescaled values."""
+        places = list(self._static_by_place)
+        planes = np.empty((len(places), *self._plane_shape), self.field.dtype)
+        for plane, array in zip(planes[:, None], self._static_by_place.values(), strict=True):
+            plane[...] = array
+        mean, std = self._figures()
+        return [self._names[place] for place in places], (planes - mean[places]) / std[places]
+
+    def _figures(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        ones = np.ones((self._plane_count, *[1] * len(self._plane_shape)), self.field.dtype)
+        return self._mean_and_std or (np.zeros_like(ones), ones)
 
 
 def _listed(wanted: str | Sequence[str] | None, every_channel: Sequence[str]) -> Sequence[str]:

@@ -22,8 +22,9 @@ from shardkit.core.source import InputState, Source, digest
 from shardkit.core.view import View, is_computed
 from shardkit.series import encodings
 from shardkit.series.normalization import Normalization, chosen_normalization
-from shardkit.series.selection import DATA, MEMBER, TIME, data_field, timeline
-from shardkit.series.stacks import LazyStack, Offsets, Stack
+from shardkit.series.selection import MEMBER, TIME, data_field, timeline
+from shardkit.series.stacks import Offsets, Stack
+from shardkit.series.stored_stacks import StoredStack
 from shardkit.series.times import Durations, format_duration, format_time, parse_duration
 
 _TIME_FEATURES = "time_features"
@@ -154,16 +155,16 @@ class Windows(View):
 
     @override
     def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
+        if name not in self._stacks:
+            return None
+        return self._stacks[name].read_lazily(self.parent, self._found.frames[name][indices])
+
+    @override
+    def stored_form(self, name: str) -> Source | None:
         stack = self._stacks.get(name)
-        has_flat_planes = len(data_field(self.parent).shape) == 3
-        if not (stack and stack.field.dense and has_flat_planes):
+        if not (stack and stack.has_stored_form):
             return None
-        frames = self.parent.read_lazily(DATA, self._found.frames[name][indices].ravel())
-        if frames is None:
-            return None
-        time_count, shape = len(stack.offsets), stack.field.dense[0]
-        firsts = range(0, len(frames), time_count)
-        return [LazyStack(stack, frames[first : first + time_count], shape) for first in firsts]
+        return StoredStack(self, stack, self.parent, self._found.frames[name])
 
     @override
     def will_read(self, indices: Indices) -> None:

@@ -75,6 +75,17 @@ class Plain:
         return [str(index) for index in indices]
 
 
+class Doubled(Plain, Source):
+    """The stored form of `Plain`'s grid."""
+
+    schema = Schema(values=Array("u1", (2, 3)), mean=Array("f4", (2, 1)), std=Array("f4", (2, 1)))
+
+    def __getitem__(self, index):
+        ones = np.ones((2, 1), "f4")
+        values = np.full((2, 3), 2 * (self.first + index) + 1, "u1")
+        return {"values": values, "mean": ones, "std": 2 * ones}
+
+
 class Knowing(Plain, Source):
     """A user's source that sets every attribute and overrides every hook that tells something."""
 
@@ -97,6 +108,9 @@ class Knowing(Plain, Source):
 
     def fixed_image_size(self, name):
         return 4, 6
+
+    def stored_form(self, name):
+        return Doubled(self.first, self.count) if name == "grid" else None
 
     def describe_sample(self, index):
         return f"number {self.first + index}"

@@ -181,6 +181,16 @@ def crops_reach_the_read_where_the_leafs_do(case):
             assert np.array_equal(array.crop(1, slice(1, 3), slice(0, 2)), sample[name][:, 1:3, :2])
 
 
+@rule("stored_form")
+def stored_forms_are_kept_and_give_the_fields(case):
+    passed = dict(case.passed(Array))
+    for name in case.source.schema:
+        form = case.source.stored_form(name)
+        assert (form is None) == (name not in passed or not case.leaf.stored_form(passed[name]))
+        for parts, sample in zip(form or (), case.model.samples, strict=bool(form)):
+            assert np.array_equal((parts["values"] - parts["mean"]) / parts["std"], sample[name])
+
+
 @rule("read_measured", "measures_itself")
 def the_leafs_own_measurements_are_kept(case):
     columns, stats = case.source.read_measured(case.indices[-1:])
