@@ -17,6 +17,7 @@ from shardkit.core.source import Source, sample_error
 from shardkit.loaders.skipping import may_be_skipped
 from shardkit.order import Step
 from shardkit.transforms.arrangement import Arrangement
+from shardkit.transforms.finishing import Finishing
 from shardkit.transforms.pipeline import Dense
 
 Batch = dict[str, Any]
@@ -74,6 +75,11 @@ class Assembler(ABC):
             (m.name, m.pipeline.normalize) for m in self.arrangement.members if not m.is_deferred
         ]
         return [name for name, normalize in normalizing if normalize and normalize.is_bfloat16]
+
+    @property
+    def finishings(self) -> dict[str, Finishing]:
+        """The columns that it delivers as `Unfinished`, and what is left to do to each."""
+        return {m.name: m.finishing for m in self.arrangement.members if m.finishing}
 
     def begin(self, step: Step, allocate: Allocate) -> Draft:
         """An empty draft of a step's batch, with its arrays from `allocate`."""

@@ -12,6 +12,7 @@ from shardkit.loaders.sample_assembly import SampleAssembler, SampleTransform
 from shardkit.loaders.skipping import OnError, skips
 from shardkit.transforms.arrangement import Arrangement, Transforms
 from shardkit.transforms.groups import Member
+from shardkit.transforms.handover import Abilities, hand_over
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,15 @@ class Recipe:
         return None if self.transforms is None else MappingProxyType(self.transforms)
 
     def assembler(
-        self, source: Source, defers: Callable[[Member], bool] | None = None
+        self,
+        source: Source,
+        defers: Callable[[Member], bool] | None = None,
+        device: Abilities | None = None,
     ) -> Assembler:
         """The assembler of these batches from a source. Raises if the transforms do not suit it.
 
-        The images for which `defers` is true are left for the caller to decode.
+        The images for which `defers` is true are left for the caller to decode. With a `device`,
+        the columns that it can finish are left `Unfinished`.
         """
         function = self.sample_transform
         arrangement = Arrangement(source, self.transforms, self.fast, function is not None)
@@ -45,7 +50,8 @@ class Recipe:
             for member in arrangement.members:
                 if defers and defers(member):
                     member.defer()
-            return ColumnAssembler(source, arrangement, skips(self.on_error))
+            stored = hand_over(source, arrangement, device) if device else source
+            return ColumnAssembler(source, arrangement, skips(self.on_error), stored)
         if not callable(function):
             raise UsageError("sample_transform is a function of a sample and a random generator")
         return SampleAssembler(source, arrangement, skips(self.on_error), function, self.fast)

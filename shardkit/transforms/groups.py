@@ -12,6 +12,7 @@ from shardkit.base.randomness import Indices, Keys, derive
 from shardkit.core.schema import Columns
 from shardkit.pixels import codec
 from shardkit.transforms import coordinates, layout
+from shardkit.transforms.finishing import MIRRORS, Finishing, HostPipeline
 from shardkit.transforms.geometry import Move
 from shardkit.transforms.kinds import Kind
 from shardkit.transforms.pipeline import Dense, FieldPipeline, Lead
@@ -48,6 +49,8 @@ class Member:
     is_deferred: bool = False
     """Whether its results are `Undecoded`."""
     stacks_when_decoded: bool = False
+    finishing: Finishing | None = None
+    """What a device has yet to do to its results, if its pipeline is a `HostPipeline`."""
 
     def defer(self) -> None:
         """Leave an image with one cut undecoded."""
@@ -90,6 +93,10 @@ class Group:
             made = _run(member, values[member.name], keys, outs.get(member.name), own_lead)
             if member.name not in outs:
                 results[member.name] = made
+            if member.finishing and MIRRORS in member.finishing.columns:
+                assert isinstance(member.pipeline, HostPipeline)
+                mirrors = member.pipeline.mirrors(values[member.name], keys, own_lead)
+                results[member.finishing.columns[MIRRORS]] = mirrors
         return results
 
     def _lead(self, values: Mapping[str, Any]) -> Lead:

@@ -60,13 +60,14 @@ class FieldPipeline:
         self, subject: Subject, steps: Steps, size: layout.Size | None, fast: bool
     ) -> None:
         self.subject, self.field, self.steps, self.fast = subject, subject.field, steps, fast
+        self.size = size
         steps.require_suit(self.field)
         self.normalize = steps.normalize
         if self.normalize:
             self.mean, self.std = self.normalize.in_stored_units(self.field)
         self._is_image = isinstance(self.field, Image)
         self._channels_last = layout.has_channels_last(self.field)
-        self._to_chw = self._is_image and bool(self.normalize and self.normalize.layout == "CHW")
+        self.to_chw = self._is_image and bool(self.normalize and self.normalize.layout == "CHW")
         self.dense = None if steps.has_functions else self._dense(size)
         """Shape and dtype of every result, if they are known and shared."""
 
@@ -79,7 +80,7 @@ class FieldPipeline:
             shape[layout.plane_axes(self.field)] = size or (None, None)
         if None in shape:
             return None
-        if self._to_chw:
+        if self.to_chw:
             shape.insert(0, shape.pop())
         return tuple(shape), self.normalize.dtype if self.normalize else dtype
 
@@ -147,7 +148,7 @@ class FieldPipeline:
         if not self.normalize:
             return AS_PIXELS
         mean, std = (np.broadcast_to(figures, 3).tolist() for figures in (self.mean, self.std))
-        return Finish(mean, std, self._to_chw)
+        return Finish(mean, std, self.to_chw)
 
     def _render(
         self, images: list[Any], keys: Keys, out: NDArray[Any] | None, lead: Lead | None
@@ -227,7 +228,7 @@ class FieldPipeline:
 
     def _deliver(self, value: Any, target: NDArray[Any] | None) -> Any:
         """Normalise a value if asked to, and write it into `target` or into memory of its own."""
-        if self._to_chw:
+        if self.to_chw:
             value = np.asarray(value).transpose(2, 0, 1)
         if target is not None and value.shape != target.shape:
             raise DataError(
@@ -235,7 +236,7 @@ class FieldPipeline:
             )
         if self.normalize:
             value, mean, std = np.asarray(value), self.mean, self.std
-            if self._to_chw:
+            if self.to_chw:
                 mean, std = mean[:, None, None], std[:, None, None]
             target = np.empty(value.shape, self.normalize.dtype) if target is None else target
             standardize(value, mean, std, target)
