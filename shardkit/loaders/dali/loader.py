@@ -18,7 +18,7 @@ from shardkit.base.private_api import PrivateApi
 from shardkit.core.schema import VALID
 from shardkit.core.source import Source
 from shardkit.loaders.assembly import Assembler, Batch
-from shardkit.loaders.dali.branches import Branches, branches_of
+from shardkit.loaders.dali.branches import DALI_ABILITIES, Branches, branches_of
 from shardkit.loaders.dali.graph import runs_in_dali
 from shardkit.loaders.loader import LoaderOptions
 from shardkit.loaders.node import own_gpu
@@ -63,7 +63,7 @@ class DaliLoader(TensorLoader):
 
     @override
     def _assembler_for(self, recipe: Recipe) -> Assembler:
-        return recipe.assembler(self.source, defers=runs_in_dali)
+        return recipe.assembler(self.source, defers=runs_in_dali, device=DALI_ABILITIES)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, on the {self.device.upper()}>"
