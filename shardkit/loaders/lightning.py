@@ -39,7 +39,8 @@ class ShardDataModule(DataModule):
     Training is reshuffled each epoch and resumes from mid-epoch checkpoints.
     Evaluation keeps the order and pads, so that all ranks take equal steps: weight metrics by
     `batch["__valid__"]`, and they equal those of one process. It serves the trainers of both
-    `lightning` and `pytorch_lightning`.
+    `lightning` and `pytorch_lightning`. The loader is given the trainer's GPU, unless the options
+    name a `device`.
 
     Args:
         train, val, test, predict: Each a source, or a path for `shardkit.open`.
@@ -89,10 +90,7 @@ class ShardDataModule(DataModule):
         has_group = options.get("process_group") is not None
         has_ranks = has_group or options.keys() >= {"rank", "world_size"}
         placement = {} if has_ranks else _data_parallel_ranks(self.trainer)
-        device = self.trainer.strategy.root_device
-        if device.type == "cuda" and "device_id" in inspect.signature(self._loader).parameters:
-            placement["device_id"] = device.index  # With devices=[2, 3], it is not LOCAL_RANK.
-        return placement
+        return placement | _gpu_arguments(self._loader, self.trainer.strategy.root_device)
 
     def _options_for_fit(self) -> dict[str, Any]:
         """The training options. `overfit_batches` asks for the same first batches each epoch."""
@@ -158,6 +156,18 @@ class ShardDataModule(DataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn == "fit":
             self._restored = state_dict
+
+
+def _gpu_arguments(loader: Callable[..., Schedule], device: torch.device) -> dict[str, Any]:
+    """The argument that tells a loader the trainer's GPU, if there is one and it takes one."""
+    if device.type != "cuda":
+        return {}
+    parameters = inspect.signature(loader).parameters
+    if "device_id" in parameters:
+        return {"device_id": device.index}  # With devices=[2, 3], it is not LOCAL_RANK.
+    # A default, as `functools.partial` sets one, is the user's choice.
+    is_open = "device" in parameters and parameters["device"].default is None
+    return {"device": device} if is_open else {}
 
 
 def _data_parallel_ranks(trainer: "Trainer") -> dict[str, Any]:
