@@ -1,6 +1,5 @@
 """The loader of tensors."""
 
-import functools
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Any, Unpack
@@ -14,12 +13,15 @@ from shardkit.base.errors import UsageError
 from shardkit.base.randomness import make_key
 from shardkit.core.schema import Allocate
 from shardkit.core.source import Source
-from shardkit.loaders.assembly import Batch
+from shardkit.loaders.assembly import Assembler, Batch
 from shardkit.loaders.loader import Loader, LoaderOptions, Works
 from shardkit.loaders.node import on_own_gpu
+from shardkit.loaders.recipe import Recipe
+from shardkit.loaders.torch.finishing import Finisher
 from shardkit.loaders.torch.ranks import RanksFromTorch
-from shardkit.loaders.torch.tensors import as_bfloat16, moved, tensors_in, to_tensors
+from shardkit.loaders.torch.tensors import as_bfloat16, tensors_in
 from shardkit.order import Order, Step
+from shardkit.transforms.handover import Abilities
 from shardkit.transforms.seeding import seeded
 
 Batches = Generator[tuple[Step, Batch], None, None]
@@ -67,6 +69,8 @@ class TorchLoader(TensorLoader):
 
     With a CUDA `device`, batches are made in pinned memory and copied on a side stream, ahead of
     the caller. Plain "cuda" is the GPU that was made current, or else the local rank's.
+    Images cross as uint8 and arrays in their stored type, and `Normalize` and the normalisation of
+    windows are applied there.
 
     `batch_transform(batch, rng)` gets each batch on that device, in the caller's thread, and
     returns the one to deliver, as for mixup. Its random draws are repeatable.
@@ -87,6 +91,17 @@ class TorchLoader(TensorLoader):
             raise UsageError(f"device={device!r}, but torch sees no GPU; leave `device` out")
         super().__init__(source, batch_size, batch_transform, **options)
 
+    @property
+    def _normalizes_on_device(self) -> bool:
+        """On the CPU, the kernel is faster than torch, since it takes one pass."""
+        return self.device.type == "cuda"
+
+    @override
+    def _assembler_for(self, recipe: Recipe) -> Assembler:
+        if not self._normalizes_on_device:
+            return super()._assembler_for(recipe)
+        return recipe.assembler(self.source, device=Abilities(takes_any_type=True))
+
     @override
     def _allocator(self, works: Works) -> Allocate:
         if self.device.type != "cuda" or self.processes:
@@ -97,15 +112,16 @@ class TorchLoader(TensorLoader):
     def _produce_tensors(self, order: Order, steps: Iterator[Step]) -> Batches:
         if self.device.type == "cuda":
             return self._produce_on_gpu(order, steps)
-        convert = functools.partial(_on_device, device=self.device)
-        return self._assembled(self._works, order, steps, convert)
+        finisher = Finisher(self._works.assembler, self.device)
+        return self._assembled(self._works, order, steps, finisher)
 
     def _produce_on_gpu(self, order: Order, steps: Iterator[Step]) -> Batches:
         side_stream = torch.cuda.Stream(self.device)
+        finisher = Finisher(self._works.assembler, side_stream.device)
 
         def upload(on_host: Batch) -> Batch:
             with torch.cuda.device(side_stream.device), torch.cuda.stream(side_stream):
-                batch = _on_device(on_host, side_stream.device)
+                batch = finisher(on_host)
             side_stream.synchronize()  # The pinned memory is free again when the draft goes.
             return batch
 
@@ -120,10 +136,3 @@ def _pinned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array in pinned memory, of which torch keeps its own pool."""
     kind = torch.from_numpy(np.empty(0, dtype)).dtype
     return torch.empty(shape, dtype=kind, pin_memory=True).numpy()
-
-
-def _on_device(batch: Batch, device: torch.device) -> Batch:
-    tensors = {name: to_tensors(value) for name, value in batch.items()}
-    if device.type == "cpu":
-        return tensors
-    return {name: moved(value, device) for name, value in tensors.items()}
