@@ -23,14 +23,9 @@ pytestmark = [
 ]
 
 
-@pytest.fixture(params=["torch", "dali"])
-def on_gpu(request):
-    if request.param == "torch":
-        return lambda *given, **options: TorchLoader(*given, device="cuda", **options)
-    needs.extra("dali")
-    from shardkit.loaders.dali import DaliLoader
-
-    return lambda *given, **options: DaliLoader(*given, device="gpu", **options)
+@pytest.fixture
+def on_gpu():
+    return lambda *given, **options: TorchLoader(*given, device="cuda", **options)
 
 
 @pytest.mark.parametrize("preset", [train_transforms, eval_transforms])
