@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from shardkit import Image
+from shardkit import Image, UsageError
 from tests.support import needs
 from tests.support.sources import Listed, encoded, picture
 
@@ -34,3 +34,9 @@ def test_pngs_are_no_fallback_and_other_output_is_passed_on(capfd):
         os.write(2, b"the user's own\n")
         list(loader_of("PNG"))
     assert capfd.readouterr().err.strip() == "the user's own"
+
+
+def test_a_dali_that_logs_nothing_is_refused(monkeypatch):
+    monkeypatch.setattr("shardkit.loaders.dali.fallbacks.LOG_LEVEL", "UNREAD_BY_DALI")
+    with pytest.raises(UsageError, match="would go unseen"), refusing_fallback():
+        pytest.fail("the block must not run")

@@ -8,6 +8,7 @@ with needs("dali"):
 
 from shardkit.loaders.dali.features import FixedLength, VariableLength
 from shardkit.loaders.dali.loader import DaliLoader
+from shardkit.loaders.dali.nodes import Nodes
 from shardkit.loaders.dali.readers import epoch_iterator, reader_nodes
 
-__all__ = ["DaliLoader", "FixedLength", "VariableLength", "epoch_iterator", "reader_nodes"]
+__all__ = ["DaliLoader", "FixedLength", "Nodes", "VariableLength", "epoch_iterator", "reader_nodes"]

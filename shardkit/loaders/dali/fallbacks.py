@@ -9,10 +9,17 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import IO
 
-from shardkit.base.errors import ShardkitError
+import numpy as np
+import nvidia.dali
+import simplejpeg
+from nvidia.dali import Pipeline, fn
+
+from shardkit.base.errors import ShardkitError, UnsupportedVersionError
 from shardkit.base.units import plural
+from shardkit.loaders.dali.running import shut_down
 
 LOG_LEVEL = "DALI_NVIMGCODEC_LOG_LEVEL"
 """The environment variable that DALI reads once, when it builds a decoder."""
@@ -35,17 +42,47 @@ def refusing_fallback() -> Iterator[None]:
     begin there. It is meant for tests and benchmarks: the whole process's standard error is held
     back until the block ends.
     """
+    _require_a_log()
+    with _counting() as counted:
+        yield
+    if counted.on_cpu:
+        raise FallbackError(
+            f"DALI decoded {plural(counted.on_cpu, 'JPEG')} on the CPU; if the decoder is on a "
+            "GPU, nvImageCodec's warnings on standard error say why it declined them"
+        )
+
+
+@dataclass
+class _Counted:
+    on_cpu: int = 0
+
+
+@contextmanager
+def _counting() -> Iterator[_Counted]:
+    """The JPEGs that are decoded on the CPU in a block, known once it has ended."""
+    counted = _Counted()
     with tempfile.TemporaryFile() as log:
         try:
             with _verbose_decoders(), _stderr_into(log):
-                yield
+                yield counted
         finally:
             log.seek(0)
-            on_cpu = _count_fallbacks(log)
-    if on_cpu:
-        raise FallbackError(
-            f"DALI decoded {plural(on_cpu, 'JPEG')} on the CPU; if the decoder is on a GPU, "
-            "nvImageCodec's warnings on standard error say why it declined them"
+            counted.on_cpu = _count_fallbacks(log)
+
+
+def _require_a_log() -> None:
+    """Raise unless one JPEG that is decoded on the CPU is counted. DALI 2.0 does not log it."""
+    jpeg = np.frombuffer(simplejpeg.encode_jpeg(np.zeros((8, 8, 3), np.uint8)), np.uint8)
+    with _counting() as counted:
+        pipeline = Pipeline(1, 1, None, prefetch_queue_depth=1)
+        with pipeline:
+            pipeline.set_outputs(fn.decoders.image(fn.external_source(name="jpeg")))
+        pipeline.run(jpeg=[jpeg])
+        shut_down(pipeline)
+    if not counted.on_cpu:
+        raise UnsupportedVersionError(
+            f"nvidia.dali {nvidia.dali.__version__} does not log which decoder takes a JPEG, so a "
+            "fallback would go unseen; install version 2.4 of it"
         )
 
 

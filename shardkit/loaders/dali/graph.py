@@ -1,7 +1,7 @@
-"""DaliLoader's graph, the same for both devices, and what the host feeds into it."""
+"""The part of DaliLoader's graph for images, and what the host feeds into it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import torch
 from nvidia.dali import fn, types
 
 from shardkit.core.fields import Image
+from shardkit.loaders.dali.decoding import Decoder
 from shardkit.loaders.dali.outputs import from_dali
-from shardkit.pixels import codec
 from shardkit.transforms import RandomQuarterTurn
 from shardkit.transforms.groups import Member, Undecoded
 from shardkit.transforms.pipeline import FieldPipeline
@@ -41,36 +41,32 @@ class ImageBranch:
     pipeline: FieldPipeline
     stacks: bool
     """Whether results that share a shape are stacked."""
+    decoder: Decoder = field(default_factory=Decoder)
 
     @property
     def input_count(self) -> int:
-        """How many inputs it takes: the files, and five arrays that describe any crops."""
-        return 6 if self.pipeline.steps.runs else 1
+        """How many inputs it takes: the decoder's, and five arrays that describe any crops."""
+        return self.decoder.input_count + (5 if self.pipeline.steps.runs else 0)
 
     def inputs(self, images: Sequence[Undecoded]) -> list[Any]:
         """The values to feed for one batch, in the order in which `node` takes them."""
-        files = [np.frombuffer(_as_file(image.stored), np.uint8) for image in images]
+        stored = [image.stored for image in images]
         if not self.pipeline.steps.runs:
-            return [files]
+            return self.decoder.inputs(stored, None)
         cuts = np.stack([image.cut for image in images])
         low, high, start, end, size, flip, _ = np.split(cuts, range(2, 14, 2), axis=1)
         # DALI mirrors an axis whose box runs backwards.
         start, end = np.where(flip, end, start), np.where(flip, start, end)
         floats = (array.astype(np.float32) for array in (start, end, size))
-        return [files, low.astype(np.int32), (high - low).astype(np.int32), *floats]
+        encoded = self.decoder.inputs(stored, np.hstack([low, high]).astype(np.int32))
+        return [*encoded, low.astype(np.int32), (high - low).astype(np.int32), *floats]
 
     def node(self, inputs: Sequence[Any], on_gpu: bool) -> Any:
         """Add the branch to the current pipeline, and return its output."""
         pipeline = self.pipeline
-        decoding: dict[str, Any] = {"device": "cpu", "use_fast_idct": pipeline.fast}
-        if on_gpu:
-            decoding = {"device": "mixed", "jpeg_fancy_upsampling": not pipeline.fast}
         if pipeline.steps.runs:
-            files, corner, extent, start, end, size = inputs
-            # Only the region under the crop is decoded.
-            images = fn.decoders.image_slice(
-                files, start=corner, shape=extent, axis_names="HW", **decoding
-            )
+            *stored, corner, extent, start, end, size = inputs
+            images = self.decoder.node(stored, (corner, extent), on_gpu, pipeline.fast)
             images = fn.resize(
                 images,
                 size=size,
@@ -79,7 +75,7 @@ class ImageBranch:
                 **_FILTERS[pipeline.steps.interpolation],
             )
         else:
-            images = fn.decoders.image(inputs[0], **decoding)
+            images = self.decoder.node(inputs, (), on_gpu, pipeline.fast)
         if not pipeline.normalize:
             return images
         return fn.crop_mirror_normalize(
@@ -92,17 +88,9 @@ class ImageBranch:
 
     def tensors(self, output: Any) -> Any:
         """The branch's output as one tensor, or as a list if sizes can vary."""
-        is_alike = len({tuple(shape) for shape in output.shape()}) == 1
-        tensors = from_dali(output, stacked=self.stacks and is_alike)
+        tensors = from_dali(output, self.stacks)
         if not (self.pipeline.normalize and self.pipeline.normalize.is_bfloat16):
             return tensors
         if isinstance(tensors, list):
             return [tensor.to(torch.bfloat16) for tensor in tensors]
         return tensors.to(torch.bfloat16)
-
-
-def _as_file(image: codec.StoredImage) -> bytes:
-    """Raw pixels get a PPM header, so that they can share a batch with JPEGs."""
-    if isinstance(image, bytes):
-        return image
-    return b"P6 %d %d 255\n%b" % (image.shape[1], image.shape[0], image.tobytes())
