@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -160,9 +161,24 @@ def _by_nearest(step: Any) -> Any:
 def _require_transform(step: object) -> None:
     if isinstance(step, Normalize):
         raise UsageError("Normalize must be the last transform of its list")
+    if _is_from_dali(step):
+        raise UsageError(
+            f"{getattr(step, '__name__', step)} is a DALI operator, which acts on a graph's nodes "
+            "and not on values; call it in DaliLoader(graph=function), as in "
+            "graph=lambda nodes: {'image': fn.flip(nodes['image'])}"
+        )
     is_transform = isinstance(step, Geometric | Seeded | Torchvision) or callable(step)
     if isinstance(step, type) or not is_transform:
         raise UsageError(f"{step!r} is not a transform; give an instance, or a function")
+
+
+def _is_from_dali(step: object) -> bool:
+    """Whether a step is an operator or a node of DALI's, which is told without importing DALI."""
+    if isinstance(step, Seeded):
+        return _is_from_dali(step.function)
+    if isinstance(step, functools.partial):
+        return _is_from_dali(step.func)
+    return str(getattr(step, "__module__", "")).startswith("nvidia.dali.")
 
 
 def _with_salts(steps: Sequence[Transform]) -> list[Salted]:
