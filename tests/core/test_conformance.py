@@ -21,6 +21,7 @@ from shardkit.core.view import View
 from tests.core import models
 from tests.core.leaves import LEAVES, write_inputs
 from tests.core.models import KEY, VIEWS, VIEWS_BY_MEMBER, Model, applies
+from tests.support.foreign import write_tar
 from tests.support.sources import assert_same_sample
 
 RULES = {}
@@ -350,5 +351,7 @@ def test_the_state_of_a_built_in_source_follows_its_files(inputs, tmp_path, kind
     first, last = states()
     assert first != last
     assert states() == [first, last]
+    if file == "other.tar":  # Shards go by their content, and not by their times.
+        write_tar(tmp_path / file, {f"{n}.{end}": b"2" for n in "abcd" for end in ("txt", "cls")})
     os.utime(tmp_path / file, (0, 0))
     assert states()[1] != last
