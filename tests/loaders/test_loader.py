@@ -150,8 +150,9 @@ def test_processes_give_the_same_batches_and_keep_held_ones(photos):
     for _ in range(2):
         for ours, theirs in zip(list(spread), list(threaded), strict=True):
             assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
-    workers = [process for process, _ in spread._works.fill.__self__._started]
-    del spread
+    (fill,) = spread._works.fill.args
+    workers = [process for process, _ in fill.__self__._started]
+    del spread, fill
     gc.collect()
     assert [process.is_alive() for process in workers] == [False, False]
 
