@@ -134,3 +134,10 @@ def test_a_finished_dataset_that_may_not_be_written_is_nothing_to_do(bucket, pro
     assert "Nothing to do" in str(shardkit.convert(Numbers(3), bucket.url("out"), workers=1))
     with pytest.raises(shardkit.ShardkitError, match="read-only"):
         shardkit.convert(Numbers(4), bucket.url("out"), workers=1, overwrite=True)
+
+
+def test_a_presigned_image_leaves_no_signature_in_the_shards(bucket, tmp_path):
+    bucket.put("photos/a.jpg", encoded(picture(0, 8, 8)))
+    shardkit.convert(ImageFolder(bucket.presigned("photos/a.jpg")), tmp_path, "tfrecord", workers=1)
+    written = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert (b"a.jpg" in written, b"Signature" in written) == (True, False)

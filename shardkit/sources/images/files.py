@@ -15,7 +15,7 @@ from shardkit.core.schema import FILE_NAME, KEY, Columns, scatter
 from shardkit.core.source import ColumnSource, InputState, Source, digest
 from shardkit.core.stats import FieldStats, Stats, measure
 from shardkit.pixels.preparing import Picture, Pictures, Preparation
-from shardkit.storage.paths import listed_states, stamp_of
+from shardkit.storage.paths import listed_states, stamp_of, without_query
 from shardkit.storage.reading import read_files
 from shardkit.storage.urls import State
 
@@ -36,6 +36,12 @@ def is_on_file_pixels(picture: Picture, size: tuple[int, int], annotated_on: Ann
             "use the images that were annotated"
         )
     return fits_file and (annotated_on == "file" or not fits_upright)
+
+
+def _names_of(files: list[str]) -> list[str]:
+    """The last part of each path. A presigned URL loses its query, which holds a secret."""
+    plain = [without_query(file) if "?" in file else file for file in files]
+    return [file.rpartition(os.sep)[2] for file in plain]
 
 
 class ImageFiles(ColumnSource):
@@ -111,7 +117,7 @@ class ImageFiles(ColumnSource):
         pictures = self._read(indices, columns, np.arange(len(indices)))
         stats = measure(self.schema, columns)
         stats["image"] |= cast(FieldStats, pictures.count_changes())
-        columns[FILE_NAME] = [self.files[index].rpartition(os.sep)[2] for index in indices.tolist()]
+        columns[FILE_NAME] = _names_of([self.files[index] for index in indices.tolist()])
         return columns, stats
 
     @override
