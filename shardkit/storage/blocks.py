@@ -185,9 +185,9 @@ class CachedFile(_Blocked):
             blocks = dict(zip(run, pieces, strict=True))
             damaged = [number for number in run if not self._is_sound(number, blocks[number])]
             if not damaged:
-                downloads = current_downloads()
-                downloads.count(self._identity, run)
-                if downloads.are_wasteful:
+                # With another cache, the same content is no repeat.
+                in_this_cache = f"{self._cache.given_folder} {self._identity}"
+                if current_downloads().count(in_this_cache, run):
                     self._cache.report_repeats()
                 for number, block in blocks.items():
                     self._cache.write(f"{self._identity}-{number}", block)

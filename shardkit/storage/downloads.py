@@ -38,8 +38,12 @@ class Downloads:
         with suppress(RuntimeError):  # These downloads, or the interpreter, may have ended.
             self._pool.submit(download)
 
-    def count(self, identity: str, numbers: Iterable[int]) -> None:
-        """Take note of blocks of one file that were downloaded."""
+    def count(self, identity: str, numbers: Iterable[int]) -> bool:
+        """Take note of downloaded blocks of one file, and tell whether they are repeats too many.
+
+        A single repeat may have been a damaged block.
+        """
+        repeats_before = self._repeats
         for number in numbers:
             seen = self._seen.get(identity, 0)
             self._seen[identity] = seen | 1 << number
@@ -47,11 +51,7 @@ class Downloads:
                 self._repeats += 1
             else:
                 self._blocks += 1
-
-    @property
-    def are_wasteful(self) -> bool:
-        """Whether too many blocks came more than once. A single one may have been damaged."""
-        return self._repeats > max(1, _MOST_REPEATS * self._blocks)
+        return self._repeats > max(1, repeats_before, _MOST_REPEATS * self._blocks)
 
     def cancel(self) -> None:
         """End the requests of these downloads and of the adopted threads, and refuse later ones."""

@@ -41,6 +41,13 @@ def test_a_sound_cache_is_silent(epoch, caplog):
     assert (epoch() < 1.01, epoch() < 0.01, caplog.text) == (True, True, "")
 
 
+def test_a_sound_cache_is_not_blamed_for_the_downloads_of_others(shards, site, tmp_path, caplog):
+    (site.root / "ds").symlink_to(shards)
+    for number in range(3):
+        list(shardkit.open(f"{site.url}/ds", cache_dir=tmp_path / str(number)))
+    assert caplog.text == ""
+
+
 def test_a_server_that_ignores_ranges(epoch, site, caplog):
     site.has_ranges = False
     assert epoch() < 1.01
