@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import MissingExtraError, SampleError
 from shardkit.base.memory import explaining_memory
+from shardkit.base.on_error import OnError
 from shardkit.base.units import whole_number
 from shardkit.core.schema import Allocate
 from shardkit.core.source import Source, as_source
@@ -24,7 +25,7 @@ from shardkit.loaders.processes import Workers
 from shardkit.loaders.recipe import Recipe
 from shardkit.loaders.sample_assembly import SampleTransform
 from shardkit.loaders.schedule import OrderOptions, Schedule, suited_to
-from shardkit.loaders.skipping import DEFAULT_MAX_ERRORS, OnError, SkippedSamples
+from shardkit.loaders.skipping import DEFAULT_MAX_ERRORS, SkippedSamples
 from shardkit.order import Order, Step
 from shardkit.storage.downloads import Downloads
 from shardkit.transforms.arrangement import Transforms

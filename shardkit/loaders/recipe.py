@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from shardkit.base.errors import UsageError
+from shardkit.base.on_error import OnError, require_on_error
 from shardkit.core.source import Source
 from shardkit.loaders.assembly import Assembler
 from shardkit.loaders.column_assembly import ColumnAssembler
 from shardkit.loaders.sample_assembly import SampleAssembler, SampleTransform
-from shardkit.loaders.skipping import OnError, skips
 from shardkit.transforms.arrangement import Arrangement, Transforms
 from shardkit.transforms.groups import Member
 from shardkit.transforms.handover import Abilities, hand_over
@@ -25,6 +25,7 @@ class Recipe:
     on_error: OnError
 
     def __post_init__(self) -> None:
+        require_on_error(self.on_error)
         if isinstance(self.transforms, MappingProxyType):  # Another loader's; it cannot be pickled.
             object.__setattr__(self, "transforms", dict(self.transforms))
 
@@ -51,7 +52,7 @@ class Recipe:
                 if defers and defers(member):
                     member.defer()
             stored = hand_over(source, arrangement, device) if device else source
-            return ColumnAssembler(source, arrangement, skips(self.on_error), stored)
+            return ColumnAssembler(source, arrangement, self.on_error == "skip", stored)
         if not callable(function):
             raise UsageError("sample_transform is a function of a sample and a random generator")
-        return SampleAssembler(source, arrangement, skips(self.on_error), function, self.fast)
+        return SampleAssembler(source, arrangement, self.on_error == "skip", function, self.fast)

@@ -3,26 +3,16 @@
 import errno
 import logging
 from collections.abc import Iterable, Iterator
-from typing import Literal
 
-from shardkit.base.errors import SampleError, ShardError, StorageError, UsageError
+from shardkit.base.errors import SampleError, ShardError, StorageError
 from shardkit.base.units import plural, whole_number
 
 _log = logging.getLogger(__name__)
-
-OnError = Literal["fail", "skip"]
 
 DEFAULT_MAX_ERRORS = 100
 
 # What can go wrong with one sample's own file while the storage is sound.
 _OF_ONE_FILE = (None, errno.ENOENT, errno.EISDIR)
-
-
-def skips(on_error: OnError) -> bool:
-    """Whether an `on_error` argument says to skip."""
-    if on_error not in ("fail", "skip"):
-        raise UsageError(f"on_error is 'fail' or 'skip', not {on_error!r}")
-    return on_error == "skip"
 
 
 def may_be_skipped(error: BaseException) -> bool:

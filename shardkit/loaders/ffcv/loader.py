@@ -16,6 +16,7 @@ import torch
 from ffcv.loader.epoch_iterator import EpochIterator
 
 from shardkit.base.errors import SampleError, UsageError, cause_of
+from shardkit.base.on_error import require_on_error
 from shardkit.base.randomness import Indices, make_key, permute
 from shardkit.base.units import whole_number
 from shardkit.core.partition import Partition
@@ -67,8 +68,7 @@ class ChunkedLoader(RanksFromTorch):
         on_error: Literal["fail", "skip"] = "fail",
         **order: Unpack[OrderOptions],
     ) -> None:
-        if on_error not in ("fail", "skip"):
-            raise UsageError(f"on_error is 'fail' or 'skip', not {on_error!r}")
+        require_on_error(on_error)
         has_weights = order.get("weights") is not None
         if rotate and has_weights:
             raise UsageError("weights draw from all the chunks, so they do not go with rotate")

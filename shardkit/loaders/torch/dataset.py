@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from shardkit.base.errors import SampleError
+from shardkit.base.on_error import OnError
 from shardkit.base.randomness import derive, make_key
 from shardkit.core.schema import Sample
 from shardkit.core.source import Source, as_source
 from shardkit.loaders.assembly import Batch, for_each_array, stack_if_alike
 from shardkit.loaders.recipe import Recipe
 from shardkit.loaders.sample_assembly import SampleTransform
-from shardkit.loaders.skipping import DEFAULT_MAX_ERRORS, OnError, SkippedSamples
+from shardkit.loaders.skipping import DEFAULT_MAX_ERRORS, SkippedSamples
 from shardkit.loaders.torch.tensors import as_bfloat16, to_tensors
 from shardkit.order import Step
 from shardkit.transforms.arrangement import Transforms

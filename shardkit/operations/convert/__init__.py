@@ -7,6 +7,7 @@ from typing import Literal, TypedDict, Unpack, overload
 
 from shardkit.base.errors import UsageError
 from shardkit.base.memory import explaining_memory
+from shardkit.base.on_error import OnError
 from shardkit.base.units import whole_number
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, as_source
@@ -16,7 +17,7 @@ from shardkit.formats import get_format
 from shardkit.formats.compression import Compression
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast
-from shardkit.operations.convert.options import LESS_MEMORY, OnError, Options, shard_limits
+from shardkit.operations.convert.options import LESS_MEMORY, Options, shard_limits
 from shardkit.operations.convert.output import Output, claimed, commit, require_apart
 from shardkit.operations.convert.repeating import confirm_finished, remember_inputs
 from shardkit.operations.convert.summary import Conversion, Outcome

@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from shardkit.base.memory import explaining_memory, is_samples_fault
+from shardkit.base.on_error import OnError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
 from shardkit.core.extra_statistics import ExtraStatistics
@@ -19,7 +20,7 @@ from shardkit.datasets.manifest import Shard
 from shardkit.execution.workers import Report
 from shardkit.formats.base import Format, Layout, ShardWriter
 from shardkit.formats.stored import StoredForm
-from shardkit.operations.convert.options import LESS_MEMORY, OnError
+from shardkit.operations.convert.options import LESS_MEMORY
 from shardkit.storage.checksums import checksum
 from shardkit.storage.writing import Sink
 

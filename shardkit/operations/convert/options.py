@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from shardkit.base.errors import UsageError
+from shardkit.base.on_error import OnError, require_on_error
 from shardkit.base.units import parse_size, whole_number
 from shardkit.execution.progress import Progress
 from shardkit.execution.scheduler import Scheduler
 from shardkit.execution.workers import Report, Result, Task, run_tasks
 from shardkit.formats.base import Format
 from shardkit.formats.compression import Compression
-
-OnError = Literal["fail", "skip"]
 
 DEFAULT_SHARD_SIZE = "256MB"
 LESS_MEMORY = (
@@ -39,8 +37,7 @@ class Options:
     progress: bool | None
 
     def __post_init__(self) -> None:
-        if self.on_error not in ("fail", "skip"):
-            raise UsageError(f"on_error is 'fail' or 'skip', not {self.on_error!r}")
+        require_on_error(self.on_error)
         if self.workers is not None:
             whole_number("workers", self.workers)
 
