@@ -8,7 +8,8 @@ from typing_extensions import override
 
 from shardkit.base.errors import TransformError
 from shardkit.base.randomness import Keys, make_key
-from shardkit.core.fields import Array, Field, Image, Nullable, Scalar
+from shardkit.core.fields import Array, Field, Nullable, Scalar
+from shardkit.core.passed_images import is_image
 from shardkit.core.schema import KEY, Columns, Sample
 from shardkit.core.source import Source, stored_sample
 from shardkit.loaders.assembly import Assembler, Batch, Draft, stack_if_alike
@@ -69,7 +70,7 @@ class SampleAssembler(Assembler):
         return {KEY: stored[KEY]} | {n: _as_declared(schema.get(n), v) for n, v in result.items()}
 
     def _decoded(self, field: Field, stored: Any) -> Any:
-        if stored is not None and isinstance(kinds.plain(field), Image):
+        if stored is not None and is_image(field):
             return owned(codec.decode(stored, self._fast))
         return field.decode(stored)
 

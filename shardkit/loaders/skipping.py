@@ -16,11 +16,11 @@ _OF_ONE_FILE = (None, errno.ENOENT, errno.EISDIR)
 
 
 def may_be_skipped(error: BaseException) -> bool:
-    """Whether an error is one sample's own, and not that of the storage or of the machine."""
-    return not any(map(_is_fault_of_system, _with_causes(error)))
+    """Whether an error is one sample's own, and not the storage's, the machine's or the code's."""
+    return not any(map(_is_beyond_one_sample, _with_causes(error)))
 
 
-def _is_fault_of_system(error: BaseException) -> bool:
+def _is_beyond_one_sample(error: BaseException) -> bool:
     if isinstance(error, NameError | ImportError):  # No data can cause these.
         return True
     if isinstance(error, StorageError | ShardError | MemoryError | ConnectionError | TimeoutError):
@@ -42,11 +42,11 @@ class SkippedSamples:
         self._by_index: dict[int | None, SampleError] = {}
 
     def listed(self) -> list[SampleError]:
-        """Their errors, in the order in which they came."""
+        """The skipped samples' errors, in the order in which they came."""
         return list(self._by_index.values())
 
     def add(self, errors: Iterable[SampleError]) -> None:
-        """Log those that are new. Raises once there are more than the most allowed."""
+        """Log the errors of samples that are new. Raises once there are too many."""
         for error in errors:
             if error.index in self._by_index:
                 continue

@@ -46,8 +46,9 @@ class GroupFormer:
                 f"{sources[0]!r} holds coordinates, which can only follow a picture; name them "
                 f"after it in one tuple, as in {{('image', {sources[0]!r}): [...]}}"
             )
-        for name in steps.fill_names - self._source.schema.keys():
-            raise UsageError(f"fill names {name!r}; it takes the names of stored fields")
+        unknown = steps.fill_names - self._source.schema.keys()
+        if unknown:
+            raise UsageError(f"fill names {min(unknown)!r}; it takes the names of stored fields")
         if len(names) > 1:
             subject = dataclasses.replace(subject, is_mask=kinds.is_named_as_mask(subject.name))
         pipeline = FieldPipeline(subject, steps, steps.output_size(subject.size), self._fast)
@@ -73,10 +74,11 @@ class GroupFormer:
                 f"{leader.source!r} cannot set the geometry; name first a picture that every "
                 "sample has"
             )
-        for step in filter(moves_pixels, leader.pipeline.steps.functions):
+        moving = [step for step in leader.pipeline.steps.functions if moves_pixels(step)]
+        if moving:
             raise UsageError(
-                f"{step!r:.60} moves the pixels of {leader.source!r} in a way that other fields "
-                "cannot follow; use shardkit's own crops and flips, or a sample_transform"
+                f"{moving[0]!r:.60} moves the pixels of {leader.source!r} in a way that other "
+                "fields cannot follow; use shardkit's own crops and flips, or a sample_transform"
             )
 
     def _subject(self, source: str) -> Subject:

@@ -132,6 +132,7 @@ class _Replay:
 
 
 def _not_recorded(type_name: object) -> NotRecorded:
+    """The error for an argument of which the manifest holds only the type's name."""
     if type_name in ("ndarray", "list", "tuple", "range", "slice"):
         return NotRecorded(f"the manifest does not hold the {type_name} that made the source")
     return NotRecorded("the source was made by your own code")
@@ -150,8 +151,9 @@ def _call_method(call: str, arguments: dict[str, Any]) -> Any:
 
 def _require_parameters(call: str, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
     allowed = inspect.signature(function).parameters.keys() - NO_EFFECT_ON_SAMPLES
-    for name in arguments.keys() - allowed:
-        raise RefusedCall(f"{name!r:.40} is not an argument of {call} that describes samples")
+    refused = sorted(arguments.keys() - allowed)
+    if refused:
+        raise RefusedCall(f"{refused[0]!r:.40} is not an argument of {call} that describes samples")
 
 
 def _hashable(key: Any) -> Any:
