@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from shardkit.base.errors import MissingExtraError
 
 _MODULES = {
+    "coco": ("pycocotools",),
     "dali": ("nvidia.dali", "torch"),
     "dask": ("distributed",),
     "ffcv": ("ffcv", "torch"),
@@ -17,11 +18,13 @@ _MODULES = {
     "lightning": ("lightning", "torch"),
     "litdata": ("litdata",),
     "lmdb": ("lmdb",),
+    "parquet": ("pyarrow",),
     "s3": ("s3fs",),
     "streaming": ("streaming", "torch"),
     "tensorflow": ("tensorflow",),
     "torch": ("torch",),
     "torchvision": ("torchvision", "torch"),
+    "vector": ("pyogrio", "shapely"),
     "webdataset": ("webdataset", "torch"),
 }
 
