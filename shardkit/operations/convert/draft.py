@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import io
 import itertools
-import logging
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.limits import require_within
@@ -23,24 +23,19 @@ from shardkit.datasets.manifest import STATIC_NAME, Manifest, to_plain_json
 from shardkit.datasets.shards import Folder
 from shardkit.execution.workers import Report
 from shardkit.formats.compression import compressed_fields
-from shardkit.operations.convert.job import GUESS, Job, ShardResult
+from shardkit.operations.convert.job import Job, ShardResult
 from shardkit.operations.convert.options import Options
 from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.plan import estimate_sample_size, plan_tasks
 from shardkit.operations.convert.summary import Outcome
-from shardkit.operations.convert.task import ShardTask
+from shardkit.operations.convert.work import Work
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import Location
 from shardkit.storage.writing import write_atomically
 
-_log = logging.getLogger(__name__)
 
-
-class Draft:
-    """The plan for one dataset: its shards, and the job that writes them.
-
-    Nothing is written to disk until `write` is called.
-    """
+class Draft(Work):
+    """The plan for a new dataset: its shards, and the job that writes them."""
 
     def __init__(self, source: Source, options: Options, split: str) -> None:
         self.source, self.options, self.split = source, options, split
@@ -70,7 +65,6 @@ class Draft:
             },
             source=origin.to_json(),
         )
-        """The manifest, without what only the samples can tell."""
         identity = digest(__version__, self.blank.to_bytes().decode(), to_plain_json(made_by))
         self.extra_statistics = source.extra_statistics()
         self.job = Job(
@@ -87,19 +81,9 @@ class Draft:
             candidates, self.sample_size, options.shard_size, options.shard_samples
         )
 
+    @override
     def write(self, output: Output) -> Outcome:
-        """Write the shards that the output lacks. The manifest is left for the commit."""
-        if self.source.faults and self.options.on_error == "fail":
-            raise DataError(
-                f"{self.source.faults[0]}\nTo leave that out and go on, pass --on-error skip."
-            )
-        _log.info(
-            "Planned %d samples in %d shards", len(self.job.source), sum(map(len, self.tasks))
-        )
-        output.begin(self.job.identity)
-        task = ShardTask(self.job, output.target, output.staging)
-        done = self.options.run(f"Converting {self.split}", len(self.job.source), task, self.tasks)
-        results = list(itertools.chain(*done))
+        results = self.write_shards(output, self.tasks)
         manifest = self._described(results)
         if self.static:
             write_atomically(output.target / STATIC_NAME, self.static)
@@ -107,10 +91,7 @@ class Draft:
             manifest = self._with_differences(
                 self.job.of_neighbours, manifest, output.target, results
             )
-        kept = [result for result in results if result.is_kept and result.shard]
-        states = [result.state for result in results]
-        is_in_doubt = self.job.has_own_code or any(each.state.startswith(GUESS) for each in kept)
-        return Outcome(manifest, states, len(kept), is_in_doubt=bool(kept) and is_in_doubt)
+        return self.outcome(manifest, results)
 
     def _described(self, results: Sequence[ShardResult]) -> Manifest:
         source, written = self.source, [result for result in results if result.shard]

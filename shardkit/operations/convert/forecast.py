@@ -8,8 +8,8 @@ from typing import Any
 
 from shardkit.base.units import format_size, plural
 from shardkit.core.schema import Schema
-from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.summary import describe_fields
+from shardkit.operations.convert.work import Work, samples_in
 from shardkit.storage.paths import Location
 
 
@@ -26,13 +26,13 @@ class Forecast:
     free_bytes: int | None
 
     @classmethod
-    def of(cls, path: Location, drafts: Mapping[str, Draft]) -> "Forecast":
+    def of(cls, path: Location, drafts: Mapping[str, Work]) -> "Forecast":
         """The forecast for these drafts, by split."""
         splits = {
             name: {
-                "samples": len(draft.job.source),
+                "samples": samples_in(draft.tasks),
                 "shards": sum(map(len, draft.tasks)),
-                "bytes": round(len(draft.job.source) * draft.sample_size),
+                "bytes": round(samples_in(draft.tasks) * draft.sample_size),
             }
             for name, draft in drafts.items()
         }
