@@ -47,9 +47,7 @@ def locked(path: Location, busy: str) -> Iterator[Confirm]:
         if isinstance(path, Path):
             stack.enter_context(_flocked(path, busy))
             stack.callback(path.unlink, missing_ok=True)
-            lease: _Lease = _LocalLease(path.with_name(path.name + LEASE_SUFFIX), busy)
-        else:
-            lease = _Lease(path, busy)
+        lease = _lease_of(path, busy)
         _names_in_use.add(lease.name)
         stack.callback(_names_in_use.discard, lease.name)
         lease.take()
@@ -58,6 +56,17 @@ def locked(path: Location, busy: str) -> Iterator[Confirm]:
         stack.callback(heartbeat.stop)
         heartbeat.start()
         yield lease.confirm
+
+
+def require_unlocked(path: Location, busy: str) -> None:
+    """Raise UsageError with the text `busy` if someone holds the lock at `path`."""
+    _lease_of(path, busy).require_free()
+
+
+def _lease_of(lock: Location, busy: str) -> "_Lease":
+    if isinstance(lock, Path):
+        return _LocalLease(lock.with_name(lock.name + LEASE_SUFFIX), busy)
+    return _Lease(lock, busy)
 
 
 def _flocked(path: Path, busy: str) -> IO[str]:
@@ -107,12 +116,15 @@ class _Lease:
     def _is_ours(self) -> bool:
         return self._content().startswith(self.name)
 
-    def take(self) -> None:
+    def require_free(self) -> None:
         earlier, deadline = self._content(), time.monotonic() + _SILENT_SECONDS
         while earlier and time.monotonic() < deadline:
             time.sleep(_SETTLE_SECONDS)
             if self._content() != earlier:
                 raise UsageError(self._busy)
+
+    def take(self) -> None:
+        self.require_free()
         self._write()
         time.sleep(_SETTLE_SECONDS)  # Of two that start together, the later write wins.
         self.confirm()
@@ -149,6 +161,11 @@ class _LocalLease(_Lease):
                 os.write(descriptor, self._new_content())
             finally:
                 os.close(descriptor)
+
+    @override
+    def require_free(self) -> None:
+        if not _holder_has_ended(self._content()):
+            super().require_free()
 
     @override
     def take(self) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,19 @@ from shardkit.cli.shared import (
 )
 
 _ALSO_TAKES = {"coco": "images", "geotiff": "shards"}
+
+
+def _part(
+    context: click.Context, parameter: click.Parameter, value: str | None
+) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    numbers = re.fullmatch(r"(\d+)\s*[/,]\s*(\d+)", value.strip())  # A TOML list has a comma.
+    if not numbers:
+        raise click.BadParameter("write it like 3/16, for the fourth of 16 parts")
+    return int(numbers[1]), int(numbers[2])
+
+
 _OUTPUT_OPTIONS = (
     click.argument("inputs", nargs=-1, required=True, metavar="INPUT..."),
     click.option(
@@ -58,6 +72,12 @@ _OUTPUT_OPTIONS = (
     ),
     click.option("--overwrite", is_flag=True, help="Replace the dataset in the output folder."),
     click.option("--fresh", is_flag=True, help="Keep no shard of an earlier run."),
+    click.option(
+        "--part",
+        metavar="I/N",
+        callback=_part,
+        help="Write only this share of the shards, from 0. The same command without it commits.",
+    ),
     click.option(
         "--dry-run", is_flag=True, help="Show the fields, counts and size; write nothing."
     ),

@@ -1,6 +1,7 @@
 """Converting a source into a folder of shards."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Mapping
 from typing import Literal, TypedDict, Unpack, overload
@@ -18,12 +19,17 @@ from shardkit.formats.compression import Compression
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast
 from shardkit.operations.convert.options import LESS_MEMORY, Options, shard_limits
-from shardkit.operations.convert.output import Output, claimed, commit, require_apart
-from shardkit.operations.convert.repeating import confirm_finished, remember_inputs
+from shardkit.operations.convert.output import Output, claimed, commit, require_apart, shared
+from shardkit.operations.convert.parts import Part, Share, require_same_plan, write_part
+from shardkit.operations.convert.repeating import (
+    confirm_finished,
+    remember_inputs,
+    require_same_settings,
+)
 from shardkit.operations.convert.summary import Conversion, Outcome
 from shardkit.storage import paths
 
-__all__ = ["Conversion", "Forecast", "convert"]
+__all__ = ["Conversion", "Forecast", "Share", "convert"]
 
 
 class _Keywords(TypedDict, total=False):
@@ -48,6 +54,7 @@ def convert(
     output: paths.PathLike,
     format: str = ...,
     *,
+    part: None = ...,
     dry_run: Literal[False] = ...,
     **options: Unpack[_Keywords],
 ) -> Conversion: ...
@@ -59,6 +66,19 @@ def convert(
     output: paths.PathLike,
     format: str = ...,
     *,
+    part: tuple[int, int],
+    dry_run: Literal[False] = ...,
+    **options: Unpack[_Keywords],
+) -> Share: ...
+
+
+@overload
+def convert(
+    source: Source | Mapping[str, Source],
+    output: paths.PathLike,
+    format: str = ...,
+    *,
+    part: tuple[int, int] | None = ...,
     dry_run: Literal[True],
     **options: Unpack[_Keywords],
 ) -> Forecast: ...
@@ -70,6 +90,7 @@ def convert(
     output: paths.PathLike,
     format: str = ...,
     *,
+    part: None = ...,
     dry_run: bool,
     **options: Unpack[_Keywords],
 ) -> Conversion | Forecast: ...
@@ -91,9 +112,10 @@ def convert(
     on_error: OnError = "fail",
     overwrite: bool = False,
     fresh: bool = False,
+    part: tuple[int, int] | None = None,
     dry_run: bool = False,
     progress: bool | None = None,
-) -> Conversion | Forecast:
+) -> Conversion | Share | Forecast:
     """Write a source as shards. The same source and options always give the same bytes.
 
     After any failure, the same call goes on from the finished shards. On a finished dataset it
@@ -115,6 +137,8 @@ def convert(
         overwrite: Replace the dataset in `output`, once the new one is complete.
         fresh: Trust nothing of earlier runs. No shard of an unfinished one is kept, and a finished
             dataset is made again and compared, or with `overwrite` replaced.
+        part: For a job array, `(number, count)` with numbers from 0. Only that share of the shards
+            is written. The same call without it writes whatever is missing, and commits.
         dry_run: Write nothing, and return a `Forecast` of the counts and sizes.
         progress: Show a bar on stderr; by default only on a terminal.
     """
@@ -133,15 +157,21 @@ def convert(
         scheduler=scheduler,
         progress=progress,
     )
+    own_part = None if part is None else Part.checked(part)
+    if own_part and fresh:
+        raise UsageError("--fresh would discard the other parts' shards; leave it out with --part")
     sources = _by_split(source)
     require_apart(folder, (path for each in sources.values() for path in origin_of(each).inputs()))
     if dry_run:
-        return Forecast.of(
-            folder, {name: Draft(each, options, name) for name, each in sources.items()}
-        )
+        return Forecast.of(folder, _drafts(sources, options))
+    if own_part:
+        look = functools.partial(shared, folder.absolute(), list(sources), overwrite)
+        outputs = look()
+        works = _to_write(_drafts(sources, options), outputs, overwrite)
+        return write_part(own_part, folder, works, outputs, look, started)
 
     with claimed(folder.absolute(), list(sources), overwrite) as outputs:
-        drafts = {name: Draft(each, options, name) for name, each in sources.items()}
+        drafts = _drafts(sources, options)
         if fresh:
             for each in outputs.values():
                 each.forget_receipts()
@@ -151,18 +181,37 @@ def convert(
     )
 
 
+def _drafts(sources: Mapping[str, Source], options: Options) -> dict[str, Draft]:
+    return {name: Draft(source, options, name) for name, source in sources.items()}
+
+
+def _to_write(
+    drafts: Mapping[str, Draft], outputs: Mapping[str, Output], overwrite: bool
+) -> dict[str, Draft]:
+    """The drafts of the splits that are not finished. The others must have the same settings."""
+    unfinished = {}
+    for name, draft in drafts.items():
+        finished = outputs[name].finished
+        if finished and not overwrite:
+            require_same_settings(draft, outputs[name].folder, finished)
+        else:
+            unfinished[name] = draft
+    return unfinished
+
+
 def _carry_out(
     drafts: Mapping[str, Draft], outputs: Mapping[str, Output], overwrite: bool
 ) -> dict[str, Outcome]:
     """Confirm the splits that are finished, write the others, and commit those together."""
+    unfinished = _to_write(drafts, outputs, overwrite)
+    if unfinished and not any(draft.options.fresh for draft in unfinished.values()):
+        require_same_plan(outputs[""].folder, unfinished)
     confirmed: dict[str, Outcome] = {}
     for name, draft in drafts.items():
         finished = outputs[name].finished
-        if finished and not overwrite:
+        if finished and name not in unfinished:
             confirmed[name] = confirm_finished(draft, outputs[name], finished)
-    written = {
-        name: draft.write(outputs[name]) for name, draft in drafts.items() if name not in confirmed
-    }
+    written = {name: draft.write(outputs[name]) for name, draft in unfinished.items()}
     outcomes = confirmed | written
 
     shared_attrs = {}

@@ -68,14 +68,23 @@ def _remembered_states(folder: Location) -> dict[int, str]:
     return dict(enumerate(json.loads(_states_entry(folder).read() or b"[]")))
 
 
-def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcome:
-    """Check that a finished dataset is what the draft would write, and restore its lost files."""
+def require_same_settings(draft: Draft, folder: Location, manifest: Manifest) -> list[str]:
+    """Raise UsageError if a finished dataset has other options or attrs than the draft.
+
+    Returns the names of the attrs that differ only in being outdated.
+    """
     from_training = draft.extra_statistics.shared_names if draft.extra_statistics else ()
     # The mark only stands in for an attr that is compared itself.
     differing = _differing_settings(draft.blank, manifest, [*from_training, MAPPED_SINCE_STORED])
     outdated = [name for name in _outdated_attrs(draft, manifest) if name in differing]
     if len(differing) > len(outdated):
-        raise UsageError(_refusal(output.folder, f"with other options ({', '.join(differing)})"))
+        raise UsageError(_refusal(folder, f"with other options ({', '.join(differing)})"))
+    return outdated
+
+
+def confirm_finished(draft: Draft, output: Output, manifest: Manifest) -> Outcome:
+    """Check that a finished dataset is what the draft would write, and restore its lost files."""
+    outdated = require_same_settings(draft, output.folder, manifest)
     try:
         outcome = _confirm_shards(draft, output, manifest)
     except _OtherShards as difference:

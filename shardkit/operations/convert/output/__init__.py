@@ -7,8 +7,29 @@ calls `Output.begin`, writes shards into `Output.target`, and calls `commit`.
 package is what makes a kill harmless, so do not change it lightly.
 """
 
-from shardkit.operations.convert.output.claiming import claimed, require_apart
+from shardkit.operations.convert.output.claiming import (
+    claimed,
+    require_apart,
+    require_unclaimed,
+    shared,
+)
 from shardkit.operations.convert.output.folder import Output, commit
-from shardkit.operations.convert.output.states import BEGUN_NAME, RECEIPT_SUFFIX
+from shardkit.operations.convert.output.states import (
+    ARRAY_SUFFIX,
+    BEGUN_NAME,
+    RECEIPT_SUFFIX,
+    names_in,
+)
 
-__all__ = ["BEGUN_NAME", "RECEIPT_SUFFIX", "Output", "claimed", "commit", "require_apart"]
+__all__ = [
+    "ARRAY_SUFFIX",
+    "BEGUN_NAME",
+    "RECEIPT_SUFFIX",
+    "Output",
+    "claimed",
+    "commit",
+    "names_in",
+    "require_apart",
+    "require_unclaimed",
+    "shared",
+]

@@ -3,16 +3,16 @@
 import errno
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from shardkit.base.errors import StorageError, UsageError
 from shardkit.datasets.manifest import is_dataset, splits_beside
-from shardkit.operations.convert.output.folder import Output, foreign_file_error
+from shardkit.operations.convert.output.folder import Output, SharedOutput, foreign_file_error
 from shardkit.operations.convert.output.states import LOCK_NAME, is_data_name, names_in
 from shardkit.storage import paths
-from shardkit.storage.locking import Confirm, locked
+from shardkit.storage.locking import Confirm, locked, require_unlocked
 from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
 from shardkit.storage.retries import DeniedError
 from shardkit.storage.trees import is_hidden
@@ -55,23 +55,46 @@ def claimed(folder: Location, splits: list[str], overwrite: bool) -> Iterator[di
     It gives an `Output` for the folder itself, named "", for each of `splits`, and for each split
     of an earlier conversion. Without `overwrite`, it refuses a dataset that `commit` would remove.
     """
+    with ExitStack() as stack:
+        yield _outputs(
+            folder, splits, overwrite, lambda *place: stack.enter_context(_locked_output(*place))
+        )
+
+
+def shared(folder: Location, splits: list[str], overwrite: bool) -> dict[str, Output]:
+    """The outputs that `claimed` gives, for a part of a job array. It writes nothing."""
+    return _outputs(folder, splits, overwrite, SharedOutput)
+
+
+def require_unclaimed(folder: Location) -> None:
+    """Raise UsageError if a conversion holds the folder's lock."""
+    require_unlocked(folder / STAGING_NAME / LOCK_NAME, _busy(folder))
+
+
+def _outputs(
+    folder: Location,
+    splits: list[str],
+    overwrite: bool,
+    enter: Callable[[Location, Collection[str]], Output],
+) -> dict[str, Output]:
     if folder.is_file():
         raise UsageError(f"{folder} is a file; give a folder as the output")
     earlier = _earlier_splits(folder, splits)
     subfolders = [name for name in (*splits, *earlier) if name]
-    with ExitStack() as stack:
-        top = stack.enter_context(_locked_output(folder, subfolders))
-        removes_top = top.has_data and "" not in splits
-        if (earlier or removes_top) and not overwrite:
-            raise UsageError(
-                f"{folder} already holds {' and '.join(earlier) or 'a dataset'}, which "
-                "this conversion would remove; "
-                "pass --overwrite to replace it, or choose another folder"
-            )
-        outputs = {"": top}
-        for name in subfolders:
-            outputs[name] = stack.enter_context(_locked_output(folder / name, ()))
-        yield outputs
+    top = enter(folder, subfolders)
+    removes_top = top.has_data and "" not in splits
+    if (earlier or removes_top) and not overwrite:
+        raise UsageError(
+            f"{folder} already holds {' and '.join(earlier) or 'a dataset'}, which "
+            "this conversion would remove; "
+            "pass --overwrite to replace it, or choose another folder"
+        )
+    outputs = {"": top}
+    for name in subfolders:
+        if (folder / name).is_file():
+            raise foreign_file_error(folder, name)
+        outputs[name] = enter(folder / name, ())
+    return outputs
 
 
 def _earlier_splits(folder: Location, splits: Collection[str]) -> list[str]:
@@ -102,8 +125,6 @@ def _is_half_done(path: Location) -> bool:
 @contextmanager
 def _locked_output(folder: Location, splits: Collection[str]) -> Iterator[Output]:
     is_new = not folder.exists()
-    if folder.is_file():
-        raise foreign_file_error(folder.parent, folder.name)
     make_folder(folder)
     output = None
     try:
@@ -125,13 +146,16 @@ def _tidy(output: Output) -> None:
 
 def _lock_unless_read_only(folder: Location, stack: ExitStack) -> Confirm | None:
     """Take a folder's lock. A read-only one needs none, as a finished dataset is only checked."""
-    busy = f"another conversion is writing to {folder}; wait for it, or choose another output"
     try:
-        return stack.enter_context(locked(folder / STAGING_NAME / LOCK_NAME, busy))
+        return stack.enter_context(locked(folder / STAGING_NAME / LOCK_NAME, _busy(folder)))
     except (OSError, DeniedError) as error:
         if not _is_forbidden(error) or not names_in(folder):
             raise
         return None
+
+
+def _busy(folder: Location) -> str:
+    return f"another conversion is writing to {folder}; wait for it, or choose another output"
 
 
 def _is_forbidden(error: OSError | DeniedError) -> bool:

@@ -2,9 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from typing_extensions import override
+
 from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.datasets.manifest import Manifest, is_dataset
 from shardkit.operations.convert.output.states import (
+    ARRAY_SUFFIX,
     BEGUN_NAME,
     LOCK_FILES,
     RECEIPT_SUFFIX,
@@ -17,7 +20,7 @@ from shardkit.storage import paths
 from shardkit.storage.locking import Confirm
 from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
 from shardkit.storage.trees import is_hidden
-from shardkit.storage.writing import TEMPORARY_NAME, sync_folder, write_atomically
+from shardkit.storage.writing import TEMPORARY_NAME, make_folder, sync_folder, write_atomically
 
 
 class Output:
@@ -61,8 +64,9 @@ class Output:
 
     def _recover(self) -> tuple[State, set[str]]:
         """Finish an interrupted swap, and return the folder's state and its entries after that."""
-        staged = names_in(self.staging)
+        # In this order, since the marker of another part of a job array comes before its shards.
         names = names_in(self.folder)
+        staged = names_in(self.staging)
         if State.of(names, staged) is State.SWAPPING:
             self._require_lock()
             self._swap_in(Manifest.read(self.staging))
@@ -80,6 +84,10 @@ class Output:
     def begin(self, identity: str) -> None:
         """Write the marker of the conversion with this identity. Call it before writing shards."""
         self._require_lock()
+        self._clear_the_way()
+        self._write_marker(identity)
+
+    def _clear_the_way(self) -> None:
         if self.finished:
             # An earlier run's staged manifest may list shards that are about to change.
             _remove(self.staging, [MANIFEST_NAME])
@@ -87,6 +95,8 @@ class Output:
             # New shards go straight into the folder, and the swap must not move others over them.
             _remove(self.staging, data_names_in(self.staging))
         self._remove_temporary_files()
+
+    def _write_marker(self, identity: str) -> None:
         write_atomically(self.staging / BEGUN_NAME, identity.encode())
         sync_folder(self.staging)
 
@@ -102,8 +112,10 @@ class Output:
         self._confirm_lock()
         self._remove_temporary_files()
         staged = names_in(self.staging) - LOCK_FILES
-        if not self.is_committed and self._can_resume(staged):
-            return
+        if not self.is_committed:
+            if self._can_resume(staged):
+                return
+            staged = {name for name in staged if not name.endswith(ARRAY_SUFFIX)}
         _remove(self.staging, staged - {BEGUN_NAME})
         _remove(self.staging, [BEGUN_NAME])
 
@@ -151,6 +163,29 @@ class Output:
     def _remove_temporary_files(self) -> None:
         for folder in (self.folder, self.staging):
             _remove(folder, filter(TEMPORARY_NAME.fullmatch, names_in(folder)))
+
+
+class SharedOutput(Output):
+    """The folder of one dataset, as a part of a job array sees it: with no lock.
+
+    Other parts are at work in it, so it adds files and removes none of theirs.
+    """
+
+    def __init__(self, folder: Location, splits: Collection[str]) -> None:
+        super().__init__(folder, None, splits)
+
+    @override
+    def _require_lock(self) -> None:
+        raise UsageError(
+            f"a commit in {self.folder} is running or was stopped; "
+            "to finish it, run the command without --part"
+        )
+
+    @override
+    def begin(self, identity: str) -> None:
+        make_folder(self.staging)
+        _remove(self.staging, [MANIFEST_NAME])
+        self._write_marker(identity)
 
 
 def commit(

@@ -26,6 +26,8 @@ from shardkit.storage.paths import MANIFEST_NAME, Location
 BEGUN_NAME = "begun"
 """The marker in the staging folder. It holds the identity of the conversion that wrote it."""
 RECEIPT_SUFFIX = ".receipt"
+ARRAY_SUFFIX = ".parts"
+"""Of an empty file in the top staging folder, named after the plan that a job array follows."""
 LOCK_NAME = "lock"
 LOCK_FILES = frozenset({LOCK_NAME, LOCK_NAME + LEASE_SUFFIX})
 
