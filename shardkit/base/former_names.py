@@ -14,7 +14,11 @@ _PRESENT_NAMES = {
     f"shardkit.{module}": f"shardkit.{package}.{module}"
     for package, modules in _PACKAGES.items()
     for module in modules
-} | {"shardkit.joining": "shardkit.core.joins"}
+} | {
+    "shardkit.joining": "shardkit.core.joins",
+    "shardkit.sources.images.coco": "shardkit.sources.detection.coco",
+    "shardkit.sources.images.coco_file": "shardkit.sources.detection.coco_file",
+}
 
 
 class FormerNames:

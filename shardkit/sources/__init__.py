@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shardkit.sources.arrays import Arrays
+    from shardkit.sources.detection import Coco
     from shardkit.sources.era5 import ERA5
     from shardkit.sources.geotiff import GeoTiffs
-    from shardkit.sources.images import Coco, ImageFolder
+    from shardkit.sources.images import ImageFolder
 
 __all__ = ["ERA5", "Arrays", "Coco", "GeoTiffs", "ImageFolder"]
 
 _HOMES = {
     "Arrays": "arrays",
-    "Coco": "images",
+    "Coco": "detection",
     "ERA5": "era5",
     "GeoTiffs": "geotiff",
     "ImageFolder": "images",

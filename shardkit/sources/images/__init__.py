@@ -1,6 +1,5 @@
-"""Image files: in class folders, with a list of labels, with masks, or with COCO boxes."""
+"""Image files: in class folders, with a list of labels, or with masks."""
 
-from shardkit.sources.images.coco import Coco
 from shardkit.sources.images.folder import ImageFolder
 
-__all__ = ["Coco", "ImageFolder"]
+__all__ = ["ImageFolder"]

@@ -17,7 +17,7 @@ from shardkit.core.schema import Columns, Schema, scatter
 from shardkit.core.source import Source
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import TURNS, Encoding, Picture, Pictures, Preparation
-from shardkit.sources.images.coco_file import Annotated, CocoFile
+from shardkit.sources.detection.coco_file import Annotated, CocoFile
 from shardkit.sources.images.files import AnnotatedOn, ImageFiles, is_on_file_pixels
 from shardkit.sources.images.listing import Listing, find_images
 from shardkit.sources.images.matching import ImageNames
