@@ -18,6 +18,7 @@ from shardkit.core.schema import Allocate
 from shardkit.core.source import Source, as_source
 from shardkit.loaders.assembly import Assembler, Batch, Draft, for_each_array
 from shardkit.loaders.buffers import BufferPool, SharedBufferPool
+from shardkit.loaders.faults import past_faults
 from shardkit.loaders.grouping import group_size, in_groups
 from shardkit.loaders.node import default_threads
 from shardkit.loaders.prefetch import Fill, cancellable, prefetched, read_ahead
@@ -70,6 +71,7 @@ class Loader(Schedule):
             `transforms` and returns one.
         on_error: "fail" raises `SampleError` at a bad sample. "skip" makes it filler, with
             `__valid__` false, and lists it in `skipped`. Storage failures always raise.
+            A source with `faults` is refused by "fail", and "skip" lists those in `skipped` too.
         max_errors: The most samples to skip before raising; None for any number.
         threads: Threads that read and decode; by default this rank's share of the cores, up to 16.
         processes: Give each thread a worker process, for work that holds the GIL, such as
@@ -109,12 +111,12 @@ class Loader(Schedule):
         max_errors: int | None = DEFAULT_MAX_ERRORS,
         **order: Unpack[OrderOptions],
     ) -> None:
-        self.source = as_source(source)
+        self.source, faults = past_faults(as_source(source), on_error)
         super().__init__(self.source.shard_counts, batch_size, **suited_to(self.source, order))
         self.threads = whole_number("threads", default_threads() if threads is None else threads)
         self.prefetch = whole_number("prefetch", prefetch)
         self.processes = bool(processes)
-        self._skipped = SkippedSamples(max_errors)
+        self._skipped = SkippedSamples(max_errors, faults)
         self._recipe = Recipe(transforms, sample_transform, fast, on_error)
         self._works = self._works_for(self._recipe)
 
@@ -148,7 +150,7 @@ class Loader(Schedule):
 
     @property
     def skipped(self) -> list[SampleError]:
-        """With `on_error="skip"`, an error for each sample that this rank has skipped."""
+        """With `on_error="skip"`, an error for each input that this rank has skipped."""
         return self._skipped.listed()
 
     def __iter__(self) -> Iterator[Batch]:

@@ -35,15 +35,19 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 class SkippedSamples:
-    """The samples that a loader has skipped, each counted once however often it comes."""
+    """The samples that a loader has skipped, each counted once however often it comes.
 
-    def __init__(self, max_errors: int | None) -> None:
+    `faults` are the inputs that its source lacks from the start. They do not count as too many.
+    """
+
+    def __init__(self, max_errors: int | None, faults: Iterable[SampleError] = ()) -> None:
+        self._faults = list(faults)
         self._most = None if max_errors is None else whole_number("max_errors", max_errors, 0)
         self._by_index: dict[int | None, SampleError] = {}
 
     def listed(self) -> list[SampleError]:
         """The skipped samples' errors, in the order in which they came."""
-        return list(self._by_index.values())
+        return [*self._faults, *self._by_index.values()]
 
     def add(self, errors: Iterable[SampleError]) -> None:
         """Log the errors of samples that are new. Raises once there are too many."""

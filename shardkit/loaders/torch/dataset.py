@@ -13,6 +13,7 @@ from shardkit.base.randomness import derive, make_key
 from shardkit.core.schema import Sample
 from shardkit.core.source import Source, as_source
 from shardkit.loaders.assembly import Batch, for_each_array, stack_if_alike
+from shardkit.loaders.faults import past_faults
 from shardkit.loaders.recipe import Recipe
 from shardkit.loaders.sample_assembly import SampleTransform
 from shardkit.loaders.skipping import DEFAULT_MAX_ERRORS, SkippedSamples
@@ -52,8 +53,8 @@ class TorchDataset(torch.utils.data.Dataset[Sample]):
         on_error: OnError = "fail",
         max_errors: int | None = DEFAULT_MAX_ERRORS,
     ) -> None:
-        self.source = as_source(source)
-        self._skipped = SkippedSamples(max_errors)
+        self.source, faults = past_faults(as_source(source), on_error)
+        self._skipped = SkippedSamples(max_errors, faults)
         self._recipe = Recipe(transforms, sample_transform, fast, on_error)
         self._assembler = self._recipe.assembler(self.source)
 
@@ -73,7 +74,7 @@ class TorchDataset(torch.utils.data.Dataset[Sample]):
 
     @property
     def skipped(self) -> list[SampleError]:
-        """With `on_error="skip"`, an error for each sample that this process has skipped."""
+        """With `on_error="skip"`, an error for each input that this process has skipped."""
         return self._skipped.listed()
 
     def __len__(self) -> int:
