@@ -83,22 +83,42 @@ def channel_name(variable: str, level: float | None) -> str:
     return variable if level is None else f"{variable}_{level:g}"
 
 
+def variable_and_level(channel: str) -> tuple[str, float | None]:
+    """What `channel_name` made a name from."""
+    match = _WITH_LEVEL.fullmatch(channel)
+    return (match[1], float(match[2])) if match else (channel, None)
+
+
 def resolve_channels(wanted: Iterable[str], channels: Sequence[str]) -> list[str]:
-    """Channels by their own or their long name. A variable stands for all its levels."""
-    return [channel for name in wanted for channel in _channels_called(name, channels)]
+    """Channels by their own or their long name. A variable stands for all its levels.
+
+    `z` is both the geopotential and the orography. It is the orography if it has no levels, or if
+    the list names some of them in another way, as a list of all channels and static fields does.
+    """
+    names = list(wanted)
+    found = {name: _channels_called(name, channels) for name in names}
+    resolved = []
+    for name in names:
+        others = {channel for other in found if other != name for channel in found[other]}
+        is_plain_field = name in channels and not others.isdisjoint(found[name])
+        resolved += [name] if is_plain_field else found[name]
+    return resolved
 
 
 def _channels_called(name: str, channels: Sequence[str]) -> list[str]:
-    short = short_name(name)
-    for spelling in (name, short):
+    spellings = (name, short_name(name))
+    # A field of the user's own, such as "wind" beside "wind_100", goes by its exact name.
+    is_exact = name in channels and name not in INVARIANT
+    if not is_exact and name not in _INVARIANT:
+        levels = [channel for channel in channels if _variable_on_level(channel) in spellings]
+        if levels:
+            return levels
+    for spelling in spellings:
         if spelling in channels:
             return [spelling]
-    levels = [channel for channel in channels if _variable_on_level(channel) == short]
-    if not levels:
-        raise UsageError(f"there is no channel {name!r}; there are {', '.join(channels)}")
-    return levels
+    raise UsageError(f"there is no channel {name!r}; there are {', '.join(channels)}")
 
 
 def _variable_on_level(channel: str) -> str | None:
-    match = _WITH_LEVEL.fullmatch(channel)
-    return match[1] if match else None
+    variable, level = variable_and_level(channel)
+    return None if level is None else variable
