@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.base.errors import UsageError
 from shardkit.core.source import Source
+from shardkit.series.calendars import Calendar
 from shardkit.series.times import DAY
 
 TIME_FEATURES = ("day_sin", "day_cos", "year_sin", "year_cos")
@@ -28,10 +29,9 @@ def area_weights(source: Source) -> NDArray[np.float32]:
     return weights
 
 
-def time_features(times: ArrayLike) -> NDArray[np.float32]:
+def time_features(times: ArrayLike, calendar: str = "standard") -> NDArray[np.float32]:
     """Sine and cosine of the UTC time of day, then of the time of year, along a new last axis."""
     seconds = np.asarray(times, np.int64)
-    year = seconds.astype("datetime64[s]").astype("datetime64[Y]")
-    start, end = (edge.astype("datetime64[s]").astype(np.int64) for edge in (year, year + 1))
-    angles = 2 * np.pi * (seconds % DAY) / DAY, 2 * np.pi * (seconds - start) / (end - start)
+    year_fractions = Calendar(calendar).year_fractions(seconds)
+    angles = 2 * np.pi * (seconds % DAY) / DAY, 2 * np.pi * year_fractions
     return np.stack([wave(a) for a in angles for wave in (np.sin, np.cos)], -1).astype(np.float32)

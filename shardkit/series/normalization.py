@@ -96,11 +96,17 @@ class Normalization:
         mean = np.array([self.mean[name] for name in names], np.float64)
         return mean, np.array([self.std[name] or 1 for name in names], np.float64)
 
-    def undo(self, values: Any, channels: Sequence[str]) -> Any:
-        """Physical values from an array or a torch tensor whose last axes are (C, lat, lon)."""
-        if len(values.shape) < 3 or values.shape[-3] != len(channels):
-            raise UsageError(f"shape {tuple(values.shape)} does not end in ({len(channels)}, H, W)")
-        mean, std = (each.astype(np.float32)[:, None, None] for each in self.figures(channels))
+    def undo(self, values: Any, channels: Sequence[str], axis: int = -3) -> Any:
+        """Physical values from an array or a torch tensor.
+
+        `axis` is that of the channels, counted from the end: -3 for (C, lat, lon), and -2 for
+        (C, cell).
+        """
+        shape = tuple(values.shape)
+        if not -len(shape) <= axis < 0 or shape[axis] != len(channels):
+            raise UsageError(f"shape {shape} does not have {len(channels)} channels on axis {axis}")
+        by_channel = (-1, *[1] * (-axis - 1))
+        mean, std = (each.astype(np.float32).reshape(by_channel) for each in self.figures(channels))
         if hasattr(values, "new_tensor"):
             values = values.float() if values.element_size() < 4 else values
             mean, std = values.new_tensor(mean), values.new_tensor(std)

@@ -19,19 +19,11 @@ from shardkit.core.source import Source
 from shardkit.pixels.standardizing import standardize
 from shardkit.series.names import resolve_channels
 from shardkit.series.normalization import Normalization
+from shardkit.series.offsets import Offsets
 from shardkit.series.selection import DATA, data_field
 
 _Rescaling = tuple[NDArray[np.float64], NDArray[np.float64]]
 """A mean and a std for each plane, in the units of the stored values."""
-
-
-@dataclass(frozen=True)
-class Offsets:
-    """The times of a stack, in seconds after the window's own time."""
-
-    seconds: list[int]
-    has_axis: bool
-    """Whether the stack has a time axis, as it has if the times were given as a list."""
 
 
 class Stack:
@@ -47,7 +39,7 @@ class Stack:
         offsets: Offsets,
         normalization: Normalization | None,
     ) -> None:
-        self.offsets, self._has_time_axis = offsets.seconds, offsets.has_axis
+        self._time_count, self._has_time_axis = len(offsets.counts), offsets.has_axis
         self._frames = data_field(source)
         self._plane_shape = tuple(size or 0 for size in self._frames.shape[1:])
         channels = list(self._frames.channels or ())
@@ -55,8 +47,8 @@ class Stack:
             name: array for name, array in source.static.items() if array.shape == self._plane_shape
         }
         names = _resolved(_listed(wanted, channels), [*channels, *static], source.notes)
-        if not names or not self.offsets:
-            raise UsageError("inputs and targets each need at least one channel and one time")
+        if not names:
+            raise UsageError("inputs and targets each need at least one channel")
         self._names, self._plane_count = names, len(names)
 
         # Plane `_channel_places[i]` of each time is channel `_channels[i]` of its frame.
@@ -83,13 +75,13 @@ class Stack:
         shape = [len(names), *self._plane_shape]
         dims = ["channel", *frame_dims[1:]]
         if self._has_time_axis:
-            shape, dims = [len(self.offsets), *shape], ["time", *dims]
+            shape, dims = [self._time_count, *shape], ["time", *dims]
         return Array(dtype, shape, dims, names)
 
     def read(self, source: Source, frames: Indices, column: NDArray[Any], slots: Indices) -> None:
         """Fill some rows of a column. `frames` has the source's index for each slot and time."""
         planes = column.reshape(-1, *self._plane_shape)
-        time_count = len(self.offsets)
+        time_count = self._time_count
         times_in_column = (slots[:, None] * time_count + np.arange(time_count)).ravel()
         first_planes = times_in_column * self._plane_count
         if len(self._channels):
@@ -118,7 +110,7 @@ class Stack:
         unread = source.read_lazily(DATA, frames.ravel())
         if unread is None:
             return None
-        time_count, shape = len(self.offsets), self.field.dense[0]
+        time_count, shape = self._time_count, self.field.dense[0]
         firsts = range(0, len(unread), time_count)
         return [LazyStack(self, unread[first : first + time_count], shape) for first in firsts]
 

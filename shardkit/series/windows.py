@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from shardkit.base.errors import DataError, UsageError
+from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
 from shardkit.core.attrs import STEP, STORED, TRAINING
 from shardkit.core.dependencies import Dependencies
@@ -21,11 +21,13 @@ from shardkit.core.schema import KEY, Columns, Schema, as_array
 from shardkit.core.source import InputState, Source, digest
 from shardkit.core.view import View, is_computed
 from shardkit.series import encodings
+from shardkit.series.calendars import Calendar
 from shardkit.series.normalization import Normalization, chosen_normalization
-from shardkit.series.selection import MEMBER, TIME, data_field, timeline
-from shardkit.series.stacks import Offsets, Stack
+from shardkit.series.offsets import find_complete, parse_history, parse_leads
+from shardkit.series.selection import MEMBER, TIME, SampleIndex, data_field
+from shardkit.series.stacks import Stack
 from shardkit.series.stored_stacks import StoredStack
-from shardkit.series.times import Durations, format_duration, format_time, parse_duration
+from shardkit.series.times import Durations
 
 _TIME_FEATURES = "time_features"
 
@@ -59,14 +61,10 @@ class Windows(View):
         time_features: bool,
     ) -> None:
         data_field(source)
-        back, ahead = _offsets(history), _offsets(lead)
-        if min(ahead.seconds, default=0) < 0:
-            raise UsageError(f"lead must not be negative, and it is {lead!r}")
-        # As a history, "-6h" and "6h" can only mean the same.
-        back = dataclasses.replace(back, seconds=[-abs(seconds) for seconds in back.seconds])
+        self.history, self.leads = parse_history(history), parse_leads(lead)
         self.normalization = chosen_normalization(source, normalize)
         """What was applied to `inputs` and `targets`, if anything."""
-        self._wanted = {"inputs": (inputs, back), "targets": (targets, ahead)}
+        self._wanted = {"inputs": (inputs, self.history), "targets": (targets, self.leads)}
         self._has_time_features = time_features
         super().__init__(source)
         if not is_computed(source, TIME):  # Or else the times cost every frame, and can wait.
@@ -74,8 +72,11 @@ class Windows(View):
 
     def denormalize(self, values: Any, field: str = "targets") -> Any:
         """Physical values from an array or tensor shaped like `field`, such as a prediction."""
-        channels = self._stacks[field].field.channels or ()
-        return self.normalization.undo(values, channels) if self.normalization else values
+        if not self.normalization:
+            return values
+        stack = self._stacks[field].field
+        axis = stack.channel_axis - len(stack.shape)
+        return self.normalization.undo(values, stack.channels or (), axis)
 
     @cached_property
     def _stacks(self) -> dict[str, Stack]:
@@ -86,10 +87,11 @@ class Windows(View):
 
     @cached_property
     def _found(self) -> _Found:
-        back, ahead = self._stacks["inputs"].offsets, self._stacks["targets"].offsets
-        times, indices = _find_complete(self.parent, [0, *back, *ahead])
-        anchors, inputs, targets = np.split(indices, [1, 1 + len(back)], axis=1)
-        return _Found(times, anchors.ravel(), {"inputs": inputs, "targets": targets})
+        samples = SampleIndex(self.parent)
+        indices = find_complete(self.parent, samples, [self.history, self.leads], None)
+        anchors, inputs, targets = np.split(indices, [1, 1 + len(self.history.counts)], axis=1)
+        frames = {"inputs": inputs, "targets": targets}
+        return _Found(samples.times[anchors.ravel()], anchors.ravel(), frames)
 
     @override
     def __len__(self) -> int:
@@ -114,8 +116,8 @@ class Windows(View):
 
         only_of_frames = (STEP, STORED, TRAINING)
         attrs = {name: value for name, value in frames.attrs.items() if name not in only_of_frames}
-        attrs["history_seconds"] = [-seconds for seconds in self._stacks["inputs"].offsets]
-        attrs["lead_seconds"] = self._stacks["targets"].offsets
+        attrs[f"history_{self.history.unit}"] = [-count for count in self.history.counts]
+        attrs[f"lead_{self.leads.unit}"] = list(self.leads.counts)
         if self.normalization:
             attrs[STORED] = self.normalization.to_json()
         return dataclasses.replace(
@@ -131,7 +133,7 @@ class Windows(View):
         of_frames = super()._derive_dependencies()
 
         def fingerprint() -> str:
-            offsets = [stack.offsets for stack in self._stacks.values()]
+            offsets = [self.history.to_json(), self.leads.to_json()]
             return digest(of_frames.at(self._found.anchors).fingerprint(), offsets)
 
         def input_state(indices: Indices) -> InputState:
@@ -147,7 +149,7 @@ class Windows(View):
         if TIME in columns:
             columns[TIME][slots] = times
         if _TIME_FEATURES in columns:
-            columns[_TIME_FEATURES][slots] = encodings.time_features(times)
+            columns[_TIME_FEATURES][slots] = encodings.time_features(times, Calendar.of(self).name)
         for name, stack in self._stacks.items():
             if name in columns:
                 frames = self._found.frames[name][indices]
@@ -177,47 +179,3 @@ class Windows(View):
     @override
     def describe_sample(self, index: int) -> str:
         return f"the window at {super().describe_sample(index)}"
-
-
-def _offsets(durations: Durations) -> Offsets:
-    if isinstance(durations, Sequence) and not isinstance(durations, str):
-        return Offsets([parse_duration(each) for each in durations], has_axis=True)
-    return Offsets([parse_duration(durations)], has_axis=False)
-
-
-def _find_complete(source: Source, offsets: list[int]) -> tuple[Indices, Indices]:
-    """The time of each complete window, and the source's index at each of its offsets."""
-    times, members = timeline(source)
-    # A stamp is one integer for a time and a member, so that one search finds both.
-    _, member_numbers = np.unique(members, return_inverse=True)
-    member_count = int(member_numbers.max(initial=0)) + 1
-    stamps = times * member_count + member_numbers
-    order = np.argsort(stamps, kind="stable")
-    ascending = stamps[order]
-
-    repeats = np.flatnonzero(np.diff(ascending) == 0)
-    if repeats.size:
-        first, second = order[repeats[0] : repeats[0] + 2].tolist()
-        raise DataError(
-            f"{format_time(times[first])} comes twice ({source.describe_sample(first)}; "
-            f"{source.describe_sample(second)}), so windows would be ambiguous; "
-            "join datasets that do not overlap, or use between()"
-        )
-
-    wanted = ascending[:, None] + np.array(offsets) * member_count
-    nearest = np.minimum(np.searchsorted(ascending, wanted), len(ascending) - 1)
-    is_complete = (ascending[nearest] == wanted).all(axis=1)
-    if not is_complete.any():
-        raise _no_windows(source, offsets)
-    indices = order[nearest[is_complete]]
-    return times[indices[:, 0]], indices
-
-
-def _no_windows(source: Source, offsets: list[int]) -> DataError:
-    step = source.attrs.get(STEP)
-    spacing = f", {format_duration(step)} apart" if step else ""
-    listed = ", ".join(map(format_duration, sorted(set(offsets))))
-    return DataError(
-        f"no window has all the offsets {listed} "
-        f"among the {len(source):,} samples{spacing}; choose another history or lead"
-    )
