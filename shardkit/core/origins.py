@@ -164,6 +164,10 @@ def _captured(value: Any) -> Any:
 
 def _in_plain_form(value: Any) -> Any:
     """An argument in another form that means the same, and is nearer to JSON."""
+    if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in ("M", "Y"):
+        return f"{value.astype('timedelta64[M]').astype(int)}mo"
+    if getattr(getattr(value, "dtype", None), "kind", None) == "m" and np.ndim(value) == 1:
+        return list(np.asarray(value))  # Durations, from NumPy, pandas or xarray.
     if isinstance(value, np.timedelta64 | datetime.timedelta):
         return f"{np.timedelta64(value, 's').astype(int)}s"
     if isinstance(value, datetime.date | np.datetime64 | np.dtype):

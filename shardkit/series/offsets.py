@@ -40,6 +40,12 @@ class Offsets:
         """Each offset, for messages."""
         return [f"{n}mo" if self.in_months else format_duration(n) for n in self.counts]
 
+    def require_distinct(self, argument: str) -> None:
+        """Raise if one time comes twice. `argument` is what the user gave them as."""
+        for count, text in zip(self.counts, self.described(), strict=True):
+            if self.counts.count(count) > 1:
+                raise UsageError(f"{argument} names {text} twice; give each time once")
+
     def to_json(self) -> list[int] | list[str]:
         """The offsets as fingerprints hold them."""
         return self.described() if self.in_months else list(self.counts)
@@ -54,6 +60,7 @@ def parse_history(history: Durations) -> Offsets:
             "the past, where '6h' and '-6h' name the same time; for values at later times, pass "
             "their channels as forcings="
         )
+    given.require_distinct("history")
     return Offsets(tuple(-abs(count) for count in given.counts), given.in_months, given.has_axis)
 
 
@@ -66,6 +73,8 @@ def parse_leads(lead: Durations) -> Offsets:
 
 
 def _parsed(argument: str, given: Any) -> Offsets:
+    if hasattr(given, "dtype"):  # Durations from pandas or xarray become NumPy's.
+        given = np.asarray(given)[()]
     is_list = isinstance(given, Iterable) and not isinstance(given, str)
     durations = list(given) if is_list else [given]
     if not durations:
@@ -78,11 +87,7 @@ def _parsed(argument: str, given: Any) -> Offsets:
     if any(months) and any(seconds):
         raise UsageError(f"{argument} mixes months with fixed durations; give one kind")
     counts = [count or 0 for count in months] if any(months) else seconds
-    offsets = Offsets(tuple(counts), any(months), is_list)
-    for count, text in zip(counts, offsets.described(), strict=True):
-        if counts.count(count) > 1:
-            raise UsageError(f"{argument} names {text} twice; give each time once")
-    return offsets
+    return Offsets(tuple(counts), any(months), is_list)
 
 
 def _months_in(duration: Duration) -> int | None:
@@ -138,7 +143,7 @@ def _starting_at(samples: SampleIndex, clock_times: list[int]) -> Indices:
 def _times_at(offsets: Offsets, times: Indices, known: Indices, calendar: Calendar) -> Indices:
     """For each time a row of the times at the offsets, with `_NO_TIME` where there is none."""
     if not offsets.in_months:
-        return times[:, None] + np.array(offsets.counts)
+        return times[:, None] + np.array(offsets.counts, np.int64)
     months = calendar.months(times)[:, None]
     later = months + np.array(offsets.counts)
     if len(known) and is_monthly(known, calendar):

@@ -82,6 +82,7 @@ def test_a_month_after_a_day_is_the_same_day_if_there_is_one():
         np.array([6, 12], "timedelta64[h]"),
         np.array([6, 12], "timedelta64[h]").astype("timedelta64[ns]"),
         pd.to_timedelta(["6h", "12h"]),
+        xr.DataArray(pd.to_timedelta(["6h", "12h"])),
         [np.timedelta64(360, "m"), pd.Timedelta(hours=12)],
     ],
 )
@@ -90,6 +91,14 @@ def test_numpy_durations(lead):
     pairs = source.windows(lead=lead)
     assert pairs.attrs["lead_seconds"] == [6 * HOUR, 12 * HOUR]
     assert np.array_equal(pairs[0]["targets"], source.frames[1:3])
+    assert pairs.origin.to_json()["arguments"]["lead"] == ["21600s", "43200s"]
+
+
+def test_numpy_months_are_recorded_as_months():
+    source = steps(stamps([(2001, month, 1) for month in range(1, 5)]))
+    pairs = source.windows(lead=np.timedelta64(2, "M"))
+    assert np.array_equal(pairs[1]["targets"], source.frames[3])
+    assert pairs.origin.to_json()["arguments"]["lead"] == "2mo"
 
 
 @pytest.mark.parametrize(
@@ -98,7 +107,7 @@ def test_numpy_durations(lead):
         ({"history": ["6h", "0h", "-6h"]}, "'6h' and '-6h' name the same time"),
         ({"history": ["12h", "-6h"]}, "both signs"),
         ({"history": ["1d", "24h"]}, "history names 24h twice"),
-        ({"lead": ["1y", "12mo"]}, "lead names 12mo twice"),
+        ({"history": ["1y", "12mo"]}, "history names 12mo twice"),
         ({"lead": ["6h", "1mo"]}, "mixes months"),
         ({"lead": []}, "lead is empty"),
         ({"lead": np.array([6, 12])}, "is not a duration"),
