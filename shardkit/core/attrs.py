@@ -17,6 +17,8 @@ STORED = "stored_normalization"
 """The mean and std that were applied to the frames before they were stored."""
 TRAINING = "training_normalization"
 """In every split, the mean and std of the "train" split."""
+TRAINING_DIFFERENCES = "diff_std_in_training"
+"""In every split, the std of the "train" split's one-step differences."""
 STEP = "step_seconds"
 """The usual time between samples."""
 MAPPED_SINCE_STORED = "mapped_since_stored_normalization"
@@ -72,6 +74,7 @@ MEANINGS = {
     "fill": Meaning(gridded_fields),
     STORED: Meaning(gridded_fields, must_agree=True),
     TRAINING: Meaning(gridded_fields),
+    TRAINING_DIFFERENCES: Meaning(gridded_fields),
     STEP: Meaning(lambda schema: schema.keys() & {"time"}),
     MAPPED_SINCE_STORED: Meaning(lambda schema: set(), must_agree=True),
 }

@@ -1,6 +1,5 @@
 """The call that made a source: `info` shows it, resuming compares it, and `verify` repeats it."""
 
-import dataclasses
 import datetime
 import functools
 import inspect
@@ -191,7 +190,8 @@ def _as_call(value: Any) -> Origin | None:
         bounds = _captured([value.start, value.stop, value.step])
         return Origin(type(value).__name__, {"bounds": bounds})
     if type(value).__name__ == "Normalization":  # By name, since it lies in a higher layer.
-        return Origin("Normalization", _captured(dataclasses.asdict(value)))
+        figures = {name: each for name, each in vars(value).items() if each is not None}
+        return Origin("Normalization", _captured(figures))
     return None
 
 

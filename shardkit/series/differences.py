@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import override
 
-from shardkit.core.attrs import MAPPED_SINCE_STORED, STEP, TRAINING
+from shardkit.core.attrs import MAPPED_SINCE_STORED, STEP, TRAINING, TRAINING_DIFFERENCES
 from shardkit.core.extra_statistics import ExtraStatistics, Measurer
 from shardkit.core.fields import Array
 from shardkit.core.schema import Columns
@@ -28,7 +28,7 @@ _Frame = NDArray[Any]
 class StepStatistics(ExtraStatistics):
     """The `ExtraStatistics` of frames with named channels that are a usual time apart."""
 
-    shared_names = (TRAINING,)
+    shared_names = (TRAINING, TRAINING_DIFFERENCES)
 
     @override
     def suits(self, source: Source) -> bool:
@@ -53,7 +53,11 @@ class StepStatistics(ExtraStatistics):
     def shared_attrs(self, train: Source, stats: Stats) -> dict[str, Any]:
         if train.attrs.get(MAPPED_SINCE_STORED):  # Their physical values cannot be known.
             return {}
-        return {TRAINING: Normalization.from_stats(train, stats).to_json()}
+        figures = Normalization.from_stats(train, stats)
+        attrs = {TRAINING: figures.to_json()}
+        if figures.diff_std:
+            attrs[TRAINING_DIFFERENCES] = dict(figures.diff_std)
+        return attrs
 
 
 class _Differences:

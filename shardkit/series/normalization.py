@@ -2,16 +2,17 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.core.attrs import MAPPED_SINCE_STORED, STORED, TRAINING
+from shardkit.core.attrs import MAPPED_SINCE_STORED, STORED, TRAINING, TRAINING_DIFFERENCES
 from shardkit.core.source import Omitted, Source, as_source, sample_error
 from shardkit.core.stats import Stats, channel_stats, merge_all
 from shardkit.execution.progress import Progress
@@ -30,6 +31,8 @@ class Normalization:
 
     mean: Mapping[str, float]
     std: Mapping[str, float]
+    diff_std: Mapping[str, float] | None = field(default=None, compare=False)
+    """The deviation of each channel's change over one step, if known. It scales residuals."""
 
     @classmethod
     def of(cls, source: Source, workers: int | None = None) -> "Normalization":
@@ -43,15 +46,18 @@ class Normalization:
         """The normalisation that follows from the statistics of a source's stored frames."""
         channels = data_field(source).channels or ()
         mean, std = (np.array(stats[DATA][name]) for name in ("mean", "std"))
+        diff_std = np.array(stats[DATA].get("diff_std", [np.nan] * len(channels)))
         stored = cls.in_attrs(source, STORED)
         if stored:
             shift, scale = stored.figures(channels)
-            mean, std = mean * scale + shift, std * scale
+            mean, std, diff_std = mean * scale + shift, std * scale, diff_std * scale
         means, stds = (dict(zip(channels, each.tolist(), strict=True)) for each in (mean, std))
         for name, array in source.static.items():
             found = channel_stats(array[None])
             means[name], stds[name] = found["mean"][0], found["std"][0]
-        return cls(means, stds)
+        deviations = zip(channels, diff_std.tolist(), strict=True)
+        known = {name: deviation for name, deviation in deviations if math.isfinite(deviation)}
+        return cls(means, stds, known or None)
 
     @classmethod
     def from_files(
@@ -74,10 +80,12 @@ class Normalization:
                 f"function leaves them so, pass it keep={STORED!r}, and if it returns physical "
                 f"values, attrs={{{STORED!r}: None}}"
             )
-        return cls(**source.attrs[key]) if key in source.attrs else None
+        if key not in source.attrs:
+            return None
+        return cls(**source.attrs[key], diff_std=source.attrs.get(TRAINING_DIFFERENCES))
 
     def to_json(self) -> dict[str, Any]:
-        """The figures as `attrs` holds them."""
+        """The means and the stds, as `attrs` holds them."""
         return {"mean": dict(self.mean), "std": dict(self.std)}
 
     def figures(self, channels: Sequence[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

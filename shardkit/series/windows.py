@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import STEP, STORED, TRAINING
+from shardkit.core.attrs import STEP, STORED, TRAINING, TRAINING_DIFFERENCES
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description
 from shardkit.core.fields import Array, Field
@@ -114,7 +114,7 @@ class Windows(View):
         if self._has_time_features:
             fields[_TIME_FEATURES] = Array("float32", (len(encodings.TIME_FEATURES),))
 
-        only_of_frames = (STEP, STORED, TRAINING)
+        only_of_frames = (STEP, STORED, TRAINING, TRAINING_DIFFERENCES)
         attrs = {name: value for name, value in frames.attrs.items() if name not in only_of_frames}
         attrs[f"history_{self.history.unit}"] = [-count for count in self.history.counts]
         attrs[f"lead_{self.leads.unit}"] = list(self.leads.counts)

@@ -7,7 +7,8 @@ import numpy as np
 from shardkit.series import stored_as
 
 KEY = "__key__"
-OF_VALUES = {"latitude", "longitude", "units", "training_normalization", "nodata"}
+OF_TRAINING = ("training_normalization", "diff_std_in_training")
+OF_VALUES = {"latitude", "longitude", "units", "nodata", *OF_TRAINING}
 SIX_HOURS = 6 * 3600
 
 
@@ -125,7 +126,7 @@ def windows(source, model):
         }
         for now, later in pairs
     ]
-    of_frames = ("step_seconds", "training_normalization")
+    of_frames = ("step_seconds", *OF_TRAINING)
     attrs = {name: value for name, value in model.attrs.items() if name not in of_frames}
     return source.windows(), replace(
         model.at([now for now, _ in pairs]),
