@@ -1,0 +1,69 @@
+"""Where the points of a frame lie, as sunlight and xarray need it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.base.errors import DataError, UsageError
+from shardkit.core.source import Source
+from shardkit.series.selection import data_field
+
+LATITUDE, LONGITUDE = "latitude", "longitude"
+
+Coordinate = tuple[tuple[str, ...], NDArray[Any], dict[str, Any]]
+"""Dimensions, values and attributes, as xarray takes a variable."""
+
+_UNITS = {LATITUDE: "degrees_north", LONGITUDE: "degrees_east"}
+
+
+@dataclass(frozen=True)
+class Plane:
+    """The axes of one channel of a frame, with those of their coordinates that are known."""
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    coordinates: dict[str, Coordinate]
+
+    @classmethod
+    def of(cls, source: Source) -> "Plane":
+        """The plane of a source's frames."""
+        field = data_field(source)
+        shape = tuple(size or 0 for size in field.shape[1:])
+        if all(name in source.attrs for name in _UNITS):
+            return cls._regular(source, shape)
+        dims = field.dims[1:] if field.dims else tuple(f"axis{n + 1}" for n in range(len(shape)))
+        coordinates = {
+            name: (dims, source.static[name], {"units": units})
+            for name, units in _UNITS.items()
+            if name in source.static and source.static[name].shape == shape
+        }
+        return cls(dims, shape, coordinates)
+
+    @classmethod
+    def _regular(cls, source: Source, shape: tuple[int, ...]) -> "Plane":
+        axes = {name: np.array(source.attrs[name], np.float64) for name in _UNITS}
+        sizes = tuple(axis.size for axis in axes.values())
+        if sizes != shape:
+            raise DataError(
+                f"the frames have {shape} points, but attrs has {sizes} latitudes and longitudes; "
+                "give map() the new ones, as attrs={'latitude': [...], 'longitude': [...]}"
+            )
+        coordinates: dict[str, Coordinate] = {
+            name: ((name,), axis, {"units": _UNITS[name]}) for name, axis in axes.items()
+        }
+        return cls(tuple(axes), shape, coordinates)
+
+    def degrees(self, name: str) -> NDArray[np.float64]:
+        """The latitudes or the longitudes, with as many axes as the plane, to broadcast over it."""
+        if name not in self.coordinates:
+            raise UsageError(
+                f"the source has no {name} to compute forcings from; if map() dropped the "
+                "coordinates, pass it keep=['latitude', 'longitude']"
+            )
+        dims, values, _ = self.coordinates[name]
+        shape = [
+            size if dim in dims else 1 for dim, size in zip(self.dims, self.shape, strict=True)
+        ]
+        return np.asarray(values, np.float64).reshape(shape)
