@@ -158,6 +158,9 @@ class Source(ABC):
         *,
         normalize: "Normalization | Source | bool" = False,
         time_features: bool = False,
+        forcings: str | Sequence[str] | None = None,
+        static: str | Sequence[str] | None = None,
+        init_hours: float | Sequence[float] | None = None,
     ) -> "Windows":
         """Forecast pairs from time steps: `inputs` at `time - history`, `targets` at `time + lead`.
 
@@ -168,15 +171,31 @@ class Source(ABC):
             inputs: Channels, static fields, or variables for all their levels; by default all
                 the channels.
             targets: The same, for the targets.
-            history: A duration such as "6h". A list adds a leading time axis, in its order.
+            history: A duration such as "6h" or "1mo". A list adds a leading time axis in its order.
             lead: The same, for the targets.
             normalize: A `Normalization`, the training source to take one from, or True for that
                 of the "train" split that was converted with this one.
             time_features: Add a field with the sine and cosine of the time of day and of year.
+            forcings: Add a field (T, C, ...) with these at every history time and then at every
+                lead: channels, static fields, "time_features", or "tisr", which is computed if
+                the source lacks it.
+            static: Add a field with these static fields, once for all the window's times.
+            init_hours: Keep the windows whose `time` is at these hours, in UTC.
         """
         from shardkit.series.windows import Windows
 
-        return Windows(as_source(self), inputs, targets, history, lead, normalize, time_features)
+        return Windows(
+            as_source(self),
+            inputs,
+            targets,
+            history,
+            lead,
+            normalize,
+            time_features,
+            forcings=forcings,
+            static=static,
+            init_hours=init_hours,
+        )
 
     # Loaders and `convert` use the rest. Override them to be faster or more precise.
 

@@ -116,7 +116,7 @@ def _channels_called(name: str, channels: Sequence[str]) -> list[str]:
     for spelling in spellings:
         if spelling in channels:
             return [spelling]
-    raise UsageError(f"there is no channel {name!r}; there are {', '.join(channels)}")
+    raise UsageError(f"there is no channel {name!r}; there are {', '.join(channels) or 'none'}")
 
 
 def _variable_on_level(channel: str) -> str | None:

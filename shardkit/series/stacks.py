@@ -1,65 +1,77 @@
 """One field of a window: chosen channels at chosen times, stacked and normalised."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import override
 
-from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
 from shardkit.core.attrs import STORED
-from shardkit.core.description import DROPPED_BY_MAP
 from shardkit.core.fields import Array
 from shardkit.core.lazy import LazyArray
 from shardkit.core.source import Source
 from shardkit.pixels.standardizing import standardize
-from shardkit.series.names import resolve_channels
+from shardkit.series.forcings import Computed
 from shardkit.series.normalization import Normalization
 from shardkit.series.offsets import Offsets
 from shardkit.series.selection import DATA, data_field
 
-_Rescaling = tuple[NDArray[np.float64], NDArray[np.float64]]
+Rescaling = tuple[NDArray[np.float64], NDArray[np.float64]]
 """A mean and a std for each plane, in the units of the stored values."""
 
 
-class Stack:
-    """The inputs or the targets of windows.
+class Steps(NamedTuple):
+    """The frames that one field of some windows is made from."""
 
-    At each of its times it has one plane for each name: a channel of the frames, or a static array.
+    frames: Indices
+    """The source's index for each window and time."""
+    source_times: Indices
+    """The time of every sample of the source."""
+
+    def at(self, windows: Indices) -> "Steps":
+        """The steps of some of the windows."""
+        return Steps(self.frames[windows], self.source_times)
+
+
+class Stack:
+    """One field of windows, such as their inputs.
+
+    At each of its times it has one plane for each name: a channel of the frames, a static array, or
+    a computed forcing.
     """
 
     def __init__(
         self,
         source: Source,
-        wanted: str | Sequence[str] | None,
+        names: Sequence[str],
         offsets: Offsets,
-        normalization: Normalization | None,
+        rescaling: Rescaling | None,
+        computed: Mapping[str, Computed] = MappingProxyType({}),
     ) -> None:
         self._time_count, self._has_time_axis = len(offsets.counts), offsets.has_axis
         self._frames = data_field(source)
         self._plane_shape = tuple(size or 0 for size in self._frames.shape[1:])
-        channels = list(self._frames.channels or ())
-        static = {
-            name: array for name, array in source.static.items() if array.shape == self._plane_shape
-        }
-        names = _resolved(_listed(wanted, channels), [*channels, *static], source.notes)
-        if not names:
-            raise UsageError("inputs and targets each need at least one channel")
-        self._names, self._plane_count = names, len(names)
+        self._names, self._plane_count = list(names), len(names)
 
         # Plane `_channel_places[i]` of each time is channel `_channels[i]` of its frame.
+        channels = list(self._frames.channels or ())
         places = [place for place, name in enumerate(names) if name in channels]
         self._channel_places = np.array(places, np.int64)
         self._channels = np.array([channels.index(names[place]) for place in places], np.int64)
+        self._computed_by_place = {
+            place: computed[name] for place, name in enumerate(names) if name in computed
+        }
         self._static_by_place = {
-            place: static[name] for place, name in enumerate(names) if name not in channels
+            place: source.static[name]
+            for place, name in enumerate(names)
+            if name not in channels and name not in computed
         }
 
-        rescaling = _rescaling(names, places, Normalization.in_attrs(source, STORED), normalization)
         self.field = self._field(names, is_rescaled=rescaling is not None)
         self._mean_and_std = None
         if rescaling is not None:
@@ -69,7 +81,7 @@ class Stack:
 
     def _field(self, names: Sequence[str], is_rescaled: bool) -> Array:
         dtype = self._frames.dtype
-        if is_rescaled or self._static_by_place:
+        if is_rescaled or self._static_by_place or self._computed_by_place:
             dtype = np.result_type(dtype, np.float32)
         frame_dims = self._frames.dims or [f"axis{n}" for n in range(len(self._frames.shape))]
         shape = [len(names), *self._plane_shape]
@@ -78,19 +90,29 @@ class Stack:
             shape, dims = [self._time_count, *shape], ["time", *dims]
         return Array(dtype, shape, dims, names)
 
-    def read(self, source: Source, frames: Indices, column: NDArray[Any], slots: Indices) -> None:
-        """Fill some rows of a column. `frames` has the source's index for each slot and time."""
+    def read(self, source: Source, steps: Steps, column: NDArray[Any], slots: Indices) -> None:
+        """Fill some rows of a column. `steps` has a window for each slot."""
+        self._gather(source, steps, column, slots)
+        if self._mean_and_std:
+            by_time = column.reshape(-1, self._time_count, self._plane_count, *self._plane_shape)
+            for slot in slots.tolist():
+                for planes in by_time[slot]:
+                    self._rescale(planes)
+
+    def _gather(self, source: Source, steps: Steps, column: NDArray[Any], slots: Indices) -> None:
+        """Fill the rows with the planes as they are stored or computed."""
         planes = column.reshape(-1, *self._plane_shape)
-        time_count = self._time_count
-        times_in_column = (slots[:, None] * time_count + np.arange(time_count)).ravel()
+        frames = steps.frames.ravel()
+        times_in_column = (slots[:, None] * self._time_count + np.arange(self._time_count)).ravel()
         first_planes = times_in_column * self._plane_count
         if len(self._channels):
             places = first_planes[:, None] + self._channel_places
-            self._read_channels(source, frames.ravel(), planes, places)
+            self._read_channels(source, frames, planes, places)
         for place, array in self._static_by_place.items():
             planes[first_planes + place] = array
-        for first in first_planes.tolist():
-            self._rescale(planes[first : first + self._plane_count])
+        for place, forcing in self._computed_by_place.items():
+            for first, time in zip(first_planes, steps.source_times[frames].tolist(), strict=True):
+                planes[first + place] = forcing.at(time, ())
 
     def _read_channels(
         self, source: Source, frames: Indices, planes: NDArray[Any], places: Indices
@@ -103,23 +125,29 @@ class Stack:
         source.read_channels(DATA, frames, self._channels, narrow, in_order)
         planes[places.ravel()] = narrow
 
-    def read_lazily(self, source: Source, frames: Indices) -> list[LazyArray] | None:
-        """The unread stack for each row of `frames`, if the source can read crops of frames."""
+    def read_lazily(self, source: Source, steps: Steps) -> list[LazyArray] | None:
+        """The unread stack of each window, if the source can read crops of frames."""
         if not (self.field.dense and len(self._plane_shape) == 2):
             return None
-        unread = source.read_lazily(DATA, frames.ravel())
+        unread = source.read_lazily(DATA, steps.frames.ravel())
         if unread is None:
             return None
-        time_count, shape = self._time_count, self.field.dense[0]
-        firsts = range(0, len(unread), time_count)
-        return [LazyStack(self, unread[first : first + time_count], shape) for first in firsts]
+        count, shape = steps.frames.shape[1], self.field.dense[0]
+        return [
+            LazyStack(self, unread[window * count : (window + 1) * count], times, shape)
+            for window, times in enumerate(steps.source_times[steps.frames].tolist())
+        ]
 
-    def crop(self, frame: LazyArray, rows: slice, columns: slice, out: NDArray[Any]) -> None:
-        """Put a crop of one time's planes into `out`."""
-        out[self._channel_places] = frame.crop_channels(self._channels, rows, columns)
-        for place, array in self._static_by_place.items():
-            out[place] = array[rows, columns]
-        self._rescale(out)
+    def crop(self, unread: "LazyStack", rows: slice, columns: slice, out: NDArray[Any]) -> None:
+        """Put a crop of one window's planes into `out`, which has a time axis."""
+        for frame, time, planes in zip(unread.frames, unread.times, out, strict=True):
+            if len(self._channels):
+                planes[self._channel_places] = frame.crop_channels(self._channels, rows, columns)
+            for place, array in self._static_by_place.items():
+                planes[place] = array[rows, columns]
+            for place, forcing in self._computed_by_place.items():
+                planes[place] = forcing.at(time, (rows, columns))
+            self._rescale(planes)
 
     def _rescale(self, planes: NDArray[Any]) -> None:
         """Take one time's planes from the stored normalisation to the wanted one, in place."""
@@ -131,6 +159,8 @@ class Stack:
     @property
     def has_stored_form(self) -> bool:
         """Whether reading widens or rescales some stored channels, to float32."""
+        if self._computed_by_place:  # A stored form's other planes are the same at every time.
+            return False
         changes_them = bool(self._mean_and_std) or self.field.dtype != self._frames.dtype
         return changes_them and len(self._channels) > 0 and self.field.dtype == np.float32
 
@@ -163,34 +193,19 @@ class Stack:
         return self._mean_and_std or (np.zeros_like(ones), ones)
 
 
-def _listed(wanted: str | Sequence[str] | None, every_channel: Sequence[str]) -> Sequence[str]:
-    if wanted is None:
-        return every_channel
-    return [wanted] if isinstance(wanted, str) else wanted
-
-
-def _resolved(wanted: Sequence[str], known: Sequence[str], notes: Sequence[str]) -> list[str]:
-    try:
-        return resolve_channels(wanted, known)
-    except UsageError as error:
-        dropped = [note for note in notes or () if note.startswith(DROPPED_BY_MAP)]
-        raise UsageError(". ".join([str(error), *dropped])) from None
-
-
-def _rescaling(
-    names: Sequence[str],
-    channel_places: list[int],
-    stored: Normalization | None,
-    wanted: Normalization | None,
-) -> _Rescaling | None:
+def rescaling_to(
+    wanted: Normalization | None, source: Source, names: Sequence[str]
+) -> Rescaling | None:
     """What takes stored values to wanted ones; None if they are those already."""
     mean, std = np.zeros(len(names)), np.ones(len(names))
     stored_mean, stored_std = mean.copy(), std.copy()
     if wanted:
         mean, std = wanted.figures(names)
-    if stored:  # Static arrays are always stored as they are.
-        channels = [names[place] for place in channel_places]
-        stored_mean[channel_places], stored_std[channel_places] = stored.figures(channels)
+    stored = Normalization.in_attrs(source, STORED)
+    if stored:  # It holds for the channels alone: static arrays are stored as they are.
+        channels = data_field(source).channels or ()
+        places = [place for place, name in enumerate(names) if name in channels]
+        stored_mean[places], stored_std[places] = stored.figures([names[each] for each in places])
     if np.array_equal(mean, stored_mean) and np.array_equal(std, stored_std):
         return None
     return (mean - stored_mean) / stored_std, std / stored_std
@@ -198,17 +213,17 @@ def _rescaling(
 
 @dataclass(frozen=True)
 class LazyStack(LazyArray):
-    """The inputs or the targets of one window, as the unread frames that they come from."""
+    """One field of one window, as the unread frames that they come from."""
 
     stack: Stack
     frames: list[LazyArray]
+    times: list[int]
     shape: tuple[int, ...]
 
     @override
     def crop(self, axis: int, rows: slice, columns: slice) -> NDArray[Any]:
         size = rows.stop - rows.start, columns.stop - columns.start
         cropped = np.empty((*self.shape[:axis], *size), self.stack.field.dtype)
-        by_time = cropped.reshape(len(self.frames), -1, *size)
-        for frame, planes in zip(self.frames, by_time, strict=True):
-            self.stack.crop(frame, rows, columns, planes)
+        channel_count = len(self.stack.field.channels or ())
+        self.stack.crop(self, rows, columns, cropped.reshape(-1, channel_count, *size))
         return cropped

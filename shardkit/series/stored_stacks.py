@@ -1,4 +1,4 @@
-"""The inputs or the targets of windows as they are stored, for a GPU to rescale."""
+"""A field of windows as it is stored, for a GPU to rescale."""
 
 from functools import cached_property
 
@@ -13,17 +13,14 @@ from shardkit.core.schema import KEY, Columns, Schema, as_array
 from shardkit.core.source import Source
 from shardkit.core.stored_forms import MEAN, STATIC, STD, VALUES
 from shardkit.core.view import View
-from shardkit.series.stacks import Stack
+from shardkit.series.stacks import Stack, Steps
 
 
 class StoredStack(View):
-    """The stored form of one field of windows.
+    """The stored form of one field of windows."""
 
-    `indices` has the index among `frames` for each window and time.
-    """
-
-    def __init__(self, windows: Source, stack: Stack, frames: Source, indices: Indices) -> None:
-        self._frames, self._indices = frames, indices
+    def __init__(self, windows: Source, stack: Stack, frames: Source, steps: Steps) -> None:
+        self._frames, self._steps = frames, steps
         self._stack = stack.of_stored_channels()
         self._static_names, static = stack.static_planes()
         shared = dict(zip((MEAN, STD), stack.channel_figures(), strict=True))
@@ -52,7 +49,9 @@ class StoredStack(View):
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
         super().read_into(indices, columns, slots)
         if VALUES in columns:
-            self._stack.read(self._frames, self._indices[indices], as_array(columns[VALUES]), slots)
+            self._stack.read(
+                self._frames, self._steps.at(indices), as_array(columns[VALUES]), slots
+            )
         for part, array in self._shared.items():
             if part in columns:
                 as_array(columns[part])[slots] = array
@@ -60,5 +59,5 @@ class StoredStack(View):
     @override
     def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
         if name == VALUES:
-            return self._stack.read_lazily(self._frames, self._indices[indices])
+            return self._stack.read_lazily(self._frames, self._steps.at(indices))
         return [ArrayInMemory(self._shared[name])] * len(indices)

@@ -22,10 +22,12 @@ from shardkit.core.source import InputState, Source, digest
 from shardkit.core.view import View, is_computed
 from shardkit.series import encodings
 from shardkit.series.calendars import Calendar
+from shardkit.series.forcings import refuse_hourly_sunlight, with_usual_figures
 from shardkit.series.normalization import Normalization, chosen_normalization
-from shardkit.series.offsets import find_complete, parse_history, parse_leads
-from shardkit.series.selection import MEMBER, TIME, SampleIndex, data_field
-from shardkit.series.stacks import Stack
+from shardkit.series.offsets import Offsets, find_complete, parse_history, parse_hours, parse_leads
+from shardkit.series.planes import Names, choose_planes
+from shardkit.series.selection import MEMBER, TIME, SampleIndex
+from shardkit.series.stacks import Stack, Steps, rescaling_to
 from shardkit.series.stored_stacks import StoredStack
 from shardkit.series.times import Durations
 
@@ -39,33 +41,45 @@ class _Found:
     times: Indices
     anchors: Indices
     """The source's index of the frame at each window's own time."""
-    frames: dict[str, Indices]
-    """For "inputs" and "targets", the source's index at each window and offset."""
+    steps: dict[str, Steps]
+    """What each stacked field is made from."""
 
     def frames_of(self, windows: Indices) -> Indices:
         """All the frames that these windows read, each once."""
-        return np.unique(np.hstack([frames[windows] for frames in self.frames.values()]))
+        # The other fields read no frames beyond these.
+        read = [self.steps[name].frames[windows] for name in ("inputs", "targets")]
+        return np.unique(np.hstack(read))
 
 
 class Windows(View):
-    """What `Source.windows` returns. Samples have `inputs`, `targets` and `time`."""
+    """What `Source.windows` returns. Samples have `inputs`, `targets` and `time`.
+
+    They have `forcings`, `static` and `time_features` too, if those were asked for.
+    """
 
     def __init__(
         self,
         source: Source,
-        inputs: str | Sequence[str] | None,
-        targets: str | Sequence[str] | None,
+        inputs: Names,
+        targets: Names,
         history: Durations,
         lead: Durations,
         normalize: Normalization | Source | bool,
         time_features: bool,
+        *,
+        forcings: Names = None,
+        static: Names = None,
+        init_hours: float | Sequence[float] | None = None,
     ) -> None:
-        data_field(source)
         self.history, self.leads = parse_history(history), parse_leads(lead)
-        self.normalization = chosen_normalization(source, normalize)
-        """What was applied to `inputs` and `targets`, if anything."""
-        self._wanted = {"inputs": (inputs, self.history), "targets": (targets, self.leads)}
+        self._clock_times = parse_hours(init_hours)
         self._has_time_features = time_features
+        self._planes = choose_planes(source, inputs, targets, forcings, static)
+        if self.leads.in_months:
+            refuse_hourly_sunlight(self._planes.computed)
+        figures = chosen_normalization(source, normalize)
+        self.normalization = figures and with_usual_figures(figures, self._planes.computed)
+        """What was applied to the stacked fields, if anything."""
         super().__init__(source)
         if not is_computed(source, TIME):  # Or else the times cost every frame, and can wait.
             len(self)  # Raises if there are no windows.
@@ -80,18 +94,33 @@ class Windows(View):
 
     @cached_property
     def _stacks(self) -> dict[str, Stack]:
-        return {
-            name: Stack(self.parent, channels, offsets, self.normalization)
-            for name, (channels, offsets) in self._wanted.items()
+        every_time = Offsets((*self.history.counts, *self.leads.counts), has_axis=True)
+        offsets = {
+            "inputs": self.history,
+            "targets": self.leads,
+            "forcings": every_time,
+            "static": Offsets((0,)),
         }
+        return {name: self._stack(name, offsets[name]) for name in self._planes.names}
+
+    def _stack(self, field: str, offsets: Offsets) -> Stack:
+        names = self._planes.names[field]
+        rescaling = rescaling_to(self.normalization, self.parent, names)
+        return Stack(self.parent, names, offsets, rescaling, self._planes.computed)
 
     @cached_property
     def _found(self) -> _Found:
         samples = SampleIndex(self.parent)
-        indices = find_complete(self.parent, samples, [self.history, self.leads], None)
-        anchors, inputs, targets = np.split(indices, [1, 1 + len(self.history.counts)], axis=1)
-        frames = {"inputs": inputs, "targets": targets}
-        return _Found(samples.times[anchors.ravel()], anchors.ravel(), frames)
+        indices = find_complete(self.parent, samples, [self.history, self.leads], self._clock_times)
+        own, inputs, targets = np.split(indices, [1, 1 + len(self.history.counts)], axis=1)
+        frames = {
+            "inputs": inputs,
+            "targets": targets,
+            "forcings": indices[:, 1:],
+            "static": own,
+        }
+        steps = {name: Steps(frames[name], samples.times) for name in self._stacks}
+        return _Found(samples.times[own.ravel()], own.ravel(), steps)
 
     @override
     def __len__(self) -> int:
@@ -120,8 +149,9 @@ class Windows(View):
         attrs[f"lead_{self.leads.unit}"] = list(self.leads.counts)
         if self.normalization:
             attrs[STORED] = self.normalization.to_json()
+        notes = (*frames.notes, *self._planes.notes)
         return dataclasses.replace(
-            frames, schema=Schema(fields), attrs=attrs, measures_itself=False
+            frames, schema=Schema(fields), attrs=attrs, notes=notes, measures_itself=False
         )
 
     @override
@@ -152,21 +182,21 @@ class Windows(View):
             columns[_TIME_FEATURES][slots] = encodings.time_features(times, Calendar.of(self).name)
         for name, stack in self._stacks.items():
             if name in columns:
-                frames = self._found.frames[name][indices]
-                stack.read(self.parent, frames, as_array(columns[name]), slots)
+                steps = self._found.steps[name].at(indices)
+                stack.read(self.parent, steps, as_array(columns[name]), slots)
 
     @override
     def read_lazily(self, name: str, indices: Indices) -> list[LazyArray] | None:
         if name not in self._stacks:
             return None
-        return self._stacks[name].read_lazily(self.parent, self._found.frames[name][indices])
+        return self._stacks[name].read_lazily(self.parent, self._found.steps[name].at(indices))
 
     @override
     def stored_form(self, name: str) -> Source | None:
         stack = self._stacks.get(name)
         if not (stack and stack.has_stored_form):
             return None
-        return StoredStack(self, stack, self.parent, self._found.frames[name])
+        return StoredStack(self, stack, self.parent, self._found.steps[name])
 
     @override
     def will_read(self, indices: Indices) -> None:
