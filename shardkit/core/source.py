@@ -160,6 +160,7 @@ class Source(ABC):
         time_features: bool = False,
         forcings: str | Sequence[str] | None = None,
         static: str | Sequence[str] | None = None,
+        residual: bool | Mapping[str, float] = False,
         init_hours: float | Sequence[float] | None = None,
     ) -> "Windows":
         """Forecast pairs from time steps: `inputs` at `time - history`, `targets` at `time + lead`.
@@ -180,6 +181,8 @@ class Source(ABC):
                 lead: channels, static fields, "time_features", or "tisr", which is computed if
                 the source lacks it.
             static: Add a field with these static fields, once for all the window's times.
+            residual: Make the targets their change since `time`. With `normalize`, it is divided
+                by the deviation of the one-step differences. A dict gives those deviations.
             init_hours: Keep the windows whose `time` is at these hours, in UTC.
         """
         from shardkit.series.windows import Windows
@@ -194,6 +197,7 @@ class Source(ABC):
             time_features,
             forcings=forcings,
             static=static,
+            residual=residual,
             init_hours=init_hours,
         )
 

@@ -1,7 +1,7 @@
 """Forecast pairs built from timestamps."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,7 +26,8 @@ from shardkit.series.forcings import refuse_hourly_sunlight, with_usual_figures
 from shardkit.series.normalization import Normalization, chosen_normalization
 from shardkit.series.offsets import Offsets, find_complete, parse_history, parse_hours, parse_leads
 from shardkit.series.planes import Names, choose_planes
-from shardkit.series.selection import MEMBER, TIME, SampleIndex
+from shardkit.series.residuals import ResidualStack, residual_scaling
+from shardkit.series.selection import MEMBER, TIME, SampleIndex, data_field
 from shardkit.series.stacks import Stack, Steps, rescaling_to
 from shardkit.series.stored_stacks import StoredStack
 from shardkit.series.times import Durations
@@ -69,6 +70,7 @@ class Windows(View):
         *,
         forcings: Names = None,
         static: Names = None,
+        residual: bool | Mapping[str, float] = False,
         init_hours: float | Sequence[float] | None = None,
     ) -> None:
         self.history, self.leads = parse_history(history), parse_leads(lead)
@@ -79,18 +81,49 @@ class Windows(View):
             refuse_hourly_sunlight(self._planes.computed)
         figures = chosen_normalization(source, normalize)
         self.normalization = figures and with_usual_figures(figures, self._planes.computed)
-        """What was applied to the stacked fields, if anything."""
+        """What was applied to the stacked fields, if anything; but see `residual_scaling`."""
+        self.residual_scaling: Normalization | None = None
+        """If the targets are changes since the window's time, what was applied to those."""
+        if residual or isinstance(residual, Mapping):
+            self.residual_scaling = residual_scaling(
+                source, self._planes.names["targets"], self.leads, residual, normalize, figures
+            )
         super().__init__(source)
         if not is_computed(source, TIME):  # Or else the times cost every frame, and can wait.
             len(self)  # Raises if there are no windows.
 
-    def denormalize(self, values: Any, field: str = "targets") -> Any:
-        """Physical values from an array or tensor shaped like `field`, such as a prediction."""
-        if not self.normalization:
+    def denormalize(self, values: Any, field: str = "targets", *, inputs: Any = None) -> Any:
+        """Physical values from an array or tensor shaped like `field`, such as a prediction.
+
+        Residual targets give their physical change. With the batch's `inputs`, they give the state
+        that the change leads to.
+        """
+        if field not in self._stacks:
+            raise UsageError(f"denormalize takes {' or '.join(self._stacks)}, not {field!r}")
+        scaling = self.residual_scaling if field == "targets" else None
+        figures, stacked = scaling or self.normalization, self._stacks[field].field
+        if figures:
+            axis = stacked.channel_axis - len(stacked.shape)
+            values = figures.undo(values, stacked.channels or (), axis)
+        if scaling is None or inputs is None:
             return values
-        stack = self._stacks[field].field
-        axis = stack.channel_axis - len(stack.shape)
-        return self.normalization.undo(values, stack.channels or (), axis)
+        return values + self._start_in(inputs, like=values)
+
+    def _start_in(self, inputs: Any, like: Any) -> Any:
+        """The targets' physical values at the window's time, shaped to be added to `like`."""
+        given, wanted = self._planes.names["inputs"], self._planes.names["targets"]
+        if 0 not in self.history.counts or not set(wanted) <= set(given):
+            raise UsageError(
+                "the inputs do not hold every target at the window's own time, so a residual "
+                "cannot be added to them; put '0h' in history, and the targets among the inputs"
+            )
+        plane_axes = [slice(None)] * (len(data_field(self.parent).shape) - 1)
+        start = self.denormalize(inputs, "inputs")
+        if self.history.has_axis:
+            start = start[..., self.history.counts.index(0), :, *plane_axes]
+        start = start[..., [given.index(name) for name in wanted], *plane_axes]
+        has_lead_axis = len(like.shape) > len(start.shape)
+        return start[..., None, :, *plane_axes] if has_lead_axis else start
 
     @cached_property
     def _stacks(self) -> dict[str, Stack]:
@@ -105,6 +138,8 @@ class Windows(View):
 
     def _stack(self, field: str, offsets: Offsets) -> Stack:
         names = self._planes.names[field]
+        if field == "targets" and self.residual_scaling:
+            return ResidualStack(self.parent, names, offsets, self.residual_scaling)
         rescaling = rescaling_to(self.normalization, self.parent, names)
         return Stack(self.parent, names, offsets, rescaling, self._planes.computed)
 
@@ -115,7 +150,7 @@ class Windows(View):
         own, inputs, targets = np.split(indices, [1, 1 + len(self.history.counts)], axis=1)
         frames = {
             "inputs": inputs,
-            "targets": targets,
+            "targets": np.hstack([own, targets]) if self.residual_scaling else targets,
             "forcings": indices[:, 1:],
             "static": own,
         }
@@ -149,6 +184,8 @@ class Windows(View):
         attrs[f"lead_{self.leads.unit}"] = list(self.leads.counts)
         if self.normalization:
             attrs[STORED] = self.normalization.to_json()
+        if self.residual_scaling:
+            attrs["residual_std"] = dict(self.residual_scaling.std)
         notes = (*frames.notes, *self._planes.notes)
         return dataclasses.replace(
             frames, schema=Schema(fields), attrs=attrs, notes=notes, measures_itself=False

@@ -12,7 +12,7 @@ from shardkit.series import Normalization, split_by_date, stored_as
 from shardkit.sources import ERA5
 from shardkit.transforms import CenterCrop
 from tests.support.sources import rows
-from tests.support.steps import HOUR, steps
+from tests.support.steps import HOUR, stamps, steps
 from tests.support.weather import hours, saved, times_of, weather
 
 ROLLOUT = {"history": ["6h", "0h"], "lead": ["6h", "12h"]}
@@ -66,8 +66,38 @@ def test_forcings_come_at_every_time_and_static_fields_once(data, direct):
         assert np.array_equal(row["static"], [data.lsm])
 
 
+def test_residuals_are_scaled_by_the_training_differences_and_undone(data, direct, folder):
+    z = data.z.sel(pressure_level=[850]).astype("f8")
+    deviation = float(z[:TRAINING_STEPS].diff("valid_time").std())
+    val, train = shardkit.open(folder / "val"), shardkit.open(folder / "train")
+    close = {"rtol": 0, "atol": 0.5 if val.schema["data"].dtype == "float16" else 0.002}
+    for normalize in (True, train, Normalization.of(train), direct["train"]):
+        pairs = val.windows(targets="z_850", **ROLLOUT, normalize=normalize, residual=True)
+        batch = next(iter(Loader(pairs, 4)))
+        states = np.array([around(z, time, [0, 6, 12]) for time in batch["time"]])
+        changes = states[:, 1:] - states[:, :1]
+        assert np.allclose(batch["targets"] * deviation, changes, **close)
+        assert np.allclose(pairs.denormalize(batch["targets"]), changes, **close)
+        restored = pairs.denormalize(batch["targets"], inputs=batch["inputs"])
+        assert np.allclose(restored, states[:, 1:], **close)
+        one_step = pairs.denormalize(batch["targets"][:, 1], inputs=batch["inputs"])
+        assert np.allclose(one_step, states[:, 2], **close)
+
+    change = np.diff(z[TRAINING_STEPS : TRAINING_STEPS + 2], axis=0)[0]
+    assert np.allclose(val.windows(targets="z_850", residual=True)[0]["targets"], change, **close)
+    own = val.windows(targets="z_850", residual={"geopotential_850": 4})
+    assert np.allclose(own[0]["targets"] * 4, change, **close)
+
+
+def test_monthly_residuals_are_scaled_by_monthly_differences():
+    source = steps(stamps([(2001, month, 15) for month in range(1, 13)]))
+    pairs = source.windows(lead=["1mo", "2mo"], normalize=source, residual=True)
+    expected = np.diff(source.frames, axis=0).std((0, 2, 3))
+    assert list(pairs.attrs["residual_std"].values()) == pytest.approx(expected)
+
+
 def everything(folder, **changes):
-    options = {"forcings": ["tisr", "time_features", "z_500"], "static": "lsm"}
+    options = {"forcings": ["tisr", "time_features", "z_500"], "static": "lsm", "residual": True}
     source = shardkit.open(folder / "train")
     return source.windows(targets="t2m", **ROLLOUT, **{"normalize": True, **options, **changes})
 
@@ -116,6 +146,7 @@ def test_converted_rollouts_are_verified_against_their_source(folder, tmp_path):
     figures = Normalization.of(shardkit.open(folder / "train"))
     shardkit.convert(everything(folder, init_hours=[0, 12], normalize=figures), tmp_path, workers=1)
     assert shardkit.verify(tmp_path, against_source=True, workers=1).ok
+    assert shardkit.open(tmp_path).attrs["residual_std"].keys() == {"t2m"}
 
 
 @pytest.mark.parametrize(
@@ -127,6 +158,9 @@ def test_converted_rollouts_are_verified_against_their_source(folder, tmp_path):
         ({"forcings": ["sun"]}, "no channel 'sun'.* can be computed: tisr"),
         ({"forcings": ["tisr"], "lead": "1mo"}, "'tisr_24h'"),
         ({"static": ["t2m"]}, "there are lsm. Only static fields"),
+        ({"targets": "lsm", "residual": True}, "'lsm' is static"),
+        ({"residual": {"t2m": 1}}, "differences of 'z_500'"),
+        ({"residual": True, "normalize": Normalization({}, {})}, "pass normalize=train"),
     ],
 )
 def test_mistakes(direct, options, message):
@@ -137,3 +171,6 @@ def test_mistakes(direct, options, message):
 def test_what_cannot_be_worked_out_is_refused(direct):
     with pytest.raises(UsageError, match=r"no latitude .* keep="):
         steps([0, 6 * HOUR]).windows(forcings="tisr")
+    pairs = direct["train"].windows("t2m", "z_500", residual=True)
+    with pytest.raises(UsageError, match="targets among the inputs"):
+        pairs.denormalize(pairs[0]["targets"], inputs=pairs[0]["inputs"])
