@@ -20,7 +20,7 @@ from shardkit.pixels.preparing import TURNS, Encoding, Picture, Pictures, Prepar
 from shardkit.sources.detection.coco_file import Annotated, CocoFile
 from shardkit.sources.images.files import AnnotatedOn, ImageFiles, is_on_file_pixels
 from shardkit.sources.images.listing import Listing, find_images
-from shardkit.sources.images.matching import ImageNames
+from shardkit.sources.labelling.matching import ImageNames
 from shardkit.storage import paths, trees
 from shardkit.storage.naming import keys_for
 from shardkit.storage.paths import Location

@@ -16,17 +16,13 @@ from shardkit.core.origins import recorded
 from shardkit.core.schema import Columns, Schema, scatter
 from shardkit.core.source import Source
 from shardkit.pixels.preparing import Encoding, Pictures, Preparation
-from shardkit.sources.images.classes import (
-    NO_LABEL,
-    Labelling,
-    from_folders,
-    has_split_folders,
-    stratified,
-)
 from shardkit.sources.images.files import AnnotatedOn, ImageFiles
-from shardkit.sources.images.label_list import LabelList
 from shardkit.sources.images.listing import find_images
 from shardkit.sources.images.masks import mask_field, pair_masks, read_mask, take_masks
+from shardkit.sources.labelling.classes import NO_LABEL, Labelling
+from shardkit.sources.labelling.folders import from_folders, has_split_folders
+from shardkit.sources.labelling.label_list import LabelList
+from shardkit.sources.labelling.stratifying import stratified
 from shardkit.storage import paths
 from shardkit.storage.naming import keys_for
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.units import plural
-from shardkit.sources.images.classes import Labelling
-from shardkit.sources.images.label_rows import Row, read_rows
-from shardkit.sources.images.matching import ImageNames, looks_like_a_file
+from shardkit.sources.labelling.classes import Labelling
+from shardkit.sources.labelling.matching import ImageNames, looks_like_a_file
+from shardkit.sources.labelling.rows import Row, read_rows
 from shardkit.storage.paths import Location
 
 _LABEL_HEADER = re.compile(r"(label|class|category|target)(s|es)?([ _-]?(name|id|idx|index))?")

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from shardkit.sources.images.listing import IMAGE_SUFFIXES
+from shardkit.pixels import codec
 from shardkit.storage.naming import without_suffix
+
+_SUFFIXES = tuple(f".{extension}" for extension in codec.EXTENSIONS)
 
 
 def _plain(name: str) -> str:
@@ -75,4 +77,4 @@ class ImageNames:
 
 def looks_like_a_file(written: str) -> bool:
     """Whether a name ends in the suffix of an image."""
-    return written.strip().lower().endswith(IMAGE_SUFFIXES)
+    return written.strip().lower().endswith(_SUFFIXES)

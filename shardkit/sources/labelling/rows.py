@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from shardkit.base.errors import DataError
-from shardkit.sources.images.matching import ImageNames, looks_like_a_file
+from shardkit.sources.labelling.matching import ImageNames, looks_like_a_file
 from shardkit.storage.paths import Location
 from shardkit.storage.text import read_text
 
