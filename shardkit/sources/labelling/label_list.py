@@ -54,7 +54,7 @@ class LabelList:
 
     def __init__(self, path: Location, names: Sequence[str], column: str | int | None) -> None:
         self._path, self._images = path, ImageNames(names)
-        rows = read_rows(path, self._images)
+        rows = read_rows(path, self._images).rows
         self._name_column = self._find_name_column(rows)
         self._header, rows = self._without_heading(rows)
         found, strays = self._by_image(rows, self._find_label_column(rows, column))

@@ -1,5 +1,6 @@
 """Finding the image that a name in a list or an annotation file means."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from shardkit.pixels import codec
 from shardkit.storage.naming import without_suffix
 
 _SUFFIXES = tuple(f".{extension}" for extension in codec.EXTENSIONS)
+_WORD = re.compile(r"\w+")
 
 
 def _plain(name: str) -> str:
@@ -42,7 +44,6 @@ class ImageNames:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self._whole = self._table(lambda name: [name])
 
     def _table(self, spellings: Callable[[str], list[str]]) -> dict[str, list[int]]:
         table = defaultdict(list)
@@ -52,12 +53,26 @@ class ImageNames:
         return dict(table)
 
     @cached_property
+    def _whole(self) -> dict[str, list[int]]:
+        return self._table(lambda name: [name])
+
+    @cached_property
     def _caseless(self) -> dict[str, list[int]]:
         return self._table(_caseless_spellings)
 
     @cached_property
     def _by_tail(self) -> dict[str, list[int]]:
         return self._table(_shortened_spellings)
+
+    @cached_property
+    def _last_words(self) -> set[str]:
+        stems = (without_suffix(_plain(name)).lower() for name in self.names)
+        return {word for stem in stems for word in _WORD.findall(stem)[-1:]}
+
+    def may_be_named_in(self, line: str) -> bool:
+        """A quick test that passes every line with an image's name, however it is divided."""
+        words = _WORD.findall(unicodedata.normalize("NFC", line).lower())
+        return not self._last_words.isdisjoint(words)
 
     def find(self, written: str) -> list[int]:
         """The numbers of the images that a name fits, by the strictest reading that finds any."""

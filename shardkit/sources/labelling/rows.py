@@ -4,13 +4,16 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardkit.base.errors import DataError
 from shardkit.sources.labelling.matching import ImageNames, looks_like_a_file
 from shardkit.storage.paths import Location
 from shardkit.storage.text import read_text
+
+JSON_HEADER_LINE = 0
+"""The line of the header that is made up from the names in JSON objects."""
 
 _DELIMITERS = "\t,;| "
 _LINES_TRIED = 300
@@ -25,24 +28,43 @@ class Row(NamedTuple):
 
     line: int
     cells: list[str]
+    """Each cell as text, without the spaces and quotes around it."""
+    written: Sequence[Any] = ()
+    """Each cell as the file has it, which in JSON is a value of any type."""
 
     def cell(self, column: int) -> str:
         """The text in a column, which is empty if the row ends before it."""
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def read_rows(path: Location, images: ImageNames) -> list[Row]:
+class Sheet(NamedTuple):
+    """The rows of a file, and what divides their cells, which for JSON is None."""
+
+    rows: list[Row]
+    delimiter: str | None
+
+
+def read_rows(path: Location, images: ImageNames) -> Sheet:
     """The rows that are not blank. JSON objects get a header row of their names."""
     text = read_text(path)
     if _JSON_START.match(text):
-        return _json_rows(path, text)
-    lines = text.split("\n")
-    tried = "\n".join(lines[:: max(1, len(lines) // _LINES_TRIED)])
-    delimiter = max(_DELIMITERS, key=lambda each: _rows_naming_images(tried, each, images))
+        return Sheet(_json_rows(path, text), None)
+    delimiter = _find_delimiter(text.split("\n"), images)
     try:
-        return list(_divided(text, delimiter, images, strict=True))
+        return Sheet(list(_divided(text, delimiter, images, strict=True)), delimiter)
     except csv.Error as error:
         raise DataError(f"{path} has a stray or missing quote ({error}); mend it") from None
+
+
+def _find_delimiter(lines: list[str], images: ImageNames) -> str:
+    """The delimiter that sets the most names apart, in a sample of the lines if that has any."""
+    sample = lines[:: max(1, len(lines) // _LINES_TRIED)]
+    for tried in (sample, filter(images.may_be_named_in, lines)):
+        text = "\n".join(tried)
+        counts = {each: _rows_naming_images(text, each, images) for each in _DELIMITERS}
+        if any(counts.values()):
+            return max(counts, key=lambda each: counts[each])
+    return _DELIMITERS[0]
 
 
 def _rows_naming_images(text: str, delimiter: str, images: ImageNames) -> int:
@@ -62,12 +84,12 @@ def _divided(text: str, delimiter: str, images: ImageNames, strict: bool = False
     else:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         rows = (Row(reader.line_num, cells) for cells in reader)
-    for line, written in rows:
+    for line, written, _ in rows:
         if strict and written and _has_swallowed_lines(written[-1]):
             raise csv.Error(f"one is still open at line {line}")
         cells = [_unquoted(cell) for cell in written]
         if any(cells):
-            yield Row(line, cells)
+            yield Row(line, cells, written)
 
 
 def _has_swallowed_lines(cell: str) -> bool:
@@ -109,7 +131,7 @@ def _json_rows(path: Location, text: str) -> list[Row]:
         elif isinstance(whole, dict) and any(map(looks_like_a_file, whole)):
             values = [(line, list(pair)) for pair in whole.items()]
     if all(isinstance(value, list) for _, value in values):
-        return [Row(line, list(map(_cell, value))) for line, value in values]
+        return [Row(line, list(map(_cell, value)), value) for line, value in values]
     return _object_rows(path, values)
 
 
@@ -119,9 +141,10 @@ def _object_rows(path: Location, values: list[tuple[int, Any]]) -> list[Row]:
         if not isinstance(value, dict):
             raise DataError(f"{path}, line {line}: this is not a JSON object; mend or remove it")
     header = list(dict.fromkeys(name for _, value in values for name in value))
-    rows = [Row(0, header)]
+    rows = [Row(JSON_HEADER_LINE, header)]
     for line, value in values:
-        rows.append(Row(line, [_cell(value.get(name)) for name in header]))
+        written = [value.get(name) for name in header]
+        rows.append(Row(line, list(map(_cell, written)), written))
     return rows
 
 
