@@ -19,7 +19,7 @@ from shardkit.pixels.preparing import Encoding, Pictures, Preparation
 from shardkit.sources.images.files import AnnotatedOn, ImageFiles
 from shardkit.sources.images.listing import find_images
 from shardkit.sources.images.masks import mask_field, pair_masks, read_mask, take_masks
-from shardkit.sources.labelling.classes import NO_LABEL, Labelling
+from shardkit.sources.labelling.classes import NO_LABEL, SingleLabels
 from shardkit.sources.labelling.folders import from_folders, has_split_folders
 from shardkit.sources.labelling.label_list import LabelList
 from shardkit.sources.labelling.stratifying import stratified
@@ -99,7 +99,7 @@ class ImageFolder(ImageFiles):
             names = _at(names, places)
             splits = table.splits or _at(splits, places)
         elif found_masks:
-            labelling = Labelling(np.full(len(names), NO_LABEL))
+            labelling = SingleLabels(np.full(len(names), NO_LABEL))
         else:
             skip = 1 if has_splits else 0
             labelling = from_folders(names, listing.files, listing.empty_folders, skip, depth)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shardkit.base.errors import DataError
-from shardkit.sources.labelling.classes import Labelling
+from shardkit.sources.labelling.classes import SingleLabels
 from shardkit.storage.naming import is_split_name
 
 
@@ -26,7 +26,7 @@ def has_split_folders(where: str, names: Sequence[str], given: bool | None) -> b
 
 def from_folders(
     names: Sequence[str], files: Sequence[str], empty: Sequence[str], skip: int, depth: int
-) -> Labelling:
+) -> SingleLabels:
     """Label images by their folders: a class is `depth` levels, below `skip` levels of splits."""
     folders = [name.rpartition("/")[0] for name in names]
     levels = {folder: folder.split("/") for folder in dict.fromkeys(folders)}
@@ -43,7 +43,7 @@ def from_folders(
     vacant = []
     if labelled_splits:
         vacant = sorted(_classes_among(empty, skip, depth).difference(class_of.values()))
-    labelling = Labelling.of_names([class_of[folder] for folder in folders], vacant)
+    labelling = SingleLabels.of_names([class_of[folder] for folder in folders], vacant)
     labelling.notes += [f"Class {name} has no images" for name in vacant]
     deeper = [folder for folder, parts in levels.items() if len(parts) > skip + depth]
     if deeper:

@@ -11,7 +11,7 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.units import plural
-from shardkit.sources.labelling.classes import Labelling
+from shardkit.sources.labelling.classes import SingleLabels
 from shardkit.sources.labelling.matching import ImageNames, looks_like_a_file
 from shardkit.sources.labelling.rows import Row, read_rows
 from shardkit.storage.paths import Location
@@ -162,7 +162,7 @@ class LabelList:
             raise DataError(f"{self._path} gives none of the images a label; check its columns")
         return found, strays
 
-    def _numbered(self, entries: Sequence[_Entry]) -> Labelling:
+    def _numbered(self, entries: Sequence[_Entry]) -> SingleLabels:
         """The labels as they are if all are whole numbers, and otherwise as class names."""
         labels = [entry.label for entry in entries]
         first_rows = {entry.label: entry.row for entry in reversed(entries)}
@@ -172,10 +172,10 @@ class LabelList:
                 numbers[label] = int(match[1])
         names = sorted(first_rows.keys() - numbers.keys())
         if not names:
-            return Labelling(np.array([numbers[label] for label in labels], np.int64))
+            return SingleLabels(np.array([numbers[label] for label in labels], np.int64))
         self._refuse_broken_numbers(names, labels, first_rows)
         self._refuse_near_duplicates(names, first_rows)
-        labelling = Labelling.of_names(labels)
+        labelling = SingleLabels.of_names(labels)
         if numbers:
             labelling.notes.append(
                 f"{self._path.name} has numbers and also names such as {names[0]!r}, "
