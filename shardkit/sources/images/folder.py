@@ -20,7 +20,8 @@ from shardkit.sources.images.files import AnnotatedOn, ImageFiles
 from shardkit.sources.images.listing import find_images
 from shardkit.sources.images.masks import mask_field, pair_masks, read_mask, take_masks
 from shardkit.sources.labelling.classes import NO_LABEL, SingleLabels
-from shardkit.sources.labelling.folders import from_folders, has_split_folders
+from shardkit.sources.labelling.folders import read_folders
+from shardkit.sources.labelling.folders import split_folders as splits_by_folder
 from shardkit.sources.labelling.label_list import LabelList
 from shardkit.sources.labelling.stratifying import stratified
 from shardkit.storage import paths
@@ -88,8 +89,8 @@ class ImageFolder(ImageFiles):
         depth = whole_number("class_depth", class_depth)
         listing = find_images(inputs)
         found_masks, names = take_masks(listing, masks, mask_suffix)
-        has_splits = has_split_folders(paths.listed(inputs)[0], names, split_folders)
-        splits = [name.partition("/")[0] for name in names] if has_splits else []
+        where = paths.listed(inputs)[0]
+        splits = splits_by_folder(where, names, split_folders) if labels or found_masks else []
         notes = list(listing.notes())
         faults: list[str] = []
         if labels is not None:
@@ -101,8 +102,9 @@ class ImageFolder(ImageFiles):
         elif found_masks:
             labelling = SingleLabels(np.full(len(names), NO_LABEL))
         else:
-            skip = 1 if has_splits else 0
-            labelling = from_folders(names, listing.files, listing.empty_folders, skip, depth)
+            layout = read_folders(where, names, listing.empty_folders, split_folders, depth)
+            splits, labelling = layout.splits, SingleLabels.of_names(layout.classes, layout.vacant)
+            notes += [*layout.notes, *(f"Class {name} has no images" for name in layout.vacant)]
         if first_label:
             labelling.start_at(whole_number("first_label", first_label))
 
