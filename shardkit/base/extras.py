@@ -18,6 +18,7 @@ _MODULES = {
     "lightning": ("lightning", "torch"),
     "litdata": ("litdata",),
     "lmdb": ("lmdb",),
+    "matlab": ("scipy",),
     "parquet": ("pyarrow",),
     "s3": ("s3fs",),
     "streaming": ("streaming", "torch"),
