@@ -136,7 +136,9 @@ def _recorded_arguments(call: str, bound: inspect.BoundArguments) -> dict[str, A
         is_default = _is_default(value, bound.signature.parameters[name].default)
         if is_new_instance or is_default or name in NO_EFFECT_ON_SAMPLES:
             continue
-        if not (reads_files and name in PATH_ARGUMENTS):
+        if name == "classes" and isinstance(value, str):  # A file or a dataset, and not names.
+            arguments[name] = without_secrets(paths.absolute(value))
+        elif not (reads_files and name in PATH_ARGUMENTS):
             arguments[name] = _captured(value)
         elif value:
             arguments[name] = _Paths([paths.absolute(path) for path in paths.listed(value)])

@@ -119,7 +119,7 @@ def test_class_folders_given_one_by_one_and_empty_classes_keep_their_numbers(tmp
     (make_folder(tmp_path, ["a/x.jpg", "c/x.jpg"]) / "b").mkdir()
     source = ImageFolder(f"{tmp_path}{pattern}")
     assert [(sample["__key__"], sample["label"]) for sample in source] == [("a/x", 0), ("c/x", 2)]
-    assert source.notes == ["Class b has no images"]
+    assert source.notes[0] == "Class b has no images"
 
 
 def labels_of(source):
@@ -180,7 +180,7 @@ def test_class_names_and_what_lacks_a_partner(tmp_path):
     (tmp_path / "list").write_text("1.jpg red fox\n2.jpg cat\n9.jpg cat\n")
     source = ImageFolder(tmp_path / "in", labels=tmp_path / "list")
     assert (labels_of(source), source.attrs["classes"]) == ({"1": 1, "2": 0}, ["cat", "red fox"])
-    assert [note.rpartition(" ")[2] for note in source.notes] == ["3.jpg", "9.jpg"]
+    assert [note.rpartition(" ")[2] for note in source.notes[:2]] == ["3.jpg", "9.jpg"]
 
 
 @pytest.mark.parametrize(

@@ -1,52 +1,67 @@
 """Folders of images, labelled by their subfolders, by a list, or by masks."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 from typing_extensions import override
 
-from shardkit.base.errors import DataError, UsageError
+from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.base.units import whole_number
 from shardkit.core.adapting import obeying_subclass
-from shardkit.core.fields import Array, Field, Image, Nullable, Scalar
+from shardkit.core.fields import Array, Image
 from shardkit.core.origins import recorded
 from shardkit.core.schema import Columns, Schema, scatter
 from shardkit.core.source import Source
 from shardkit.pixels.preparing import Encoding, Pictures, Preparation
+from shardkit.sources.images import layouts
+from shardkit.sources.images.beside import locations_of_others, on_unread_files
 from shardkit.sources.images.files import AnnotatedOn, ImageFiles
 from shardkit.sources.images.listing import find_images
-from shardkit.sources.images.masks import mask_field, pair_masks, read_mask, take_masks
-from shardkit.sources.labelling.classes import NO_LABEL, SingleLabels
-from shardkit.sources.labelling.folders import read_folders
-from shardkit.sources.labelling.folders import split_folders as splits_by_folder
-from shardkit.sources.labelling.label_list import LabelList
+from shardkit.sources.images.masks import mask_field, read_mask
+from shardkit.sources.labelling.annotations import Annotations
+from shardkit.sources.labelling.labelled import label_files
+from shardkit.sources.labelling.request import Found, Request, as_names
 from shardkit.sources.labelling.stratifying import stratified
+from shardkit.sources.labelling.table import RowOrder
 from shardkit.storage import paths
-from shardkit.storage.naming import keys_for
 
 
 class ImageFolder(ImageFiles):
     """The images below one or more folders.
 
     Samples have `image` (H, W, 3) uint8, upright RGB, and `label`, the place of the image's
-    class in `attrs["classes"]`, which is sorted. A flat folder has no `label`. `__key__` is the
+    class in `attrs["classes"]`, sorted by default. A flat folder has no `label`. `__key__` is the
     relative path without its suffix, which is kept where two keys would collide. Folders such as
     train/ and val/ become `splits`, which share one class list.
 
     Args:
         inputs: Folders, files, globs or brace patterns. Files that are named directly count as
             lying in the deepest folder that holds them all.
+        pattern: The layout, such as "{split}/{label}/*.jpg", in place of any guess; `{key}` sets
+            the key. Of several patterns, the first that matches a file counts.
         labels: A "path label" list, or a CSV, TSV or JSON Lines file. Numbers stay as they are.
+            Several, such as train.csv and val.csv, are splits.
         label_column: Its column with the labels, by name or by number from 1.
+        path_column: Its column with the images' names, likewise.
+        row_order: For a list of labels alone, whether 10.jpg comes before 2.jpg, as "text", or
+            after it, as "numeric".
+        columns: Columns to keep as fields of their names, or "*" for all. Without `labels`, they
+            are those of Hugging Face's metadata.jsonl or metadata.csv.
+        multi_label: Whether an image may have several classes, which makes `label` an array.
+            By default, labels that look like lists are refused.
+        sidecars: Suffixes, such as "txt", of files named like the images, to keep as fields.
+        classes: The classes in the order of their numbers: a list, a file, or another dataset.
         class_depth: How many levels of folders make a class's name.
         first_label: The number of the first class.
         split_folders: Whether the first-level folders are splits; by default their names tell.
         masks: Files paired with the images by name, for the field `mask`. A folder called masks/
             beside one called images/ is found by itself.
         mask_suffix: Files whose names end like this, such as "_mask", are the masks.
+        mask_pattern: Files that match it are the masks, paired by the parts that `pattern` shares.
         mask_dtype: By default that of the files.
         annotated_on: Whether masks lie on the "file"'s pixels or on the "upright" picture, where
             rotation by EXIF leaves the size the same.
@@ -66,13 +81,21 @@ class ImageFolder(ImageFiles):
         self,
         inputs: paths.Inputs,
         *,
-        labels: paths.PathLike | None = None,
+        pattern: str | Sequence[str] | None = None,
+        labels: paths.Inputs | None = None,
         label_column: str | int | None = None,
+        path_column: str | int | None = None,
+        row_order: RowOrder | None = None,
+        columns: str | Sequence[str] | None = None,
+        multi_label: bool | None = None,
+        sidecars: str | Sequence[str] | None = None,
+        classes: paths.PathLike | Iterable[str] | None = None,
         class_depth: int = 1,
         first_label: int = 0,
         split_folders: bool | None = None,
         masks: paths.Inputs | None = None,
         mask_suffix: str | None = None,
+        mask_pattern: str | None = None,
         mask_dtype: DTypeLike | None = None,
         annotated_on: AnnotatedOn = "file",
         max_side: int | None = None,
@@ -84,64 +107,87 @@ class ImageFolder(ImageFiles):
         super().__init__(
             Preparation(max_side, encoding, quality, decode_all, restart_markers), annotated_on
         )
-        if label_column is not None and labels is None:
-            raise UsageError("a label column needs a file of labels; give --labels")
-        depth = whole_number("class_depth", class_depth)
+        request = Request(
+            labels=labels,
+            label_column=label_column,
+            path_column=path_column,
+            row_order=row_order,
+            columns=as_names(columns),
+            multi_label=multi_label,
+            classes=classes,
+            class_depth=class_depth,
+            first_label=first_label,
+            split_folders=split_folders,
+        )
+        patterns = [pattern] if isinstance(pattern, str) else list(pattern or ())
+        suffixes = [suffix.lstrip(".") for suffix in as_names(sidecars)]
         listing = find_images(inputs)
-        found_masks, names = take_masks(listing, masks, mask_suffix)
         where = paths.listed(inputs)[0]
-        splits = splits_by_folder(where, names, split_folders) if labels or found_masks else []
-        notes = list(listing.notes())
-        faults: list[str] = []
-        if labels is not None:
-            table = LabelList(paths.locate(labels), listing.names, label_column)
-            places, labelling = table.places, table.labelling
-            listing.keep(places)
-            names = _at(names, places)
-            splits = table.splits or _at(splits, places)
-        elif found_masks:
-            labelling = SingleLabels(np.full(len(names), NO_LABEL))
-        else:
-            layout = read_folders(where, names, listing.empty_folders, split_folders, depth)
-            splits, labelling = layout.splits, SingleLabels.of_names(layout.classes, layout.vacant)
-            notes += [*layout.notes, *(f"Class {name} has no images" for name in layout.vacant)]
-        if first_label:
-            labelling.start_at(whole_number("first_label", first_label))
+        others = locations_of_others(listing)
+        selection = layouts.select(where, listing, patterns, masks, mask_suffix, mask_pattern)
+        is_guess = not (patterns or selection.masks or labels)
+        if is_guess and not suffixes:
+            layouts.refuse_boxes(where, listing)
 
-        self.files, self._keys = listing.files, keys_for(listing.names)
-        self.labels, self._splits = labelling.labels, splits
+        found = Found(where, listing.names, listing.empty_folders, others)
+        labelled = label_files(found, request, selection.layout(where, request))
+        if is_guess:
+            selection.notes += layouts.check_class_folders(found, labelled.labelling.numbering)
+        selection.keep(labelled.places)
+        found = dataclasses.replace(found, names=listing.names)
+        self.files, self._keys = listing.files, selection.keys(labelled.splits)
+        self._annotations = Annotations.of(labelled, found, suffixes)
+        read = {*labelled.tables, *self._annotations.sidecar_files()}
+        self._take_masks(selection, mask_dtype)
+
+        self.attrs, self.faults = labelled.labelling.numbering.attrs, selection.faults
+        self.schema = self._schema()
+        self.notes = [
+            *on_unread_files(listing, found, read),
+            *selection.notes,
+            *([] if labels else layouts.on_image_sets(found)),
+            *self._describe(listing.names),
+        ]
+
+    def _take_masks(self, selection: layouts.Selection, dtype: DTypeLike | None) -> None:
+        """Give each image its mask, if the layout has masks, and drop the images that have none."""
         self._masks: list[str] = []
         self._mask_field: Array | None = None
-        if found_masks:
-            paired = pair_masks(listing, names, found_masks, notes, faults)
+        if selection.masks:
+            paired = selection.mask_of_each()
             self._keep(np.array(list(paired)))
+            selection.keep(list(paired))
             self._masks = list(paired.values())
-            self._mask_field = mask_field(self._masks, mask_dtype)
-        self.attrs = {"classes": labelling.classes} if labelling.classes else {}
-        if first_label:
-            self.attrs |= {"first_label": first_label}
-        self.notes, self.faults = notes + labelling.notes, faults
-        self.schema = self._schema()
+            self._mask_field = mask_field(self._masks, dtype)
+
+    def _describe(self, names: Sequence[str]) -> Iterator[str]:
+        yield from self._annotations.describe(names)
+        if self._masks:
+            mask = "/".join(paths.without_query(self._masks[0]).split("/")[-2:])
+            yield f"For example, {names[0]} has the mask {mask}"
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """Each image's label, or with `multi_label` its list of them."""
+        return self._annotations.labelling.labels
+
+    @labels.setter
+    def labels(self, labels: NDArray[Any]) -> None:
+        self._annotations = self._annotations.with_labels(labels)
 
     def _schema(self) -> Schema:
-        fields: dict[str, Field] = {"image": Image()}
-        has_label = self.labels != NO_LABEL
-        if has_label.any():
-            fields["label"] = Scalar("int64") if has_label.all() else Nullable(Scalar("int64"))
-        if self._mask_field:
-            fields["mask"] = self._mask_field
-        return Schema(fields)
+        mask = {"mask": self._mask_field} if self._mask_field else {}
+        return Schema(self._annotations.fields({"image": Image()}, mask))
 
     def _keep(self, places: Indices) -> None:
         kept = places.tolist()
         self.files, self._keys = _at(self.files, kept), _at(self._keys, kept)
-        self._masks, self._splits = _at(self._masks, kept), _at(self._splits, kept)
-        self.labels = self.labels[places]
+        self._masks, self._annotations = _at(self._masks, kept), self._annotations.at(places)
 
     def _part(self, places: Indices) -> "ImageFolder":
         """A source of some of the images, which has no splits of its own."""
         part = copy.copy(self)
-        part._splits = []
+        part._annotations = dataclasses.replace(self._annotations, splits=[])
         part._keep(places)
         part.schema = part._schema()
         return part
@@ -153,7 +199,7 @@ class ImageFolder(ImageFiles):
         return obeying_subclass(self, self._split_folders())
 
     def _split_folders(self) -> dict[str, "ImageFolder"]:
-        names, split_of = np.unique(self._splits, return_inverse=True)
+        names, split_of = np.unique(self._annotations.splits, return_inverse=True)
         return {
             name: self._part(np.flatnonzero(split_of == number))
             for number, name in enumerate(names.tolist())
@@ -173,24 +219,20 @@ class ImageFolder(ImageFiles):
                 "name just one of them among the fractions, to divide it"
             )
         whole = given.pop(named[0]) if given else self
-        dealt = stratified(whole.labels, fractions, seed)
+        dealt = stratified(whole._annotations.labelling.strata(), fractions, seed)
         divided = {name: whole._part(places) for name, places in dealt.items()}
         return obeying_subclass(self, divided | given)
 
     @override
     def annotation_state(self, indices: Indices) -> object:
         masks = _at(self._masks, indices.tolist())
-        return self.labels[indices].tolist(), masks, paths.states_of(masks)
+        return self._annotations.state(indices), masks, paths.states_of(masks)
 
     @override
     def annotate(
         self, indices: Indices, pictures: Pictures, columns: Columns, slots: Indices
     ) -> None:
-        if "label" in columns:
-            labels = self.labels[indices]
-            if isinstance(columns["label"], list):  # The field is nullable.
-                labels = np.array([None if each == NO_LABEL else each for each in labels], object)
-            scatter(columns["label"], slots, labels)
+        self._annotations.fill(indices, columns, slots)
         if "mask" in columns and self._mask_field:
             masks = [
                 read_mask(self._masks[index], self._mask_field, picture, self._annotated_on)
