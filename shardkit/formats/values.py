@@ -19,7 +19,7 @@ from shardkit.base.silence import silenced
 from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
 from shardkit.formats.protobuf import wrap
 from shardkit.pixels import codec
-from shardkit.pixels.preparing import swaps_axes
+from shardkit.pixels.orientation import upright_size_of
 from shardkit.pixels.values import describe_values, read_values
 from shardkit.storage import npy
 
@@ -156,9 +156,7 @@ def upright_size(image: bytes | NDArray[Any]) -> tuple[int, int]:
     if not isinstance(image, bytes) or codec.is_plain(image):
         return codec.size_of(image)
     with codec.opened(image) as opened:
-        if swaps_axes(codec.orientation_of(opened)):
-            return opened.width, opened.height
-        return opened.height, opened.width
+        return upright_size_of(opened)
 
 
 def _in_place_of_absent(field: Field) -> Any:

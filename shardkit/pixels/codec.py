@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
-import PIL.ImageOps
 import simplejpeg
 from numpy.typing import NDArray
 
@@ -23,6 +22,7 @@ from shardkit.base.errors import DataError
 from shardkit.pixels.damage import MOST_PIXELS_IN_A_BYTE, require_enough_data, require_intact
 from shardkit.pixels.headers import APP1, JPEG_END, JPEG_START, segments
 from shardkit.pixels.opening import most_pixels, open_image, require_size
+from shardkit.pixels.orientation import orientation_in, orientation_of, turned
 
 Pixels = NDArray[np.uint8]
 StoredImage = bytes | Pixels
@@ -42,7 +42,6 @@ PNG_START = b"\x89PNG\r\n\x1a\n"
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_END = b"IEND\xaeB`\x82"
 _PNG_GREY8, _PNG_RGB8 = b"\x08\x00", b"\x08\x02"
-_ORIENTATION_TAG = 0x0112
 _PLAIN_FRAMES = (0xC0, 0xC1, 0xC2)  # Huffman-coded baseline, extended and progressive.
 
 _latest = (b"none yet", (0, 0))
@@ -92,14 +91,7 @@ def _is_plain_jpeg(data: bytes) -> bool:
 
 
 def _is_rotated(segment: bytes) -> bool:
-    if not segment.startswith(b"Exif\0\0"):
-        return False
-    exif = PIL.Image.Exif()
-    try:
-        exif.load(segment)
-    except (SyntaxError, struct.error):
-        return False  # No decoder will find an orientation in it either.
-    return exif.get(_ORIENTATION_TAG) in range(2, 9)
+    return segment.startswith(b"Exif\0\0") and orientation_in(segment) != 1
 
 
 def _is_plain_png(data: bytes) -> bool:
@@ -197,12 +189,6 @@ def _decode_with_pillow(data: bytes) -> Pixels:
         return from_pillow(image)
 
 
-def orientation_of(image: PIL.Image.Image) -> int:
-    """An image's EXIF orientation from 1 to 8; 1 if it has no valid one."""
-    orientation = image.getexif().get(_ORIENTATION_TAG)
-    return int(orientation) if orientation in range(1, 9) else 1  # type: ignore[arg-type]
-
-
 @contextmanager
 def opened(data: bytes) -> Iterator[PIL.Image.Image]:
     """An image file in Pillow, with any failure to decode it as a DataError."""
@@ -234,8 +220,10 @@ def loaded(data: bytes) -> Iterator[PIL.Image.Image]:
 
 def from_pillow(image: PIL.Image.Image) -> Pixels:
     """Upright RGB pixels. Alpha is dropped, and 16 bits are scaled to 8."""
+    image.load()
+    orientation = orientation_of(image)
     is_16_bit_ppm = image.format == "PPM" and image.mode == "I"
-    image = PIL.ImageOps.exif_transpose(image)
+    image = image.copy()  # The caller's keeps its transparency.
     if image.mode.startswith("I;16") or is_16_bit_ppm:
         image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
@@ -244,7 +232,7 @@ def from_pillow(image: PIL.Image.Image) -> Pixels:
             "store it as an Array, or use `shardkit convert geotiff`"
         )
     image.info.pop("transparency", None)  # Pillow would warn of dropping it.
-    return np.array(image.convert("RGB"))
+    return np.array(turned(np.asarray(image.convert("RGB")), orientation), order="C")
 
 
 def to_file(image: StoredImage) -> bytes:

@@ -52,6 +52,7 @@ def open_image(stream: IO[bytes]) -> PIL.Image.Image:
         except _NOT_THIS_FORMAT:
             continue
         require_size(*image.size)
+        image.info.pop("xmp", None)  # Or Pillow would turn a TIFF by it, as it loads.
         return image
     raise PIL.UnidentifiedImageError("cannot identify the image file")
 

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
 from shardkit.pixels import codec
+from shardkit.pixels.orientation import TURNS as TURNS
+from shardkit.pixels.orientation import orientation_of, swaps_axes, turned
 
 Encoding = Literal["auto", "jpeg", "lossless", "raw"]
 
@@ -37,13 +39,7 @@ class Picture(NamedTuple):
 
     def to_upright(self, planes: NDArray[Any]) -> NDArray[Any]:
         """Rotate and flip an array as the image was. Its first two axes are the file's."""
-        swaps, flips_rows, flips_columns = TURNS[self.orientation]
-        planes = planes.swapaxes(0, 1) if swaps else planes
-        if flips_rows:
-            planes = planes[::-1]
-        if flips_columns:
-            planes = planes[:, ::-1]
-        return planes
+        return turned(planes, self.orientation)
 
     @property
     def size_in_file(self) -> tuple[int, int]:
@@ -75,24 +71,6 @@ class Pictures:
             "reencoded": dict(sorted(Counter(picture.change for picture in changed).items())),
             "new_jpegs": sum(codec.is_jpeg(picture.stored) for picture in changed),
         }
-
-
-# By EXIF orientation: whether to swap the axes, then to reverse the rows, and the columns.
-TURNS = {
-    1: (False, False, False),
-    2: (False, False, True),
-    3: (False, True, True),
-    4: (False, True, False),
-    5: (True, False, False),
-    6: (True, False, True),
-    7: (True, True, True),
-    8: (True, True, False),
-}
-
-
-def swaps_axes(orientation: int) -> bool:
-    """Whether an EXIF orientation exchanges a picture's height and width."""
-    return TURNS[orientation][0]
 
 
 @dataclass(frozen=True)
@@ -136,7 +114,7 @@ class Preparation:
                 codec.decode(data)
             return Picture(data)
         with codec.opened(data) as image:
-            orientation = codec.orientation_of(image)
+            orientation = orientation_of(image)
             change = _needed_change(image, orientation)
             is_lossy = codec.is_jpeg(data) or (image.format == "WEBP" and _is_lossy_webp(data))
         pixels = codec.decode(codec.settle(data))

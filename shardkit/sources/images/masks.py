@@ -12,9 +12,10 @@ from shardkit.base.units import plural
 from shardkit.core.fields import Array
 from shardkit.pixels import codec
 from shardkit.pixels.opening import open_image
+from shardkit.pixels.orientation import turned
 from shardkit.pixels.preparing import Picture
 from shardkit.pixels.resample import resize_planes
-from shardkit.pixels.values import describe_values, read_values
+from shardkit.pixels.values import describe_values, read_values_and_orientation
 from shardkit.sources.images.files import AnnotatedOn, is_on_file_pixels
 from shardkit.sources.images.listing import Listing, find_images
 from shardkit.sources.pairing import pair_by_name
@@ -103,12 +104,18 @@ def mask_field(files: Sequence[str], dtype: DTypeLike | None) -> Array:
 
 
 def read_mask(file: str, field: Array, picture: Picture, annotated_on: AnnotatedOn) -> NDArray[Any]:
-    """The values in a mask file, rotated and shrunk as its image was."""
+    """The values in a mask file, upright and shrunk as its image was.
+
+    A mask is rotated by its own EXIF if it has any that fits, and otherwise by its image's.
+    """
     try:
-        values = read_values(read_file(file))
+        values, orientation = read_values_and_orientation(read_file(file))
         if values.ndim > len(field.shape) and (values[..., :3] == values[..., :1]).all():
             values = values[..., 0]  # Grey, saved as RGB.
-        if is_on_file_pixels(picture, (values.shape[0], values.shape[1]), annotated_on):
+        upright = turned(values, orientation)
+        if orientation != 1 and upright.shape[:2] == picture.upright_size:
+            values = upright
+        elif is_on_file_pixels(picture, (values.shape[0], values.shape[1]), annotated_on):
             values = picture.to_upright(values)
         height, width = codec.size_of(picture.stored)
         if values.shape[:2] != (height, width):
