@@ -6,16 +6,20 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import UsageError
 from shardkit.storage import urls
+from shardkit.storage.archives import BOUNDARY, is_archive_name
 from shardkit.storage.checksums import checksum
 from shardkit.storage.retries import DeniedError
 from shardkit.storage.urls import State, Url, at_once
+
+if TYPE_CHECKING:
+    from shardkit.storage.archives.members import Member
 
 T = TypeVar("T")
 
@@ -33,16 +37,43 @@ _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://")
 
 
 def locate(given: PathLike) -> Location:
-    """A path or URL in any form, as a `Path` or a `Url`."""
+    """A path or URL in any form, as a `Path` or a `Url`; in an archive, that is a `Member`."""
+    member = member_of(given)
+    if member:
+        return member
     if isinstance(given, Path | Url):
         return given
     text = os.fspath(given).removeprefix("file://")
     return Url.parse(text) if _SCHEME.match(text) else Path(text)
 
 
+def may_be_member(given: PathLike) -> bool:
+    """Whether a path leads through something that is named like an archive."""
+    return bool(BOUNDARY.search(given if isinstance(given, str) else as_text(given)))
+
+
+def member_of(given: PathLike) -> "Member | None":
+    """The place in an archive that a path such as photos.zip/cat names; None for other paths."""
+    if not may_be_member(given):
+        return None
+    from shardkit.storage.archives.members import member_at  # It reads files, and so imports this.
+
+    return member_at(as_text(given))
+
+
+def as_folder(path: Location) -> Location:
+    """An archive as the folder that it stands for, and any other location as it is."""
+    if not is_archive_name(path.name):
+        return path
+    from shardkit.storage.archives.members import folder_at
+
+    return folder_at(as_text(path)) or path
+
+
 def is_remote(given: PathLike) -> bool:
-    """Whether it is a `Url`, or text that starts with a scheme such as s3://."""
-    return isinstance(given, Url) or (isinstance(given, str) and bool(_SCHEME.match(given)))
+    """Whether it is a `Url` or text that starts with a scheme such as s3://."""
+    text = given.address if isinstance(given, Url) else given
+    return isinstance(text, str) and bool(_SCHEME.match(text))
 
 
 def as_text(given: PathLike) -> str:
@@ -70,12 +101,16 @@ def common_folder(folders: Iterable[str]) -> str:
 def local(path: Location, reader: str) -> Path:
     """The path, for a `reader` that takes only local files. Raises UsageError for a URL."""
     if isinstance(path, Url):
-        raise UsageError(f"{reader} needs local files, and {path} is remote; copy the data first")
+        cause = "is remote; copy the data" if is_remote(path) else "is in an archive; unpack it"
+        raise UsageError(f"{reader} needs local files, and {path} {cause} first")
     return path
 
 
 def state_of(given: PathLike) -> State:
     """A file's size, and a stamp that changes with it. Raises FileNotFoundError if it is absent."""
+    member = member_of(given)
+    if member:
+        return member.state()
     if is_remote(given):
         return Url.parse(as_text(given)).state()
     status = os.stat(given)  # type: ignore[arg-type]
@@ -90,7 +125,7 @@ def stamp_of(files: list[str], known: Mapping[str, State] | None = None) -> str:
 
 
 def _sizes_and_times(files: list[str]) -> list[Any] | None:
-    """The size and time of each file; None if one is missing, or if they are URLs."""
+    """The size and time of each file; None if one is missing, or if they are URLs or members."""
     if accelerated():
         from shardkit.storage import _bulk
 
@@ -104,6 +139,24 @@ def _sizes_and_times(files: list[str]) -> list[Any] | None:
 
 def states_of(files: Sequence[PathLike]) -> list[State | None]:
     """The state of each file, with None for one that is missing."""
+    in_archives = _member_states(files)
+    if not in_archives:
+        return _states_outside_archives(files)
+    others = [file for file in files if file not in in_archives]
+    states = in_archives | dict(zip(others, _states_outside_archives(others), strict=True))
+    return [states[file] for file in files]
+
+
+def _member_states(files: Sequence[Place]) -> dict[Place, State | None]:
+    candidates = {as_text(file): file for file in files if may_be_member(file)}
+    if not candidates:
+        return {}
+    from shardkit.storage.archives.members import member_states
+
+    return {candidates[text]: state for text, state in member_states(list(candidates)).items()}
+
+
+def _states_outside_archives(files: Sequence[PathLike]) -> list[State | None]:
     if not any(map(is_remote, (*files[:1], *files[-1:]))):
         return list(map(_state_if_present, files))
     found: dict[PathLike, State | None] = {**listed_states(files)}
@@ -128,7 +181,7 @@ def _state_if_present(file: PathLike) -> State | None:
 
 def listed_states(files: Sequence[Place]) -> dict[Place, State]:
     """The states of those files that one listing shows, if it is cheaper than a request each."""
-    if len(files) < 2 or not all(map(is_remote, files)):
+    if len(files) < 2 or not all(map(is_remote, files)) or member_of(files[0]):
         return {}
     places = {Url.parse(as_text(file)): file for file in files}
     first, last = min(places), max(places)
@@ -173,6 +226,9 @@ def expand(inputs: Inputs) -> list[Location]:
 
 def _with_braces_expanded(given: str) -> list[str]:
     if not is_remote(given) and os.path.exists(given):
+        return [given]
+    member = member_of(given)
+    if member and member.exists():
         return [given]
     try:
         return list(braceexpand(os.path.expanduser(given)))

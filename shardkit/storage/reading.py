@@ -19,7 +19,16 @@ from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
 from shardkit.storage.checksums import Checksums
-from shardkit.storage.paths import Location, PathLike, for_each, is_remote, locate
+from shardkit.storage.paths import (
+    Location,
+    PathLike,
+    as_text,
+    for_each,
+    is_remote,
+    locate,
+    may_be_member,
+    member_of,
+)
 from shardkit.storage.urls import State, Url
 
 _CHECKSUM_CHUNK = 1 << 18  # Stays in the CPU's cache between the read and the hash.
@@ -243,13 +252,20 @@ class _Part(io.RawIOBase):
 
 
 def open_file(given: PathLike) -> File:
-    """A local or remote file, open for reading."""
+    """A local or remote file or a member of an archive, open for reading."""
+    member = member_of(given)
+    if member:
+        return member.open()
     path = locate(given)
     return RemoteFile(path) if isinstance(path, Url) else OpenFile(path)
 
 
 def read_file(path: PathLike) -> bytes:
     """All the bytes of a file that holds one sample."""
+    return read_files([as_text(path)])[0] if may_be_member(path) else _read_own_file(path)
+
+
+def _read_own_file(path: PathLike) -> bytes:
     if is_remote(path):
         return locate(path).read_bytes()
     file = OpenFile(path)
@@ -259,6 +275,10 @@ def read_file(path: PathLike) -> bytes:
 
 def read_files(files: list[str]) -> list[bytes]:
     """`read_file` for many files. Small local ones are read in one call of C."""
+    if files and may_be_member(files[0]):
+        from shardkit.storage.archives.members import read_members  # It imports this module.
+
+        return read_members(files, _read_own_file)
     if not files or is_remote(files[0]) or not accelerated():
         return for_each(read_file, files)
     from shardkit.storage import _bulk

@@ -4,7 +4,7 @@ import errno
 import posixpath
 from typing import Any
 
-from shardkit.storage.paths import PathLike, locate
+from shardkit.storage.paths import PathLike, locate, member_of
 from shardkit.storage.reading import File, RemoteFile, open_file
 from shardkit.storage.retries import changed
 from shardkit.storage.stores.base import Answer
@@ -34,7 +34,7 @@ class Snapshot:
     def open(self, path: PathLike) -> File:
         """A file, open for reading. Raises FileNotFoundError if it was absent when first sought."""
         url = locate(path)
-        if not isinstance(url, Url):
+        if not isinstance(url, Url) or member_of(url):
             return open_file(path)
         if url not in self._states and not self.lacks(url):
             try:

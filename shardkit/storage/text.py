@@ -3,7 +3,7 @@
 import codecs
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.storage.paths import Location
+from shardkit.storage.paths import Location, locate
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -15,6 +15,7 @@ _MARKS = {
 
 def read_text(path: Location) -> str:
     """UTF-8, UTF-16 or Windows-1252, with or without a mark. Every line ends with a line feed."""
+    path = locate(path)
     if not path.is_file():
         raise UsageError(f"{path}: no such file; check the path")
     data = path.read_bytes()

@@ -1,11 +1,12 @@
-"""Listing what lies below a folder, on a disk or in a store."""
+"""Listing what lies below a folder, on a disk, in a store or in an archive."""
 
 import os
 import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
+from shardkit.storage.archives.members import Member
+from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location, as_folder, locate
 from shardkit.storage.urls import Url, at_once
 
 _HIDDEN = re.compile(r"\.|__MACOSX\Z")
@@ -37,6 +38,7 @@ def tree(folder: Location, leaves: Collection[str] = (), outputs: bool = False) 
     unless `outputs` is set, so that a conversion into its input's folder can run again.
     """
     found = Tree([], [], [])
+    folder = as_folder(locate(folder))
     if isinstance(folder, Url):
         entries_of = _remote_entries(folder, leaves)
     else:
@@ -101,18 +103,27 @@ def _remote_entries(root: Url, leaves: Collection[str]) -> _Entries:
             return ".", _one_level(root, ())
         return prefix, _one_level(root / prefix, leaves)
 
-    if leaves:  # A leaf may hold millions of chunks, so it is not listed to the bottom.
+    # A leaf may hold millions of chunks, so in a store it is not listed to the bottom.
+    if leaves and not isinstance(root, Member):
         return level_by_level
     folders: dict[str, dict[str, bool]] = {"": {}}
     for path in root.names_below():
-        prefix = ""
-        *above, name = path.split("/")
-        for part in above:
-            folders[prefix][part] = True
-            prefix = f"{prefix}{part}/"
-            folders.setdefault(prefix, {})
-        folders[prefix].setdefault(name, False)
+        name = path.rpartition("/")[2]
+        prefix = path.removesuffix(name)
+        if prefix not in folders:
+            _add_folder(folders, prefix)
+        if name:  # An archive lists its folders too.
+            folders[prefix].setdefault(name, False)
     return lambda prefix: (prefix or ".", folders[prefix])
+
+
+def _add_folder(folders: dict[str, dict[str, bool]], path: str) -> None:
+    """Enter a folder, whose path ends with a slash, and those above it."""
+    prefix = ""
+    for part in path.split("/")[:-1]:
+        folders[prefix][part] = True
+        prefix = f"{prefix}{part}/"
+        folders.setdefault(prefix, {})
 
 
 def _one_level(folder: Url, leaves: Collection[str]) -> dict[str, bool]:
