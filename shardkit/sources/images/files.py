@@ -1,10 +1,11 @@
 """What all sources of image files share: reading them, and counting what was done to them."""
 
 import copy
+import itertools
 import os
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from typing_extensions import override
@@ -15,6 +16,7 @@ from shardkit.core.schema import FILE_NAME, KEY, Columns, scatter
 from shardkit.core.source import ColumnSource, InputState, Source, digest
 from shardkit.core.stats import FieldStats, Stats, measure
 from shardkit.pixels.preparing import Picture, Pictures, Preparation
+from shardkit.storage.archives.members import archives_holding
 from shardkit.storage.paths import listed_states, stamp_of, without_query
 from shardkit.storage.reading import read_files
 from shardkit.storage.urls import State
@@ -65,8 +67,18 @@ class ImageFiles(ColumnSource):
             raise UsageError(f"annotated_on is 'file' or 'upright', not {annotated_on!r}")
         self._preparation, self._annotated_on = preparation, annotated_on
 
+    @override
+    def __getstate__(self) -> dict[str, Any]:
+        """The attributes, with the archives that the files lie in, so that no worker lists them."""
+        archives = archives_holding(itertools.chain(self.files, self.annotation_files()))
+        return vars(self) | {"_archives": archives} if archives else vars(self)
+
     def __len__(self) -> int:
         return len(self.files)
+
+    def annotation_files(self) -> Sequence[str]:
+        """The files that `annotate` reads, if they may lie apart from the images."""
+        return ()
 
     @abstractmethod
     def annotate(

@@ -224,6 +224,10 @@ class ImageFolder(ImageFiles):
         return obeying_subclass(self, divided | given)
 
     @override
+    def annotation_files(self) -> Sequence[str]:
+        return self._masks
+
+    @override
     def annotation_state(self, indices: Indices) -> object:
         masks = _at(self._masks, indices.tolist())
         return self._annotations.state(indices), masks, paths.states_of(masks)
