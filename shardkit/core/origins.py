@@ -15,6 +15,7 @@ from shardkit.core.fields import Field
 from shardkit.core.identity import identity
 from shardkit.core.schema import Schema
 from shardkit.storage import paths
+from shardkit.storage.archives.layout import found_in_archives
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 
@@ -98,7 +99,11 @@ def origin_of(source: object) -> Origin:
 
 
 def recorded(make: Maker) -> Maker:
-    """A decorator for what makes a source or a dict of them, which gives each its `origin`."""
+    """A decorator for what makes a source or a dict of them, which gives each its `origin`.
+
+    A constructor's paths that lie in its inputs' archives are made whole first, so that the call
+    and its record name the same files.
+    """
     signature = inspect.signature(make)
 
     @functools.wraps(make)
@@ -107,6 +112,8 @@ def recorded(make: Maker) -> Maker:
         for name, value in bound.arguments.items():
             if isinstance(value, Iterator):  # Recording it would use it up.
                 bound.arguments[name] = list(value)
+        if make.__name__ == "__init__":
+            _look_in_archives(bound.arguments)
         arguments = _recorded_arguments(make.__name__, bound)
         made = make(*bound.args, **bound.kwargs)
         if make.__name__ == "__init__":
@@ -119,6 +126,13 @@ def recorded(make: Maker) -> Maker:
         return made
 
     return cast(Maker, recording)
+
+
+def _look_in_archives(arguments: dict[str, Any]) -> None:
+    """Give a file that lies in an input's archive its whole path, as for `labels="train.csv"`."""
+    for name in arguments.keys() & set(PATH_ARGUMENTS) - {"inputs"}:
+        if arguments[name] and "inputs" in arguments:
+            arguments[name] = found_in_archives(arguments[name], arguments["inputs"])
 
 
 def _record_instance(source: Any, constructor: object, arguments: dict[str, Any]) -> None:

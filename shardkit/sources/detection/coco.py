@@ -208,7 +208,7 @@ def _reaches_outside(entry: Annotated) -> bool:
 def _find_annotations(inputs: paths.Inputs) -> tuple[list[Location], list[Location]]:
     """The annotation files, and the folders that hold none."""
     files, folders = [], []
-    for path in paths.expand(inputs):
+    for path in map(paths.as_folder, paths.expand(inputs)):
         if not path.is_dir():
             files.append(path)
             continue
