@@ -2,7 +2,6 @@
 
 import mmap
 import re
-import threading
 import warnings
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
@@ -11,14 +10,10 @@ import netCDF4
 import xarray as xr
 
 from shardkit.base.errors import DataError
-from shardkit.base.forks import PerProcess
 from shardkit.base.silence import silenced
 from shardkit.sources.era5.files import InputFile
 from shardkit.sources.zarr_stores import store_at
-
-# The library is not safe for threads, even on different files.
-_netcdf_lock = PerProcess(threading.RLock)
-
+from shardkit.storage.netcdf import netcdf_lock
 
 # xarray adds this warning filter whenever it opens a dataset, and leaves it there.
 _XARRAYS_FILTER = ("once", re.compile("decode_timedelta", re.IGNORECASE), FutureWarning, None, 0)
@@ -69,10 +64,10 @@ class OpenedFile:
 
     def lock(self) -> AbstractContextManager[Any]:
         """What to hold while `data` is in use."""
-        return _netcdf_lock.get() if self._file.kind == "netcdf" else nullcontext()
+        return netcdf_lock.get() if self._file.kind == "netcdf" else nullcontext()
 
     def __del__(self) -> None:
-        if hasattr(self, "data") and _netcdf_lock:  # The lock may be gone at interpreter exit.
+        if hasattr(self, "data") and netcdf_lock:  # The lock may be gone at interpreter exit.
             with self.lock():
                 self.data.close()
 
