@@ -19,6 +19,8 @@ TRAINING = "training_normalization"
 """In every split, the mean and std of the "train" split."""
 TRAINING_DIFFERENCES = "diff_std_in_training"
 """In every split, the std of the "train" split's one-step differences."""
+INPUT_NAMES = "input_names"
+"""By channel, its variable's name in the input and its level, if its own name does not tell."""
 STEP = "step_seconds"
 """The usual time between samples."""
 MAPPED_SINCE_STORED = "mapped_since_stored_normalization"
@@ -66,6 +68,7 @@ MEANINGS = {
     "latitude": Meaning(gridded_fields, must_agree=True),
     "longitude": Meaning(gridded_fields, must_agree=True),
     "units": Meaning(gridded_fields),
+    INPUT_NAMES: Meaning(gridded_fields),
     "accumulated_hours": Meaning(gridded_fields, must_agree=True),
     "band_scaling": Meaning(gridded_fields, must_agree=True),
     "scales": Meaning(gridded_fields),

@@ -23,8 +23,11 @@ from shardkit.core.stats import FieldStats, Stats, measure
 from shardkit.storage.checksums import checksum
 
 if TYPE_CHECKING:
+    import xarray
+
     from shardkit.series.normalization import Normalization
     from shardkit.series.times import Date, Durations
+    from shardkit.series.variables import Naming
     from shardkit.series.windows import Windows
 
 __all__ = ["Source"]
@@ -200,6 +203,18 @@ class Source(ABC):
             residual=residual,
             init_hours=init_hours,
         )
+
+    def to_xarray(self, *, names: "Naming" = "input") -> "xarray.Dataset":
+        """Time steps as an xarray Dataset in physical units, which reads only what is indexed.
+
+        Channels become variables by `time`, `number` in an ensemble, `level` and the grid's axes.
+
+        Args:
+            names: Call the variables as the "input" did, or by ERA5's "short" or "long" names.
+        """
+        from shardkit.series.lazy_dataset import to_xarray
+
+        return to_xarray(as_source(self), names)
 
     # Loaders and `convert` use the rest. Override them to be faster or more precise.
 

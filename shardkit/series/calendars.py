@@ -42,11 +42,17 @@ class Calendar:
         return self.name in _OF_NUMPY
 
     def dates(self, times: ArrayLike) -> NDArray[Any]:
-        """Times as xarray holds them: `datetime64` in the standard calendar, or else cftime's."""
+        """Times as dates: `datetime64` in the standard calendar, or else cftime's."""
         seconds = np.asarray(times, np.int64)
         if self.is_standard:
             return seconds.astype("datetime64[s]")
         return np.asarray(cftime.num2date(seconds, _UNITS, self.name))
+
+    def for_xarray(self, times: ArrayLike) -> NDArray[Any]:
+        """`dates` as xarray decodes them, which is in nanoseconds where those reach."""
+        if self.is_standard and (np.abs(times) < np.iinfo(np.int64).max // 10**9).all():
+            return self.dates(times).astype("datetime64[ns]")
+        return self.dates(times)
 
     def months(self, times: ArrayLike) -> Indices:
         """The month in which each time lies."""

@@ -1,6 +1,6 @@
 """Where the points of a frame lie, as sunlight and xarray need it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,15 +25,17 @@ class Plane:
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     coordinates: dict[str, Coordinate]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    """What CF has each variable on the plane say about it."""
 
     @classmethod
     def of(cls, source: Source) -> "Plane":
         """The plane of a source's frames."""
-        field = data_field(source)
-        shape = tuple(size or 0 for size in field.shape[1:])
+        frames = data_field(source)
+        shape = tuple(size or 0 for size in frames.shape[1:])
         if all(name in source.attrs for name in _UNITS):
             return cls._regular(source, shape)
-        dims = field.dims[1:] if field.dims else tuple(f"axis{n + 1}" for n in range(len(shape)))
+        dims = frames.dims[1:] if frames.dims else tuple(f"axis{n + 1}" for n in range(len(shape)))
         coordinates = {
             name: (dims, source.static[name], {"units": units})
             for name, units in _UNITS.items()

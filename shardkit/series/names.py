@@ -61,8 +61,10 @@ _INVARIANT = _table("""
 _SHORT = (
     _INSTANT | _ACCUMULATED | _INVARIANT | {"2t": "t2m", "2d": "d2m", "10u": "u10", "10v": "v10"}
 )
+_LONG = {short: long for long, short in (_INVARIANT | _ACCUMULATED | _INSTANT).items()}
 _WITH_LEVEL = re.compile(r"(.+)_(\d+\.?\d*)")
 
+OROGRAPHY = "geopotential_at_surface"
 ACCUMULATED = frozenset(_ACCUMULATED.values())
 INVARIANT = frozenset(_INVARIANT.values())
 """Constant in time when they have no level, though CDS repeats them at every step."""
@@ -76,6 +78,11 @@ def short_name(name: str) -> str:
         variable, level = match.groups()
         return f"{_SHORT.get(variable, variable)}_{level}"
     return name
+
+
+def long_name(variable: str) -> str:
+    """The long form of a variable's short name. Unknown names stay as they are."""
+    return _LONG.get(variable, variable)
 
 
 def channel_name(variable: str, level: float | None) -> str:

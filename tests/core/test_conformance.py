@@ -224,6 +224,15 @@ def is_between_on_filter(case):
     return case.views[0] is models.between and hasattr(case.leaf, "may_omit")
 
 
+@rule("to_xarray")
+def time_steps_come_back_in_order(case):
+    by_time = {sample.get("time"): sample for sample in case.model.samples}
+    has_steps = {"data", "time"} <= {*case.model.names} and len(by_time) == len(case.indices)
+    if has_steps and len(case.views) == 1:  # It reads only through members that have rules.
+        first = next(iter(case.source.to_xarray().values()))
+        assert np.array_equal(first, [by_time[time]["data"][0] for time in sorted(by_time)])
+
+
 # Where the samples lie
 
 
@@ -325,7 +334,7 @@ def test_every_member_has_a_rule():
 def test_no_hook_is_left_to_its_default_by_a_wrapper(wrapper):
     hooks = {name for name in RULES if callable(getattr(Source, name, None))}
     inherited = {name for name in hooks if getattr(wrapper, name) is getattr(Source, name)}
-    in_terms_of_others = {"__iter__", "__repr__", "read_columns"}
+    in_terms_of_others = {"__iter__", "__repr__", "read_columns", "to_xarray"}
     by_its_subclasses = {"read_measured", "for_writing"} if wrapper is View else set()
     assert inherited == in_terms_of_others | by_its_subclasses
 
