@@ -130,8 +130,8 @@ def recorded(make: Maker) -> Maker:
 
 def _look_in_archives(arguments: dict[str, Any]) -> None:
     """Give a file that lies in an input's archive its whole path, as for `labels="train.csv"`."""
-    for name in arguments.keys() & set(PATH_ARGUMENTS) - {"inputs"}:
-        if arguments[name] and "inputs" in arguments:
+    for name in arguments.keys() - {"inputs"}:
+        if names_paths(name, arguments[name]) and arguments[name] and "inputs" in arguments:
             arguments[name] = found_in_archives(arguments[name], arguments["inputs"])
 
 
@@ -152,11 +152,16 @@ def _recorded_arguments(call: str, bound: inspect.BoundArguments) -> dict[str, A
             continue
         if name == "classes" and isinstance(value, str):  # A file or a dataset, and not names.
             arguments[name] = without_secrets(paths.absolute(value))
-        elif not (reads_files and name in PATH_ARGUMENTS):
+        elif not (reads_files and names_paths(name, value)):
             arguments[name] = _captured(value)
         elif value:
             arguments[name] = _Paths([paths.absolute(path) for path in paths.listed(value)])
     return arguments
+
+
+def names_paths(name: str, value: object) -> bool:
+    """Whether an argument of a source is its files. `masks` may be a flag instead."""
+    return name in PATH_ARGUMENTS and not isinstance(value, bool)
 
 
 def _is_default(value: object, default: object) -> bool:

@@ -20,7 +20,7 @@ from shardkit.core.origins import (
     NO_EFFECT_ON_SAMPLES,
     OPAQUE,
     PAIRS,
-    PATH_ARGUMENTS,
+    names_paths,
 )
 from shardkit.core.schema import Schema
 from shardkit.core.source import Source, as_source
@@ -109,7 +109,7 @@ class _Replay:
         return made
 
     def _argument(self, call: str, name: str, recorded: Any) -> Any:
-        if call in _READERS and name in PATH_ARGUMENTS:
+        if call in _READERS and names_paths(name, recorded):
             return self._paths(name, recorded)
         if isinstance(recorded, list) and len(recorded) > LONGEST_LIST:
             raise RefusedCall(f"{name!r:.40} has {len(recorded):,} entries")
