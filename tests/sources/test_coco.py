@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import PIL.Image
@@ -93,3 +94,19 @@ def test_annotations_that_do_not_fit_are_named(tmp_path, options, words):
         shardkit.convert(
             Coco(annotated(tmp_path / "in", [[1, 2, 3, 4]], **options)), tmp_path / "out"
         )
+
+
+def test_an_image_with_a_malformed_box_is_not_said_to_have_no_entry(tmp_path):
+    source = Coco(annotated(tmp_path, [[1, 2, 3]]))
+    assert "a.png cannot be used" in source.faults[0]
+    assert not any("no entry" in note for note in source.notes)
+
+
+def test_a_pickle_with_the_former_module_names_loads(tmp_path):
+    source = Coco(annotated(tmp_path, [[12, 4, 20, 8]]))
+    for entry in source._entries:
+        for name in vars(entry).keys() - {"file_name", "size", "objects"}:
+            del vars(entry)[name]
+    former = pickle.dumps(source, 0).replace(b"detection.coco", b"images.coco")
+    former = former.replace(b"detection.objects", b"images.coco_file")
+    assert pickle.loads(former)[0]["boxes"].tolist() == [[12, 4, 32, 12]]

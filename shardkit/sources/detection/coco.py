@@ -1,6 +1,5 @@
-"""COCO detection data: images with boxes and labels."""
+"""COCO annotations: images with boxes and labels."""
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,28 +7,22 @@ from numpy.typing import NDArray
 from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
-from shardkit.core.adapting import obeying_subclass
-from shardkit.core.fields import BOX_DIMS, Array, Image
 from shardkit.core.origins import recorded
-from shardkit.core.schema import Columns, Schema, scatter
-from shardkit.core.source import Source
-from shardkit.pixels import codec
-from shardkit.pixels.preparing import TURNS, Encoding, Picture, Pictures, Preparation
-from shardkit.sources.detection.coco_file import Annotated, CocoFile
-from shardkit.sources.images.files import AnnotatedOn, ImageFiles, is_on_file_pixels
+from shardkit.pixels.preparing import Encoding, Preparation
+from shardkit.sources.detection.annotated_images import AnnotatedImages
+from shardkit.sources.detection.coco_file import CocoFile
+from shardkit.sources.detection.objects import Annotated, Located, Split
+from shardkit.sources.images.files import AnnotatedOn
 from shardkit.sources.images.listing import Listing, find_images
 from shardkit.sources.labelling.matching import ImageNames
 from shardkit.storage import paths, trees
-from shardkit.storage.naming import keys_for
 from shardkit.storage.paths import Location
 
 _LARGEST_ID = 100_000
-_OVERHANG = 0.011  # Boxes are rounded to hundredths of a pixel.
 
 
-class Coco(ImageFiles):
+class Coco(AnnotatedImages):
     """The images of COCO annotation files, also those with no objects.
 
     Samples have `image`, and for each object a row of `boxes` (left, top, right and bottom, in
@@ -43,14 +36,6 @@ class Coco(ImageFiles):
         clip_boxes: Cut boxes that reach outside their image.
         annotated_on, max_side, encoding, quality, decode_all, restart_markers: See `ImageFolder`.
     """
-
-    schema = Schema(
-        image=Image(),
-        boxes=Array("float32", (None, 4), BOX_DIMS),
-        labels=Array("int64", (None,), BOX_DIMS[:1]),
-        crowd=Array("bool", (None,), BOX_DIMS[:1]),
-    )
-    _following = ("boxes",)
 
     @recorded
     def __init__(
@@ -67,11 +52,19 @@ class Coco(ImageFiles):
         decode_all: bool = False,
         restart_markers: bool | None = None,
     ) -> None:
-        super().__init__(
-            Preparation(max_side, encoding, quality, decode_all, restart_markers), annotated_on
-        )
-        paths_found, folders = _find_annotations(inputs)
-        files = list(map(CocoFile.read, paths_found))
+        preparation = Preparation(max_side, encoding, quality, decode_all, restart_markers)
+        super().__init__(preparation, annotated_on, clip_boxes)
+        kind = "instances"
+        paths_found, folders = _find_annotations(inputs, kind)
+        files = [CocoFile.read(path) for path in paths_found]
+        self._number_classes(files, contiguous)
+        splits = {
+            name: _split(file, find_images(images or folders or _folder_near(file.path, kind)))
+            for name, file in zip(_split_names(paths_found, kind), files, strict=True)
+        }
+        self._take(splits, notes=[])
+
+    def _number_classes(self, files: Sequence[CocoFile], contiguous: bool) -> None:
         categories = _common_categories(files)
         self._ids = np.array(sorted(categories)) if contiguous else None
         if not contiguous and max(categories, default=0) > _LARGEST_ID:
@@ -82,138 +75,45 @@ class Coco(ImageFiles):
         self.attrs = {"classes": [categories.get(id, "") for id in ids]}
         if contiguous:
             self.attrs |= {"category_ids": list(ids)}
-        self._clip = clip_boxes
-        self.files, self._keys = [], []
-        self._entries: list[Annotated] = []
-        self._parts: dict[str, Source] = {}
-        notes: list[str] = []
-        faults: list[str] = []
-        for name, file in zip(_split_names(paths_found), files, strict=True):
-            part = self._part(file, find_images(images or folders or _folder_near(file.path)))
-            self._parts[name] = part
-            self.files += part.files
-            self._keys += part._keys
-            self._entries += part._entries
-            notes += part.notes
-            faults += part.faults
-        self.notes, self.faults = notes, faults
-
-    def _part(self, file: CocoFile, listing: Listing) -> "Coco":
-        """A source of the images that one annotation file lists, in the file's order."""
-        found = _match_images(file, listing.names)
-        entries = list(found.values())
-        outside = [entry.file_name for entry in entries if _reaches_outside(entry)]
-        if outside:
-            what = "They were cut" if self._clip else "--clip-boxes cuts them"
-            count = plural(len(outside), "image")
-            file.notes.append(f"Boxes reach outside {count}, such as {outside[0]}. {what}")
-        part = copy.copy(self)
-        listing.keep(list(found))
-        part.files, part._keys = listing.files, keys_for(list(map(_relative, entries)))
-        part._entries, part._parts = entries, {}
-        part.notes, part.faults = file.notes, file.faults
-        return part
-
-    @property
-    @override
-    @recorded
-    def splits(self) -> dict[str, Source]:  # type: ignore[override]
-        return obeying_subclass(self, self._parts if len(self._parts) > 1 else {})
 
     @override
-    def annotation_state(self, indices: Indices) -> object:
-        entries = [self._entries[index] for index in indices.tolist()]
-        return [(entry.size, entry.objects.tolist()) for entry in entries]
-
-    @override
-    def annotate(
-        self, indices: Indices, pictures: Pictures, columns: Columns, slots: Indices
-    ) -> None:
-        entries = [self._entries[index] for index in indices.tolist()]
-        if "boxes" in columns:
-            scatter(columns["boxes"], slots, list(map(self._boxes, entries, pictures)))
-        if "labels" in columns:
-            labels = [entry.category_ids for entry in entries]
-            if self._ids is not None:
-                labels = [np.searchsorted(self._ids, each) for each in labels]
-            scatter(columns["labels"], slots, labels)
-        if "crowd" in columns:
-            scatter(columns["crowd"], slots, [entry.is_crowd for entry in entries])
-
-    def _boxes(self, entry: Annotated, picture: Picture) -> NDArray[np.float32]:
-        """An image's boxes, rotated and shrunk as it was."""
-        corners = entry.corners
-        extent = np.array(picture.upright_size[::-1])  # As x and y, like the corners.
-        if self._is_on_file_pixels(entry, picture):
-            corners = _upright(corners, picture.orientation, extent)
-        clipped = corners.clip(0, extent)
-        is_rounding = np.abs(clipped - corners) < _OVERHANG
-        corners = clipped if self._clip else np.where(is_rounding, clipped, corners)
-        scale = codec.size_of(picture.stored)[::-1] / extent
-        boxes: NDArray[np.float64] = corners * scale
-        return boxes.reshape(-1, 4).astype(np.float32)
-
-    def _is_on_file_pixels(self, entry: Annotated, picture: Picture) -> bool:
-        if not entry.size:
-            return self._annotated_on == "file"
-        try:
-            return is_on_file_pixels(picture, entry.size, self._annotated_on)
-        except DataError as error:
-            raise DataError(f"its annotation: {error}") from None
+    def _labels(self, entry: Annotated) -> NDArray[np.int64]:
+        if self._ids is None:
+            return entry.category_ids
+        return np.searchsorted(self._ids, entry.category_ids)
 
 
-def _match_images(file: CocoFile, names: Sequence[str]) -> dict[int, Annotated]:
-    """A file's entries by the number of their image. The rest go into its notes and faults."""
-    images = ImageNames(names)
-    found: dict[int, Annotated] = {}
+def _split(file: CocoFile, listing: Listing) -> Split:
+    """The images that one annotation file lists, in the file's order."""
+    images = ImageNames(listing.names)
+    found: dict[int, Located] = {}
     for entry in file.images:
         fitting = images.find(entry.file_name)
         if len(fitting) == 1 and fitting[0] not in found:
-            found[fitting[0]] = entry
+            found[fitting[0]] = Located(listing.files[fitting[0]], entry)
         else:
             cause = "fits two images, or comes twice" if fitting else "is not among the images"
             file.faults.append(f"{file.path}: {entry.file_name} {cause}; check --images")
-    if not found:
-        raise DataError(file.faults[0])
-    unlisted = [name for number, name in enumerate(names) if number not in found]
+    # An image with a bad annotation has an entry, and is among the faults.
+    listed = set(found).union(*map(images.find, file.unusable))
+    unlisted = [name for number, name in enumerate(listing.names) if number not in listed]
     if unlisted:
         count = plural(len(unlisted), "image")
         file.notes.append(
             f"Left out {count} with no entry in {file.path.name}, such as {unlisted[0]}"
         )
-    return found
+    return Split(list(found.values()), file.faults, file.notes)
 
 
-def _upright(
-    corners: NDArray[np.float64], orientation: int, extent: Indices
-) -> NDArray[np.float64]:
-    """Corners on a file's pixels, moved onto the picture as it is when rotated by EXIF."""
-    swaps_axes, flips_y, flips_x = TURNS[orientation]
-    if swaps_axes:
-        corners = corners[..., ::-1]
-    flipped = np.where([flips_x, flips_y], extent - corners, corners)
-    return np.sort(flipped, axis=1)
-
-
-def _relative(entry: Annotated) -> str:
-    return entry.file_name.replace("\\", "/").removeprefix("./")
-
-
-def _reaches_outside(entry: Annotated) -> bool:
-    corners = entry.corners
-    limit = entry.size[::-1] if entry.size else np.inf
-    return bool(((corners < -_OVERHANG) | (corners > np.add(limit, _OVERHANG))).any())
-
-
-def _find_annotations(inputs: paths.Inputs) -> tuple[list[Location], list[Location]]:
-    """The annotation files, and the folders that hold none."""
+def _find_annotations(inputs: paths.Inputs, kind: str) -> tuple[list[Location], list[Location]]:
+    """The annotation files, and the folders with none. Files named for `kind` are preferred."""
     files, folders = [], []
     for path in map(paths.as_folder, paths.expand(inputs)):
         if not path.is_dir():
             files.append(path)
             continue
         names = [name for name in trees.walk(path) if name.lower().endswith(".json")]
-        names = [name for name in names if "instances" in name] or names
+        names = [name for name in names if kind in name] or names
         if names:
             files += [path / name for name in names]
         else:
@@ -223,9 +123,9 @@ def _find_annotations(inputs: paths.Inputs) -> tuple[list[Location], list[Locati
     return files, folders
 
 
-def _split_names(files: Sequence[Location]) -> list[str]:
+def _split_names(files: Sequence[Location], kind: str) -> list[str]:
     """A distinct name for each file: from its own name, or else from its folder's."""
-    stems = [file.name.partition(".")[0].removeprefix("instances_") for file in files]
+    stems = [file.name.partition(".")[0].removeprefix(f"{kind}_") for file in files]
     if len(set(stems)) == len(files):
         return stems
     folders = [file.absolute().parent.name for file in files]
@@ -234,10 +134,10 @@ def _split_names(files: Sequence[Location]) -> list[str]:
     raise UsageError(f"{files[0]} and the others give no distinct split names; rename them")
 
 
-def _folder_near(file: Location) -> Location:
+def _folder_near(file: Location, kind: str) -> Location:
     """The folder with a file's images, in the layouts of COCO itself, CVAT and Roboflow."""
     here = file.absolute().parent
-    (split,) = _split_names([file])
+    (split,) = _split_names([file], kind)
     roots = [here, here.parent] if here.name.lower() == "annotations" else [here]
     for name in (split, f"images/{split}", "images"):
         for root in roots:

@@ -6,41 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.base.units import plural
+from shardkit.sources.detection.objects import Annotated
 from shardkit.storage.paths import Location
 from shardkit.storage.text import read_text
 
 _Entry = dict[str, Any]
 """A category, image or annotation, as the JSON has it."""
-
-
-@dataclass(frozen=True)
-class Annotated:
-    """One image's entry in an annotation file, with its objects."""
-
-    file_name: str
-    size: tuple[int, int] | None
-    """The height and width that the file states."""
-    objects: NDArray[np.float64]
-    """A row of x, y, width, height, category and crowd for each."""
-
-    @property
-    def corners(self) -> NDArray[np.float64]:
-        """The boxes as (object, top left or bottom right, x or y)."""
-        return self.objects[:, :4].reshape(-1, 2, 2).cumsum(axis=1)
-
-    @property
-    def category_ids(self) -> NDArray[np.int64]:
-        """The category of each object, as the file numbers them."""
-        return self.objects[:, 4].astype(np.int64)
-
-    @property
-    def is_crowd(self) -> NDArray[np.bool_]:
-        """For each object, whether its box is around a crowd and not one thing."""
-        return self.objects[:, 5].astype(bool)
 
 
 @dataclass
@@ -50,6 +24,8 @@ class CocoFile:
     path: Location
     categories: dict[int, str] = field(default_factory=dict)
     images: list[Annotated] = field(default_factory=list)
+    unusable: list[str] = field(default_factory=list)
+    """The names of the images with a bad annotation."""
     notes: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -98,6 +74,7 @@ class CocoFile:
             except (KeyError, TypeError, ValueError, OverflowError) as error:
                 where = f"{self.path}: annotation {annotation.get('id', '')} of {name}"
                 self.faults.append(f"{where} cannot be used ({_cause(error)}); mend it")
+                self.unusable.append(name)
                 return
         self.images.append(Annotated(name, size if all(size) else None, objects))
 
