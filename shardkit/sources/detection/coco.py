@@ -1,6 +1,8 @@
-"""COCO annotations: images with boxes and labels."""
+"""COCO annotations: images with boxes and labels, and on request masks and keypoints."""
 
+import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,10 +10,15 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
+from shardkit.core.fields import Array
 from shardkit.core.origins import recorded
+from shardkit.core.schema import Schema
+from shardkit.pixels import codec
 from shardkit.pixels.preparing import Encoding, Preparation
-from shardkit.sources.detection.annotated_images import AnnotatedImages
+from shardkit.sources.detection import coco_masks
+from shardkit.sources.detection.annotated_images import OBJECTS, AnnotatedImages
 from shardkit.sources.detection.coco_file import CocoFile
+from shardkit.sources.detection.frame import Frame
 from shardkit.sources.detection.objects import Annotated, Located, Split
 from shardkit.sources.images.files import AnnotatedOn
 from shardkit.sources.images.listing import Listing, find_images
@@ -34,6 +41,9 @@ class Coco(AnnotatedImages):
         images: Folders with the images; by default they are looked for near each file.
         contiguous: Number the categories from 0, in place of their own ids.
         clip_boxes: Cut boxes that reach outside their image.
+        masks: Add `masks`, (object, y, x) uint8. It needs the extra "coco".
+        keypoints: Add `keypoints`, (object, point, 3) with x, y and visibility.
+            `attrs["keypoint_names"]` has the points' names by the name of their class.
         annotated_on, max_side, encoding, quality, decode_all, restart_markers: See `ImageFolder`.
     """
 
@@ -45,6 +55,8 @@ class Coco(AnnotatedImages):
         images: paths.Inputs | None = None,
         contiguous: bool = False,
         clip_boxes: bool = False,
+        masks: bool = False,
+        keypoints: bool = False,
         annotated_on: AnnotatedOn = "file",
         max_side: int | None = None,
         encoding: Encoding = "auto",
@@ -54,10 +66,16 @@ class Coco(AnnotatedImages):
     ) -> None:
         preparation = Preparation(max_side, encoding, quality, decode_all, restart_markers)
         super().__init__(preparation, annotated_on, clip_boxes)
-        kind = "instances"
+        if masks:
+            coco_masks.require_library()
+            field = Array("uint8", (None, None, None), (OBJECTS, "y", "x"))
+            self.schema = Schema(self.schema, masks=field)
+        kind = "person_keypoints" if keypoints else "instances"
         paths_found, folders = _find_annotations(inputs, kind)
-        files = [CocoFile.read(path) for path in paths_found]
+        files = [CocoFile.read(path, masks, keypoints) for path in paths_found]
         self._number_classes(files, contiguous)
+        if keypoints:
+            self._name_keypoints(files)
         splits = {
             name: _split(file, find_images(images or folders or _folder_near(file.path, kind)))
             for name, file in zip(_split_names(paths_found, kind), files, strict=True)
@@ -76,11 +94,40 @@ class Coco(AnnotatedImages):
         if contiguous:
             self.attrs |= {"category_ids": list(ids)}
 
+    def _name_keypoints(self, files: Sequence[CocoFile]) -> None:
+        first = files[0]
+        for file in files:
+            if not file.point_names:
+                raise DataError(
+                    f"no category in {file.path} names any keypoints; give a file such as "
+                    "person_keypoints_val2017.json, or leave out --keypoints"
+                )
+            if file.point_names != first.point_names:
+                raise DataError(
+                    f"{first.path} and {file.path} name other keypoints; convert them separately"
+                )
+        by_class = {first.categories[id]: names for id, names in first.point_names.items()}
+        self.attrs = {**self.attrs, "keypoint_names": by_class}
+        most = max(map(len, first.point_names.values()))
+        field = Array("float32", (None, most, 3), (OBJECTS, "point", "xyv"))
+        self.schema = Schema(self.schema, keypoints=field)
+
     @override
     def _labels(self, entry: Annotated) -> NDArray[np.int64]:
         if self._ids is None:
             return entry.category_ids
         return np.searchsorted(self._ids, entry.category_ids)
+
+    @override
+    def _drawn(self, name: str, entry: Annotated, frame: Frame) -> NDArray[Any]:
+        if name == "keypoints" and entry.keypoints is not None:
+            return frame.keypoints(entry.keypoints).astype(np.float32)
+        if name == "masks" and entry.segmentations is not None:
+            masks = np.empty((len(entry.objects), *codec.size_of(frame.picture.stored)), np.uint8)
+            for mask, segmentation in zip(masks, json.loads(entry.segmentations), strict=True):
+                mask[:] = frame.plane(coco_masks.draw(segmentation, *frame.size))
+            return masks
+        return super()._drawn(name, entry, frame)
 
 
 def _split(file: CocoFile, listing: Listing) -> Split:

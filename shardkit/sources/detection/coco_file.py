@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.units import plural
+from shardkit.sources.detection import coco_masks
+from shardkit.sources.detection.frame import Floats
 from shardkit.sources.detection.objects import Annotated
 from shardkit.storage.paths import Location
 from shardkit.storage.text import read_text
@@ -22,7 +25,11 @@ class CocoFile:
     """What one annotation file holds. An image with a bad annotation is in `faults` instead."""
 
     path: Location
+    keeps_masks: bool
+    keeps_keypoints: bool
     categories: dict[int, str] = field(default_factory=dict)
+    point_names: dict[int, list[str]] = field(default_factory=dict)
+    """The names of the keypoints, for each category that has any."""
     images: list[Annotated] = field(default_factory=list)
     unusable: list[str] = field(default_factory=list)
     """The names of the images with a bad annotation."""
@@ -30,10 +37,10 @@ class CocoFile:
     faults: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, path: Location) -> "CocoFile":
+    def read(cls, path: Location, masks: bool, keypoints: bool) -> "CocoFile":
         """Read and check a file. Raises if the damage cannot be put down to one image."""
         content = _load(path)
-        file = cls(path)
+        file = cls(path, masks, keypoints)
         annotations: defaultdict[str, list[_Entry]] = defaultdict(list)
         image_ids: set[str] = set()
         entry = None  # All the loops use this name, so that the error can show the one at fault.
@@ -57,26 +64,56 @@ class CocoFile:
             file.notes.append(
                 f"Left out {count} whose image is not listed, such as id {min(annotations)}"
             )
+        file._note_what_is_not_kept(content.get("annotations") or ())
         return file
+
+    def _note_what_is_not_kept(self, annotations: Sequence[_Entry]) -> None:
+        if not self.keeps_masks and any(each.get("segmentation") for each in annotations):
+            self.notes.append("The annotations have segmentations; --masks keeps them")
+        if not self.keeps_keypoints and any(each.get("keypoints") for each in annotations):
+            self.notes.append("The annotations have keypoints; --keypoints keeps them")
 
     def _add_category(self, category: _Entry) -> None:
         name = "" if category["name"] is None else str(category["name"]).strip()
         if self.categories.setdefault(_whole(category["id"]), name) != name:
             raise ValueError("another category has its id")
+        if self.keeps_keypoints and category.get("keypoints"):
+            self.point_names[_whole(category["id"])] = list(map(str, category["keypoints"]))
 
     def _add_image(self, image: _Entry, annotations: list[_Entry]) -> None:
         name = str(image.get("file_name") or image["coco_url"])
         size = (_whole(image.get("height") or 0), _whole(image.get("width") or 0))
         objects = np.empty((len(annotations), 6))
-        for row, annotation in zip(objects, annotations, strict=True):
+        most_points = max(map(len, self.point_names.values()), default=0)
+        keypoints = np.zeros((len(annotations), most_points, 3)) if self.keeps_keypoints else None
+        segmentations = []
+        for number, annotation in enumerate(annotations):
             try:
-                row[:] = self._row(annotation)
+                objects[number] = self._row(annotation)
+                if keypoints is not None:
+                    points = self._points(annotation)
+                    keypoints[number, : len(points)] = points
+                if self.keeps_masks:
+                    segmentations.append(coco_masks.checked(annotation.get("segmentation")))
             except (KeyError, TypeError, ValueError, OverflowError) as error:
                 where = f"{self.path}: annotation {annotation.get('id', '')} of {name}"
                 self.faults.append(f"{where} cannot be used ({_cause(error)}); mend it")
                 self.unusable.append(name)
                 return
-        self.images.append(Annotated(name, size if all(size) else None, objects))
+        as_json = json.dumps(segmentations, separators=(",", ":")) if self.keeps_masks else None
+        stated = size if all(size) else None
+        self.images.append(
+            Annotated(name, stated, objects, keypoints=keypoints, segmentations=as_json)
+        )
+
+    def _points(self, annotation: _Entry) -> Floats:
+        numbers = np.array(annotation.get("keypoints") or [], np.float64)
+        count = len(self.point_names.get(_whole(annotation["category_id"]), ()))
+        if numbers.size not in (0, 3 * count) or not np.isfinite(numbers).all():
+            raise ValueError(
+                f"its keypoints are not x, y and visibility for the {count} that its category names"
+            )
+        return numbers.reshape(-1, 3)
 
     def _row(self, annotation: _Entry) -> list[float]:
         box = np.array(annotation["bbox"], np.float64)
