@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shardkit.sources.arrays import Arrays
-    from shardkit.sources.detection import Coco
+    from shardkit.sources.detection import Coco, Voc, Yolo
     from shardkit.sources.era5 import ERA5
     from shardkit.sources.geotiff import GeoTiffs
     from shardkit.sources.images import ImageFolder
 
-__all__ = ["ERA5", "Arrays", "Coco", "GeoTiffs", "ImageFolder"]
+__all__ = ["ERA5", "Arrays", "Coco", "GeoTiffs", "ImageFolder", "Voc", "Yolo"]
 
 _HOMES = {
     "Arrays": "arrays",
@@ -18,6 +18,8 @@ _HOMES = {
     "ERA5": "era5",
     "GeoTiffs": "geotiff",
     "ImageFolder": "images",
+    "Voc": "detection",
+    "Yolo": "detection",
 }
 
 if not TYPE_CHECKING:
