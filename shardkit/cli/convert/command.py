@@ -21,7 +21,7 @@ from shardkit.cli.shared import (
     workers_option,
 )
 
-_ALSO_TAKES = {"coco": "images", "geotiff": "shards"}
+_ALSO_TAKES = {"coco": "images", "yolo": "images", "voc": "images", "geotiff": "shards"}
 
 
 def _part(
