@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.pixels import codec
-from shardkit.pixels.preparing import TURNS, Picture
+from shardkit.pixels.orientation import TURNS
+from shardkit.pixels.preparing import Picture
 from shardkit.pixels.resample import resize_planes
 from shardkit.sources.images.files import AnnotatedOn, is_on_file_pixels
 

@@ -11,7 +11,8 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.core.fields import Array
 from shardkit.core.origins import recorded
 from shardkit.core.schema import Schema
-from shardkit.pixels.preparing import Encoding, Picture, Preparation, swaps_axes
+from shardkit.pixels.orientation import swaps_axes
+from shardkit.pixels.preparing import Encoding, Picture, Preparation
 from shardkit.sources.detection.annotated_images import OBJECTS, AnnotatedImages
 from shardkit.sources.detection.frame import Floats, Frame
 from shardkit.sources.detection.objects import Annotated, Located, Split, as_objects

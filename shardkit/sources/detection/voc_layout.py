@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from shardkit.base.errors import DataError, UsageError
 from shardkit.sources.detection.tree import Members, Tree, read_lines
 from shardkit.sources.detection.voc_file import VocFile, read_voc_file
-from shardkit.sources.images.matching import ImageNames, looks_like_a_file
+from shardkit.sources.labelling.matching import ImageNames, looks_like_a_file
 from shardkit.storage import paths
 from shardkit.storage.naming import without_suffix
 from shardkit.storage.paths import Location
