@@ -132,3 +132,14 @@ def test_doubts_are_refused_with_a_way_out(tmp_path):
         Yolo(root / "images")
     with pytest.raises(DataError, match="nc is 3"):
         Yolo(one(root, "", data_yaml="nc: 3\nnames: [x]"))
+
+
+def test_given_classes_number_the_names_or_name_the_numbers(tmp_path):
+    root = write_files(tmp_path / "in", LAYOUTS["roboflow"])
+    converted("yolo", root, "--classes", "dog,cat,no", "-o", tmp_path / "out")
+    source = Yolo(root, classes=tmp_path / "out")
+    assert source.attrs["classes"] == ["dog", "cat", "no"]
+    assert [sample["labels"].tolist() for sample in source] == [[0], [], [2]]
+    assert Yolo(root, classes=["nein", "Hund"])[0]["labels"].tolist() == [1]
+    with pytest.raises(DataError, match="'no' is not among"):
+        Yolo(root, classes=["dog", "cat"])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shardkit import sources
+from shardkit.cli.convert.classes import class_list
 from shardkit.cli.convert.command import source_command
 from shardkit.cli.convert.image_options import check_encoding, image_options
 from shardkit.cli.shared import CommaList
@@ -17,7 +18,10 @@ _clip_option = click.option(
     "--clip-boxes", is_flag=True, help="Cut boxes that reach outside their image."
 )
 _classes_option = click.option(
-    "--classes", metavar="FILE", help="Number the classes as this file lists them, one on a line."
+    "--classes",
+    metavar="FILE|DATASET",
+    callback=class_list,
+    help="Take the classes in the order of a file or a dataset, or as listed: cat,dog.",
 )
 
 

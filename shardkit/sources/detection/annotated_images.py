@@ -20,10 +20,9 @@ from shardkit.pixels.preparing import Picture, Pictures, Preparation
 from shardkit.sources.detection.frame import Floats, Frame
 from shardkit.sources.detection.objects import Annotated, Split
 from shardkit.sources.images.files import AnnotatedOn, ImageFiles
+from shardkit.sources.labelling.classes import Numbering, first_few
 
 OBJECTS = BOX_DIMS[0]
-
-_NAMES_SHOWN = 5
 
 
 class AnnotatedImages(ImageFiles):
@@ -86,12 +85,12 @@ class AnnotatedImages(ImageFiles):
         smallest, largest = (pick(used, key=lambda label: counts[label]) for pick in (min, max))
         yield (
             f"{len(used):,} {'class' if len(used) == 1 else 'classes'}: "
-            f"{first_names([names[label] for label in used])}; "
+            f"{first_few([names[label] for label in used])}; "
             f"the smallest is {names[smallest]} with {plural(counts[smallest], 'object')}, "
             f"and the largest is {names[largest]} with {counts[largest]:,}"
         )
         example = next(entry for entry in self._entries if len(entry.objects))
-        shown = first_names([f"{names[label]} ({label})" for label in self._labels(example)])
+        shown = first_few([f"{names[label]} ({label})" for label in self._labels(example)])
         yield f"For example, {example.file_name} has {shown}"
 
     @property
@@ -139,9 +138,9 @@ class AnnotatedImages(ImageFiles):
         return entry.corners * frame.size[::-1] if entry.in_fractions else entry.corners
 
 
-def first_names(names: Sequence[str]) -> str:
-    """The first few names, with a mark if there are more."""
-    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+def names_from_zero(numbering: Numbering) -> list[str]:
+    """The name of each label. As with COCO's ids, a number that is not used has an empty one."""
+    return [""] * numbering.first + (numbering.classes or [])
 
 
 def _split_notes(parts: Mapping[str, AnnotatedImages]) -> Iterator[str]:

@@ -35,6 +35,8 @@ class Tree:
 
     def __init__(self, root: Location) -> None:
         listing = find_images(root)
+        if not listing.files[0].endswith(listing.names[0]):
+            raise UsageError(f"{root} holds archives; give one of them, or unpack them")
         self.root = root
         self.images = dict(zip(listing.names, listing.files, strict=True))
         self.others = listing.others
@@ -86,14 +88,3 @@ class Tree:
 def read_lines(path: Location) -> list[str]:
     """The lines of a text file that are not blank, stripped."""
     return [line.strip() for line in read_text(path).split("\n") if line.strip()]
-
-
-def read_class_names(path: Location) -> list[str]:
-    """The names in a file with one on each line."""
-    names = [line.strip() for line in read_text(path).rstrip().split("\n")]
-    if "" in names:
-        raise DataError(
-            f"{path}: line {names.index('') + 1} is empty, so the numbers of the classes are in "
-            "doubt; remove it, or put a name there"
-        )
-    return names

@@ -13,13 +13,15 @@ from shardkit.core.origins import recorded
 from shardkit.core.schema import Schema
 from shardkit.pixels.orientation import swaps_axes
 from shardkit.pixels.preparing import Encoding, Picture, Preparation
-from shardkit.sources.detection.annotated_images import OBJECTS, AnnotatedImages
+from shardkit.sources.detection.annotated_images import OBJECTS, AnnotatedImages, names_from_zero
 from shardkit.sources.detection.frame import Floats, Frame
 from shardkit.sources.detection.objects import Annotated, Located, Split, as_objects
-from shardkit.sources.detection.tree import one_input, read_class_names
+from shardkit.sources.detection.tree import one_input
 from shardkit.sources.detection.voc_file import VocFile
 from shardkit.sources.detection.voc_layout import VocLayout
 from shardkit.sources.images.files import AnnotatedOn
+from shardkit.sources.labelling.class_list import ClassList
+from shardkit.sources.labelling.classes import Numbering
 from shardkit.storage import paths
 
 WrongSize = Literal["fail", "scale", "ignore"]
@@ -33,7 +35,7 @@ class Voc(AnnotatedImages):
 
     Args:
         inputs: The folder that holds the images and their XML files, such as VOC2012 or VOCdevkit.
-        classes: A file with a name on each line, which fixes the numbering.
+        classes: Names in order, a file of them or a converted dataset, which fixes the numbering.
         image_sets: The lists to take as splits, such as ["trainval", "test"].
         first_pixel: The number of an image's first row and column. With 1, as in VOC itself, a
             box from 1 to 10 covers ten pixels, and becomes 0 to 10. With 0, corners are kept.
@@ -50,7 +52,7 @@ class Voc(AnnotatedImages):
         self,
         inputs: paths.Inputs,
         *,
-        classes: paths.PathLike | None = None,
+        classes: paths.PathLike | Sequence[str] | None = None,
         image_sets: Sequence[str] | None = None,
         first_pixel: int = 1,
         wrong_size: WrongSize = "fail",
@@ -72,11 +74,12 @@ class Voc(AnnotatedImages):
         chosen = [image_sets] if isinstance(image_sets, str) else image_sets
         layout = VocLayout(one_input(inputs), chosen)
         files = {n: each for n, each in layout.annotations.items() if isinstance(each, VocFile)}
-        names = sorted({each.name for file in files.values() for each in file.objects})
-        if classes is not None:
-            names = read_class_names(paths.locate(classes))
-        self.attrs = {"classes": names}
-        self._numbers = {name: number for number, name in enumerate(names)}
+        names = {each.name for file in files.values() for each in file.objects}
+        if classes is None:
+            numbering = Numbering.sorted(names, 0)
+        else:
+            numbering = Numbering.fixed(names, ClassList.of(classes), 0)
+        self.attrs, self._numbers = {"classes": names_from_zero(numbering)}, numbering.numbers
 
         tree = layout.tree
         with_parts = (name for name, file in files.items() if file.has_parts)
@@ -107,9 +110,6 @@ class Voc(AnnotatedImages):
             return f"{path} has no image of its name; add it"
         if len(images) > 1:
             return f"{path} fits both {images[0]} and {images[1]}; remove one"
-        unknown = {each.name for each in content.objects} - self._numbers.keys()
-        if unknown:
-            return f"{path} has the class {min(unknown)!r}; add it to the file of --classes"
         boxes = np.reshape([each.corners for each in content.objects], (-1, 4))
         boxes[:, :2] -= self._first_pixel
         objects = as_objects(boxes.tolist(), [self._numbers[each.name] for each in content.objects])

@@ -7,15 +7,17 @@ import numpy as np
 from shardkit.base.errors import DataError, StorageError
 from shardkit.core.origins import recorded
 from shardkit.pixels.preparing import Encoding, Preparation
-from shardkit.sources.detection.annotated_images import AnnotatedImages
+from shardkit.sources.detection.annotated_images import AnnotatedImages, names_from_zero
 from shardkit.sources.detection.objects import Annotated, Located, Split, as_objects
 from shardkit.sources.detection.tree import one_input
-from shardkit.sources.detection.yolo_layout import YoloLayout
+from shardkit.sources.detection.yolo_layout import YoloLayout, stated_classes
 from shardkit.sources.images.files import AnnotatedOn
+from shardkit.sources.labelling.classes import Numbering
 from shardkit.storage import paths
 from shardkit.storage.text import read_text
 
 _MOST_UNNAMED_CLASSES = 100_000
+_UNUSED = -1
 _LEEWAY = 0.5  # A box may overhang its image; numbers farther out are not fractions at all.
 
 
@@ -28,7 +30,8 @@ class Yolo(AnnotatedImages):
 
     Args:
         inputs: The dataset's folder, or its YAML file.
-        classes: A file with a name on each line, or a YAML file, in place of the dataset's own.
+        classes: Names in order, a file of them or a converted dataset. If they include the
+            dataset's own names, they fix the numbering. Otherwise they name the numbers in rows.
         clip_boxes: Cut boxes that reach outside their image.
         annotated_on: Whether boxes lie on the "upright" picture, as YOLO's trainers take them to,
             or on the "file"'s pixels before rotation by EXIF.
@@ -40,7 +43,7 @@ class Yolo(AnnotatedImages):
         self,
         inputs: paths.Inputs,
         *,
-        classes: paths.PathLike | None = None,
+        classes: paths.PathLike | Sequence[str] | None = None,
         clip_boxes: bool = False,
         annotated_on: AnnotatedOn = "upright",
         max_side: int | None = None,
@@ -52,8 +55,8 @@ class Yolo(AnnotatedImages):
         preparation = Preparation(max_side, encoding, quality, decode_all, restart_markers)
         super().__init__(preparation, annotated_on, clip_boxes)
         layout = YoloLayout(one_input(inputs))
-        names = layout.class_names(classes)
-        reader = _LabelReader(layout, names)
+        names, labels = _classes(layout, classes)
+        reader = _LabelReader(layout, labels)
         splits = {split: reader.split(split, images) for split, images in layout.members.items()}
         tree = layout.tree
         tree.note("Took the boxes around the polygons in {}", "label file", reader.with_polygons)
@@ -66,12 +69,34 @@ class Yolo(AnnotatedImages):
         self._take(splits, tree.notes)
 
 
+def _classes(
+    layout: YoloLayout, given: paths.PathLike | Sequence[str] | None
+) -> tuple[list[str], list[int]]:
+    """The names of the classes, and the label for each number that a row may start with."""
+    if given is None:
+        names = layout.class_names()
+        return names, list(range(len(names)))
+    stated = stated_classes(given)
+    try:
+        own = layout.class_names()
+    except DataError:  # The given names settle the doubt.
+        own = []
+    named = set(own) - {""}
+    if not named & set(stated.reading_for(named).names):
+        layout.tree.notes.append(f"Named the classes as {stated.shown} does, by their numbers")
+        names = names_from_zero(Numbering.fixed([], stated, 0))
+        return names, list(range(len(names)))
+    layout.tree.notes.append(f"Numbered the classes as {stated.shown} does, by their names")
+    numbering = Numbering.fixed(named, stated, 0)
+    return names_from_zero(numbering), [numbering.numbers.get(name, _UNUSED) for name in own]
+
+
 class _LabelReader:
     """Reads the label files of one dataset, and keeps track of what they held."""
 
-    def __init__(self, layout: YoloLayout, names: Sequence[str]) -> None:
+    def __init__(self, layout: YoloLayout, labels: Sequence[int]) -> None:
         self._tree, self._label_files = layout.tree, layout.label_files
-        self._class_count = len(names) or _MOST_UNNAMED_CLASSES
+        self._labels = labels or range(_MOST_UNNAMED_CLASSES)
         self.point_numbers = layout.config.point_numbers if layout.config else 0
         self.with_polygons: set[str] = set()
         self.highest_class = -1
@@ -108,9 +133,12 @@ class _LabelReader:
         return Located(self._tree.images[image], entry)
 
     def _label(self, number: float) -> int:
-        if not (number.is_integer() and 0 <= number < self._class_count):
-            raise ValueError(f"its class {number:g} is not one of 0 to {self._class_count - 1:,}")
-        return int(number)
+        count = len(self._labels)
+        if not (number.is_integer() and 0 <= number < count):
+            raise ValueError(f"its class {number:g} is not one of 0 to {count - 1:,}")
+        if self._labels[int(number)] == _UNUSED:
+            raise ValueError(f"its class {number:g} has no name")
+        return self._labels[int(number)]
 
     def _box(self, numbers: list[float], label_file: str) -> list[float]:
         """Left, top, right and bottom, from the numbers that follow a row's class."""

@@ -2,15 +2,18 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.sources.detection import yolo_config
-from shardkit.sources.detection.tree import Members, Tree, read_class_names, read_lines
+from shardkit.sources.detection.tree import Members, Tree, read_lines
 from shardkit.sources.detection.yolo_config import YoloConfig
+from shardkit.sources.labelling.class_list import ClassList, Reading
 from shardkit.sources.labelling.matching import ImageNames
 from shardkit.storage import paths
 from shardkit.storage.naming import is_split_name, without_suffix
 from shardkit.storage.paths import Location
+from shardkit.storage.text import read_text
 
 _IMAGE_FOLDER = re.compile(r"(.*/|)(?:images|jpegimages)/(.*)", re.IGNORECASE)
 _CLASS_FILES = r"classes\.txt|[^/]*\.names|_darknet\.labels"
@@ -53,19 +56,17 @@ class YoloLayout:
             )
         return posixpath.dirname(first), configs[first]
 
-    def class_names(self, given: paths.PathLike | None) -> list[str]:
-        """The names in the given file, or else in the dataset's own. There may be none."""
-        if given is None and self.config and self.config.names:
+    def class_names(self) -> list[str]:
+        """The dataset's own names. There may be none. Raises if two files differ on them."""
+        if self.config and self.config.names:
             self.tree.notes.append(f"Took the class names from {self.config.path.name}")
             return self.config.names
         files = [self.tree.location(name) for name in self.tree.named(_CLASS_FILES)]
-        if given is not None:
-            files = [paths.locate(given)]
         if not files:
             return []
-        names = _names_in(files[0])
+        names = _read_names(files[0])
         for other in files[1:]:
-            if _names_in(other) != names:
+            if _read_names(other) != names:
                 raise DataError(f"{files[0]} and {other} differ; choose one with --classes")
         self.tree.notes.append(f"Took the class names from {files[0].name}")
         return names
@@ -144,7 +145,23 @@ def _folder_of(config: YoloConfig) -> Location:
     return here
 
 
-def _names_in(path: Location) -> list[str]:
-    if path.name.lower().endswith(yolo_config.SUFFIXES):
-        return YoloConfig.read(path).names
-    return read_class_names(path)
+def stated_classes(given: paths.PathLike | Sequence[str]) -> ClassList:
+    """The classes that the user gives, perhaps in one of YOLO's own kinds of file."""
+    if isinstance(given, str) or not isinstance(given, Sequence):
+        path = paths.locate(given)
+        if path.name.lower().endswith(yolo_config.SUFFIXES):
+            return ClassList(path.name, [Reading(YoloConfig.read(path).names)])
+        if re.fullmatch(_CLASS_FILES, path.name, re.IGNORECASE):
+            return ClassList(path.name, [Reading(_read_names(path))])
+    return ClassList.of(given)
+
+
+def _read_names(path: Location) -> list[str]:
+    """The names in a file in which a class's number is that of its line."""
+    names = [line.strip() for line in read_text(path).rstrip().split("\n")]
+    if "" in names:
+        raise DataError(
+            f"{path}: line {names.index('') + 1} is empty, so the numbers of the classes are in "
+            "doubt; remove it, or put a name there"
+        )
+    return names

@@ -68,7 +68,7 @@ class Numbering:
         elif unknown:
             raise DataError(
                 f"the class {unknown[0]!r} is not among those of {stated.shown} "
-                f"({_first_few(reading.names)}); add it at the end of the list, "
+                f"({first_few(reading.names)}); add it at the end of the list, "
                 "spell it alike, or leave its images out"
             )
         return cls(numbers, reading.names, start)
@@ -216,7 +216,7 @@ class Labelling:
         numbers = sorted(counts)
         count = len(self.numbering.classes or numbers)
         if self.numbering.classes:
-            listed = _first_few(self.numbering.classes)
+            listed = first_few(self.numbering.classes)
         else:
             listed = f"the numbers {numbers[0]} to {numbers[-1]}"
         smallest, largest = min(numbers, key=counts.__getitem__), counts.most_common(1)[0][0]
@@ -236,6 +236,7 @@ class Labelling:
         return f"{label} ({names})" if self.numbering.classes and names else str(label)
 
 
-def _first_few(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str]) -> str:
+    """The first few names, with a mark if there are more."""
     shown = [f"{name:.40}" for name in names if name]
     return ", ".join(shown[:_NAMES_SHOWN]) + (", ..." if len(shown) > _NAMES_SHOWN else "")
