@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
 from shardkit.pixels import codec
-from shardkit.pixels.orientation import TURNS as TURNS
 from shardkit.pixels.orientation import orientation_of, swaps_axes, turned
 
 Encoding = Literal["auto", "jpeg", "lossless", "raw"]

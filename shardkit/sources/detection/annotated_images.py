@@ -44,6 +44,7 @@ class AnnotatedImages(ImageFiles):
     def __init__(self, preparation: Preparation, annotated_on: AnnotatedOn, clip: bool) -> None:
         super().__init__(preparation, annotated_on)
         self._clip = clip
+        self.files = []
 
     def _take(self, splits: Mapping[str, Split], notes: Sequence[str]) -> None:
         """Become the source of all these images. `notes` are about all of the splits."""
