@@ -1,6 +1,7 @@
 """COCO's masks and keypoints, against pycocotools."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -104,3 +105,9 @@ def test_the_summary_says_what_was_there_to_keep(tmp_path):
     notes = " ".join(Coco(annotated(tmp_path, [ON_THE_BOX])).notes)
     assert "--masks keeps them" in notes
     assert "--keypoints keeps them" in notes
+
+
+def test_they_are_read_from_a_zip(tmp_path):
+    root = annotated(tmp_path / "in", [ON_THE_BOX], 6)
+    sample, _ = Coco(shutil.make_archive(tmp_path / "coco", "zip", root), masks=True)
+    assert np.array_equal(sample["masks"][0], sample["image"][..., 0] > 128)

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 import shardkit
@@ -114,3 +116,11 @@ def test_faults_are_named(tmp_path, files, words):
     (fault,) = source.faults
     assert len(source) == 1
     assert words in fault
+
+
+def test_the_devkit_is_read_from_its_tar(tmp_path):
+    year(tmp_path / "in/VOCdevkit/VOC2012", "a", "b")
+    archive = shutil.make_archive(tmp_path / "VOCtrainval", "tar", tmp_path / "in")
+    converted("voc", archive, "-o", tmp_path / "out")
+    assert shardkit.open(tmp_path / "out/val")[0]["boxes"].tolist() == [BOX]
+    assert shardkit.verify(tmp_path / "out", against_source=True, workers=1).ok

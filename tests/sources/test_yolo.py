@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -143,3 +145,12 @@ def test_given_classes_number_the_names_or_name_the_numbers(tmp_path):
     assert Yolo(root, classes=["nein", "Hund"])[0]["labels"].tolist() == [1]
     with pytest.raises(DataError, match="'no' is not among"):
         Yolo(root, classes=["dog", "cat"])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("within", ["", "pets"])
+def test_each_layout_is_read_from_a_zip(tmp_path, layout, within):
+    write_files(tmp_path / "in" / within, LAYOUTS[layout])
+    source = Yolo(shutil.make_archive(tmp_path / "download", "zip", tmp_path / "in"))
+    assert source.attrs["classes"] == ["no", "dog"]
+    assert source.splits["val"][0]["boxes"].tolist() == [BOX]
