@@ -18,6 +18,7 @@ from shardkit.base.limits import require_within
 from shardkit.base.silence import silenced
 from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
 from shardkit.formats.protobuf import wrap
+from shardkit.formats.tensors import is_string_tensor, parse_tensor
 from shardkit.pixels import codec
 from shardkit.pixels.orientation import upright_size_of
 from shardkit.pixels.values import describe_values, read_values
@@ -83,7 +84,14 @@ def describe_bytes(name: str, data: bytes) -> Field:
         return Text()
     if data.startswith((npy.MAGIC, *codec.TIFF_STARTS)) or codec.starts_like_image(data):
         return describe_file(name, data[:HEAD_BYTES], lambda: data)
-    return Bytes()
+    tensor = parse_tensor(data)
+    return Bytes() if tensor is None else describe_array(tensor.dtype, tensor.shape)
+
+
+def describe_array(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Field:
+    """The field for an array whose shape was stated: a Scalar only if it has no dimensions."""
+    is_number = not shape and dtype.kind != "c"
+    return Scalar(dtype) if is_number else _array(dtype, shape)
 
 
 def describe_file(name: str, head: bytes, whole: Callable[[], bytes]) -> Field:
@@ -104,8 +112,7 @@ def _describe_npy(head: bytes) -> Field:
     header = npy.read_header(io.BytesIO(head))
     if header.dtype.kind not in "biufc":
         return Bytes()  # Objects stay pickled.
-    is_number = not header.shape and header.dtype.kind != "c"
-    return Scalar(header.dtype) if is_number else _array(header.dtype, header.shape)
+    return describe_array(header.dtype, header.shape)
 
 
 def _describe_png(name: str, head: bytes, whole: Callable[[], bytes]) -> Field:
@@ -192,7 +199,7 @@ def stored_value(field: Field, value: Any, numbers_are_text: bool) -> Any:
 
 
 def _numbers(field: Array | Scalar, data: bytes, are_text: bool) -> Any:
-    """The numbers in a `.npy`, TIFF or PNG file, in a number written out, or in raw bytes."""
+    """The numbers in a `.npy`, TIFF or PNG file, a tensor, a number written out, or raw bytes."""
     if data.startswith(npy.MAGIC):
         return npy.load(io.BytesIO(data), len(data))
     if data.startswith(codec.TIFF_STARTS):
@@ -201,6 +208,12 @@ def _numbers(field: Array | Scalar, data: bytes, are_text: bool) -> Any:
             return raster.read()
     if data.startswith(codec.PNG_START):
         return read_values(data)
+    if len(data) != field.dtype.itemsize:  # One raw number could spell a tensor by chance.
+        tensor = parse_tensor(data)
+        if tensor is not None:
+            return tensor
+        if is_string_tensor(data):
+            raise DataError("it is a serialised tensor of strings; read it as Bytes")
     is_written = isinstance(field, Scalar) and (are_text or len(data) != field.dtype.itemsize)
     if is_written and _WRITTEN_NUMBER.fullmatch(data):
         try:

@@ -30,6 +30,7 @@ from shardkit.storage.reading import File, OpenFile, open_file
 PICTURE_NAMES = ("jpg", "jpeg", "png", "webp")
 """Extensions under which the samples of one tar may each hold their one image."""
 
+_RULES = 2  # Raise it when a file would give another survey, so that cached ones are made again.
 _WORTH_WORKERS = 1 << 26
 _MOST_SHAPES = 8
 _LARGEST_SAMPLE_READ_ANYWAY = 1 << 20  # A look at each smaller one brings in most of the file.
@@ -130,7 +131,7 @@ class _Request:
     streaming: bool
 
     def _entry(self, file: File) -> CacheEntry:
-        return CacheEntry(f"survey with content {self.with_fields}", state_in_cache(file))
+        return CacheEntry(f"survey {_RULES} {self.with_fields}", state_in_cache(file))
 
     def cached(self, path: Location) -> Survey | None:
         """A file's survey, if the cache has it. Any fault is left for `made` to explain."""
