@@ -72,6 +72,10 @@ class Records(ABC):
         image = self.read(file, row, [name]).get(name)
         return None if image is None else upright_size(image)
 
+    def notes(self, file: File) -> dict[str, str]:
+        """What a user might not expect of the samples, by topic. Each text follows a file name."""
+        return {}
+
     def faults(self, file: File) -> Iterator[Remark]:
         """Damage that opening the file does not show."""
         return iter(())

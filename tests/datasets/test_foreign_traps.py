@@ -1,12 +1,14 @@
 """Other tools' shards whose plain reading would be wrong."""
 
+import tarfile
+
 import numpy as np
 import pytest
 
 import shardkit
 from shardkit import Array, Bytes, DataError, Scalar
 from tests.support import needs
-from tests.support.foreign import write_examples
+from tests.support.foreign import write_examples, write_tar
 
 
 @pytest.fixture(scope="module")
@@ -56,3 +58,58 @@ def test_a_schema_never_takes_the_header_of_a_tensor_for_data(tmp_path, tf):
     assert shardkit.open(path).schema["words"] == Bytes()
     with pytest.raises(DataError, match="tensor of strings; read it as Bytes"):
         read("words", Array("uint8", (None,)))
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_an_empty_tar_among_good_ones_is_passed_over(tmp_path, mode):
+    write_tar(tmp_path / "0.tar", {}, mode=mode)
+    write_tar(tmp_path / "1.tar", {"a.cls": b"1", "b.cls": b"2"}, mode=mode)
+    with tarfile.open(tmp_path / "2.tar", mode) as only_a_folder:
+        only_a_folder.add(tmp_path, "folder", recursive=False)
+    for _ in ("surveyed", "cached"):
+        data = shardkit.open(tmp_path, streaming=True)
+        assert [data[n]["cls"] for n in range(len(data))] == [1, 2]
+        assert data.notes == [
+            "0.tar: it holds no samples, and is passed over (and so for 1 more file)"
+        ]
+    report = shardkit.verify(tmp_path, deep=True, workers=1)
+    assert report.ok
+    assert str(report).count("it holds no samples") == 2
+    with pytest.raises(DataError, match="holds no samples"):
+        shardkit.open(tmp_path / "0.tar", streaming=True)
+
+
+@pytest.mark.parametrize("size", [0, 512, 1 << 20])
+def test_a_failed_copy_is_not_an_empty_tar(tmp_path, size):
+    write_tar(tmp_path / "0.tar", {"a.cls": b"1"})
+    (tmp_path / "1.tar").write_bytes(bytes(size))
+    with pytest.raises(DataError, match=r"1\.tar"):
+        shardkit.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("stems", "are_merged"),
+    [
+        (["tile_45.25_7.5", "tile_45.25_7.6"], True),
+        (["tile_45.25", "tile_45.75", "tile_46.25", "tile_46.75"], True),
+        (["cat.0", "cat.1", "dog.0", "dog.1"], True),
+        (["a_jpg.rf.fe1", "a_jpg.rf.c07", "b_jpg.rf.d9a"], True),
+        (["a.left", "a.right"], False),
+        (["a.view1", "a.view2", "b.view1", "b.view2"], False),
+        (["v1.0/a", "v1.1/a"], False),
+    ],
+)
+def test_names_that_merge_samples_are_reported(tmp_path, caplog, stems, are_merged):
+    members = {f"{stem}.{end}": b"1" for stem in stems for end in ("txt", "cls")}
+    path = write_tar(tmp_path / "x.tar", members)
+    words = f"'{stems[0]}.txt' and '{stems[1]}.txt' are fields of one sample"
+    assert (words in "".join(shardkit.open(path).notes)) == are_merged
+    assert (words in caplog.text) == are_merged
+    assert (words in str(shardkit.verify(path, workers=1))) == are_merged
+
+
+def test_dots_are_named_as_the_cause_of_too_many_fields(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDKIT_LIMITS", "fields=3")
+    path = write_tar(tmp_path / "x.tar", {f"cat.{n}.cls": b"1" for n in range(5)})
+    with pytest.raises(DataError, match=r"first dot.*past the limit"):
+        shardkit.open(path)

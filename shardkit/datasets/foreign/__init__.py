@@ -1,8 +1,10 @@
 """Shards that other tools wrote, with a manifest made up from what they hold."""
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.base.units import plural
 from shardkit.core.fields import Field
 from shardkit.core.schema import Schema
 from shardkit.core.source import digest
@@ -14,10 +16,13 @@ from shardkit.datasets.manifest import Manifest, Shard
 from shardkit.datasets.shards import Folder
 from shardkit.formats import FILE_TYPES
 from shardkit.formats.base import Layout
+from shardkit.formats.tar.records import DOTTED_NAMES
 from shardkit.storage import paths
 from shardkit.storage.paths import Location
 
 __all__ = ["IndexPlaces", "foreign_folder"]
+
+_log = logging.getLogger(__name__)
 
 
 def foreign_folder(
@@ -63,7 +68,7 @@ def foreign_folder(
         names=dict(names),
         shards=[shard.entry for shard in shards],
         stats={name: {"min_size": size, "max_size": size} for name, size in sizes.items()},
-        notes=reading.notes,
+        notes=[*_notes_on(found), *reading.notes],
         skipped=skipped,
     )
     return Folder(paths.locate(root), manifest, shards)
@@ -84,6 +89,22 @@ def _usable_surveys(
     if not surveys:
         raise DataError(f"{next(iter(found))} holds no samples; check the path")
     return surveys, skipped
+
+
+def _notes_on(found: Mapping[Location, Survey | str]) -> list[str]:
+    """One note for each topic: that of the first file, with a count of the others."""
+    by_topic: dict[str, list[str]] = {}
+    for file, survey in found.items():
+        if isinstance(survey, Survey):
+            for topic, text in survey.notes.items():
+                by_topic.setdefault(topic, []).append(f"{file.name}: {text}")
+    notes = {
+        topic: f"{first} (and so for {plural(len(others), 'more file')})" if others else first
+        for topic, (first, *others) in by_topic.items()
+    }
+    if DOTTED_NAMES in notes:  # Samples may be lost, and a program seldom prints its notes.
+        _log.warning("%s", notes[DOTTED_NAMES])
+    return list(notes.values())
 
 
 def _require_one_kind(surveys: Mapping[Location, Survey]) -> None:

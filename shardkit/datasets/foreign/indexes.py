@@ -71,7 +71,7 @@ class IndexPlaces:
         for path, index in theirs.items():
             if not _is_older(path, shard) and _surely_fits(indexing, file, index):
                 return index
-        index = indexing.make(file)[0]
+        index, count = indexing.make(file)
         entry.write(index)
         if theirs and not any(means_the_same(kind, index, other) for other in theirs.values()):
             _log.warning(
@@ -79,7 +79,7 @@ class IndexPlaces:
                 next(iter(theirs)),
                 shard,
             )
-        elif not theirs and self.writes_beside and not is_packed:
+        elif not theirs and self.writes_beside and count and not is_packed:
             _write_beside(shard, index)
         return index
 

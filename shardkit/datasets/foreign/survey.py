@@ -19,6 +19,7 @@ from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats import detect, identify
 from shardkit.formats.records import Records
+from shardkit.formats.tar.records import DOTTED_NAMES
 from shardkit.formats.values import RicherImage, Strings
 from shardkit.storage import paths
 from shardkit.storage.derived import CacheEntry, state_in_cache
@@ -33,6 +34,7 @@ PICTURE_NAMES = ("jpg", "jpeg", "png", "webp")
 _RULES = 2  # Raise it when a file would give another survey, so that cached ones are made again.
 _WORTH_WORKERS = 1 << 26
 _MOST_SHAPES = 8
+_EMPTY = "it holds no samples, and is passed over"
 _LARGEST_SAMPLE_READ_ANYWAY = 1 << 20  # A look at each smaller one brings in most of the file.
 
 Seen = Counter[Field | None]
@@ -61,6 +63,8 @@ class Survey:
     """The height and width of each image field that has one size throughout."""
     has_two_pictures: bool = False
     """Whether some sample has two of `PICTURE_NAMES`, such as a `jpg` and a `png`."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """What `Records.notes` gave."""
     seen_as: Stamp | None = None
     """The stamp under which a local file was found to be this one. It is not cached."""
 
@@ -204,6 +208,7 @@ def _survey(stored: File, places: IndexPlaces, with_fields: bool) -> Survey:
         count=records.count,
         glimpse=glimpse_of(stored),
         content=content,
+        notes=records.notes(file) if records.count else {"empty": _EMPTY},
     )
     if not with_fields:
         return survey
@@ -222,6 +227,9 @@ def _tally(file: File, records: Records, survey: Survey) -> None:
     A bad sample is passed over. It fails when it is read, where it can be skipped.
     """
     failure = None
+    its_fields = f"{file.path}, its fields"
+    if DOTTED_NAMES in survey.notes:
+        its_fields = f"{file.path}: {survey.notes[DOTTED_NAMES]}. Its fields"
     for row in range(records.count):
         try:
             described = _described(file, records, row)
@@ -235,7 +243,7 @@ def _tally(file: File, records: Records, survey: Survey) -> None:
         for name, suggested in described.items():
             if name not in survey.fields:
                 survey.fields[name] = Counter()
-                require_within("fields", len(survey.fields), f"{file.path}, its fields")
+                require_within("fields", len(survey.fields), its_fields)
             survey.fields[name][suggested] += 1
             if len(survey.fields[name]) > _MOST_SHAPES:
                 survey.fields[name] = _with_shapes_merged(survey.fields[name])

@@ -30,6 +30,7 @@ _TITLE = re.compile(rb"v1\.2 (\d{1,18})\n")
 _KEY_AND_EXTENSION = re.compile(rb"\n((?:[^\n/]*+/)*+[^\n.]++)\.([^\n]++)")
 _LONGEST_TITLE = 32
 _LONGEST_PADDING = 1 << 20
+_EMPTY_TAR_BYTES = 10240  # Writers fill up to a record of 20 blocks.
 _SPOT_CHECKS = 32
 
 
@@ -101,7 +102,9 @@ def group_members(file: File, members: Members) -> Grouping:
                 "write the tar again with distinct keys"
             )
         sample[extension] = number
-    if not found.samples:
+    # A larger file of zeros is a copy that failed.
+    is_empty = not members.names and file.size <= _EMPTY_TAR_BYTES
+    if not found.samples and not is_empty:
         raise DataError(
             f"{file.path} holds no samples from offset 0 to its end; "
             "WebDataset members must be files named KEY.EXTENSION"
@@ -117,6 +120,8 @@ def make_index(file: File) -> tuple[bytes, int]:
         # DALI splits lines at whitespace, and takes the name only as a label.
         names = [re.sub(rb"\s", lambda found: percent_encode(found[0]), name) for name in names]
     order, extensions, counts = _grouped_as_listed(names) or _regrouped(file, members, names)
+    if not names:
+        return title(0), 0
     columns = [np.array(column, object)[order] for column in (offsets, sizes, names)]
     return title(len(counts)) + format_lines([extensions, *columns], counts), len(counts)
 

@@ -10,10 +10,12 @@ from typing_extensions import override
 from shardkit.base.errors import DataError
 from shardkit.base.limits import require_within
 from shardkit.base.messages import quoted
+from shardkit.base.units import plural
 from shardkit.core.fields import Bytes, Field, Image, Scalar, Text
 from shardkit.core.schema import KEY
 from shardkit.formats.records import Record, Records, Remark
 from shardkit.formats.tar.claims import claimed_sizes
+from shardkit.formats.tar.dotted import merged_members
 from shardkit.formats.tar.headers import NAME_BYTES
 from shardkit.formats.tar.index import group_members, parse_index
 from shardkit.formats.tar.members import Members, list_members
@@ -23,6 +25,9 @@ from shardkit.pixels import codec
 from shardkit.storage import npy
 from shardkit.storage.inflating import Peek
 from shardkit.storage.reading import File
+
+DOTTED_NAMES = "dotted names"
+"""The topic of the note on samples that may be several."""
 
 _REWRITE = "rewrite it with `shardkit convert shards`"
 _ALTERNATIVES = {b"jpg", b"png"}  # DALI can read either as one output.
@@ -79,17 +84,46 @@ class TarRecords(Records):
         offsets, sizes = self._offsets[members], self._sizes[members]
         return int(offsets.min()), int((offsets + sizes).max())
 
+    def _row_of(self, member: int) -> int:
+        return int(np.searchsorted(self._firsts, member, "right")) - 1
+
+    def _merged_by_dots(self) -> Remark | None:
+        """A remark on the samples that dots in their names have probably made of several."""
+        pairs = list(merged_members(self._names, self._firsts.tolist()))
+        if not pairs:
+            return None
+        first, second = pairs[0]
+        key = os.fsdecode(self._keys[self._row_of(first)])
+        names = " and ".join(quoted(f"{key}.{self._names[n]}") for n in (first, second))
+        return Remark(
+            f"a key ends at the first dot, so {names} are fields of one sample "
+            f"({plural(len(pairs), 'sample')} like it)",
+            "if they are separate samples, write the tar again with _ in place of those dots",
+            int(self._offsets[first]),
+        )
+
+    @override
+    def notes(self, file: File) -> dict[str, str]:
+        merged = self._merged_by_dots()
+        return {DOTTED_NAMES: f"{merged.cause}; {merged.remedy}"} if merged else {}
+
     @override
     def faults(self, file: File) -> Iterator[Remark]:
         out_of_order = np.flatnonzero(np.diff(self._offsets) < 0)
         if len(out_of_order):
             member = int(out_of_order[0])
-            row = int(np.searchsorted(self._firsts, member, "right")) - 1
+            row = self._row_of(member)
             cause = "its members are not adjacent by key, so webdataset and DALI read half samples"
             yield Remark(cause, _REWRITE, int(self._offsets[member]), os.fsdecode(self._keys[row]))
 
     @override
     def traps(self, file: File) -> Iterator[Remark]:
+        if not self.count:
+            yield Remark("it holds no samples, and DALI refuses such a tar", "leave it out")
+            return
+        merged = self._merged_by_dots()
+        if merged:
+            yield merged
         members = list_members(file)
         for numbers, cause, remedy in _members_by_trap(file, members):
             if numbers:
