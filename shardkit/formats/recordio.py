@@ -1,15 +1,17 @@
 """MXNet RecordIO, read only."""
 
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 from typing_extensions import override
 
 from shardkit.base.limits import require_within
+from shardkit.base.randomness import Indices
+from shardkit.base.units import plural
 from shardkit.core.fields import Array, Field, Scalar
 from shardkit.formats.base import FileType, damaged
-from shardkit.formats.records import Indexing, Record, Records
+from shardkit.formats.records import Indexing, Record, Records, Remark
 from shardkit.formats.values import describe_bytes
 from shardkit.storage.reading import Buffer, File
 
@@ -19,6 +21,10 @@ _IMAGE_HEADER = struct.Struct("<IfQQ")
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _BEGINNING, _CONTINUING = (_WHOLE, _FIRST), (_MIDDLE, _LAST)
 _SPOT_CHECKS = 64
+# A whole record with two labels and no image: a first record's number, and the one after the last.
+_RANGE_RECORD = np.dtype(
+    [("frame", "V8"), ("label_count", "<u4"), ("unused", "V20"), ("range", "<f4", 2)]
+)
 
 
 def _parts(file: File, data: Buffer, start: int, base: int = 0) -> tuple[list[slice], int]:
@@ -81,12 +87,33 @@ def _surely_fits(file: File, index: bytes) -> bool:
     return True
 
 
+def _face_tables(file: File, bounds: Indices) -> Indices:
+    """The rows of InsightFace's header and identity records, or none in any other file.
+
+    An identity record gives the range of one person's faces. The header gives the range of the
+    identity records, which are numbered after it and the faces. It may be written first or last.
+    """
+    rows = np.flatnonzero(np.diff(bounds) == _RANGE_RECORD.itemsize)
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+    count = len(bounds) - 1
+    if len(rows) in (0, count) or len(runs) > 2:
+        return rows[:0]
+    pieces = [file.read(int(bounds[run[0]]), len(run) * _RANGE_RECORD.itemsize) for run in runs]
+    records = np.frombuffer(b"".join(pieces), _RANGE_RECORD)
+    # As float32, in which the numbers of the largest datasets are rounded.
+    of_identities = np.array([1 + count - len(rows), count], np.float32)
+    has_header = (records["range"] == of_identities).all(axis=1).any()
+    return rows if has_header and (records["label_count"] == 2).all() else rows[:0]
+
+
 class _Records(Records):
     """Records as `im2rec` writes them: a header, perhaps a list of labels, then an image file."""
 
     def __init__(self, file: File, index: bytes) -> None:
-        self._bounds = np.array([*_offsets_in(index), file.size])
-        self.count = len(self._bounds) - 1
+        bounds = np.array([*_offsets_in(index), file.size])
+        tables = _face_tables(file, bounds)
+        self._starts, self._ends = np.delete(bounds[:-1], tables), np.delete(bounds[1:], tables)
+        self.count, self._table_count = len(self._starts), len(tables)
 
     @override
     def read(self, file: File, row: int, names: Collection[str] | None = None) -> Record:
@@ -120,7 +147,22 @@ class _Records(Records):
 
     @override
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
-        return int(self._bounds[first]), int(self._bounds[last + 1])
+        return int(self._starts[first]), int(self._ends[last])
+
+    def _tables_in_words(self) -> str:
+        return f"InsightFace's header and {plural(self._table_count - 1, 'identity record')}"
+
+    @override
+    def notes(self, file: File) -> dict[str, str]:
+        if not self._table_count:
+            return {}
+        return {"face tables": f"{self._tables_in_words()} have no image, and are not samples"}
+
+    @override
+    def traps(self, file: File) -> Iterator[Remark]:
+        if self._table_count:
+            cause = f"{self._tables_in_words()} have no image, and DALI takes them for samples"
+            yield Remark(cause, "rewrite it with `shardkit convert shards`")
 
 
 RECORDIO = FileType(

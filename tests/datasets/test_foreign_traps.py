@@ -1,14 +1,16 @@
 """Other tools' shards whose plain reading would be wrong."""
 
+import struct
 import tarfile
 
 import numpy as np
 import pytest
 
 import shardkit
-from shardkit import Array, Bytes, DataError, Scalar
+from shardkit import Array, Bytes, DataError, Image, Scalar
 from tests.support import needs
 from tests.support.foreign import write_examples, write_tar
+from tests.support.sources import encoded, picture
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +115,38 @@ def test_dots_are_named_as_the_cause_of_too_many_fields(tmp_path, monkeypatch):
     path = write_tar(tmp_path / "x.tar", {f"cat.{n}.cls": b"1" for n in range(5)})
     with pytest.raises(DataError, match=r"first dot.*past the limit"):
         shardkit.open(path)
+
+
+def write_records(path, records):
+    frames = (struct.pack("<II", 0xCED7230A, len(r)) + r + bytes(-len(r) % 4) for r in records)
+    path.write_bytes(b"".join(frames))
+    return path
+
+
+def ranged(id, first, end):
+    return struct.pack("<IfQQff", 2, 0, id, 0, first, end)
+
+
+JPEG = encoded(picture(0, 8, 8))
+FACES = [struct.pack("<IfQQ", 0, n // 2, n + 1, 0) + JPEG for n in range(4)]
+HEADER, IDENTITIES = [ranged(0, 5, 7)], [ranged(5, 1, 3), ranged(6, 3, 5)]
+
+
+@pytest.mark.parametrize(
+    "records",
+    [HEADER + FACES + IDENTITIES, FACES + HEADER + IDENTITIES, FACES + IDENTITIES + HEADER],
+    ids=["header first", "header between", "header last"],
+)
+def test_the_tables_of_a_face_recordio_are_not_samples(tmp_path, records):
+    path = write_records(tmp_path / "train.rec", records)
+    data = shardkit.open(path)
+    assert dict(data.schema) == {"image": Image(), "label": Scalar(), "id": Scalar()}
+    found = [(data[n]["id"], data[n]["label"]) for n in range(len(data))]
+    assert found == [(1, 0), (2, 0), (3, 1), (4, 1)]
+    assert "header and 2 identity records" in data.notes[0]
+    assert "DALI takes them for samples" in str(shardkit.verify(path, workers=1))
+
+
+def test_other_records_without_an_image_stay_samples(tmp_path):
+    data = shardkit.open(write_records(tmp_path / "x.rec", FACES + IDENTITIES))
+    assert [data[n]["image"] is None for n in range(len(data))] == [False] * 4 + [True] * 2
