@@ -6,6 +6,7 @@ from shardkit.formats.beton import BETON
 from shardkit.formats.caffe import LMDB
 from shardkit.formats.recordio import RECORDIO
 from shardkit.formats.tar import TAR
+from shardkit.formats.tar.index import is_empty
 from shardkit.formats.tfrecord import TFRECORD
 from shardkit.storage.inflating import inflated_head
 from shardkit.storage.reading import File
@@ -59,10 +60,12 @@ def identify(file: File) -> tuple[FileType, bool]:
 
 
 def detect(file: File) -> FileType:
-    """The type of a file that is to be read at random. Raises DataError if it is compressed."""
+    """The type of a file for DALI. Raises DataError if it is compressed, or an empty tar."""
     kind, is_packed = identify(file)
     if is_packed:
         raise needs_converting(file)
+    if kind is TAR and is_empty(file):
+        raise DataError(f"{file.path} holds no samples from offset 0 to its end; leave it out")
     return kind
 
 

@@ -12,7 +12,6 @@ from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats import detect
 from shardkit.formats.discovery import INDEX_NAME, SHARD_NAME, holds_index, shard_files
-from shardkit.formats.tar import TAR
 from shardkit.storage import paths
 from shardkit.storage.paths import Location
 from shardkit.storage.reading import open_file
@@ -140,8 +139,6 @@ def _index_file(task: tuple[Location, Location], report: Report) -> IndexedFile:
         if not format.indexing:
             raise DataError(f"{shard} is a {format.name} file, which needs no index; leave it out")
         text, samples = format.indexing.make(file)
-        if format is TAR and not samples:
-            raise DataError(f"{shard} holds no samples from offset 0 to its end; leave it out")
         make_folder(target.parent)
         write_atomically(target, text)
     except DataError as error:

@@ -17,7 +17,7 @@ from shardkit.datasets.content import glimpse_of
 from shardkit.datasets.foreign.indexes import IndexPlaces
 from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
-from shardkit.formats import detect, identify
+from shardkit.formats import identify, needs_converting
 from shardkit.formats.records import Records
 from shardkit.formats.tar.records import DOTTED_NAMES
 from shardkit.formats.values import RicherImage, Strings
@@ -159,10 +159,8 @@ class _Request:
         """A new survey of a file, or a message if it cannot be read."""
         try:
             file = open_file(path)
-            if not self.streaming:
-                detect(file)  # Raises for a compressed file.
             stamp, entry = _stamp_of(file), self._entry(file)
-            survey = _survey(file, self.places, self.with_fields)
+            survey = _survey(file, self.places, self.with_fields, self.streaming)
         except StorageError:
             raise
         except (DataError, PermissionError) as error:
@@ -195,8 +193,10 @@ def _version_of(file: File, content: Content | None) -> str:
     return content.checksum if content.spots is None else digest(state_in_cache(file))
 
 
-def _survey(stored: File, places: IndexPlaces, with_fields: bool) -> Survey:
+def _survey(stored: File, places: IndexPlaces, with_fields: bool, streaming: bool) -> Survey:
     kind, is_packed = identify(stored)
+    if is_packed and not streaming:
+        raise needs_converting(stored)
     file = InflatedFile(stored, claims=kind.records.claimed_sizes) if is_packed else stored
     records = kind.records(file, places.index_of(file, kind))
     content = _content_of(stored, records.count, with_fields)

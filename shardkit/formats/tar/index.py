@@ -102,9 +102,7 @@ def group_members(file: File, members: Members) -> Grouping:
                 "write the tar again with distinct keys"
             )
         sample[extension] = number
-    # A larger file of zeros is a copy that failed.
-    is_empty = not members.names and file.size <= _EMPTY_TAR_BYTES
-    if not found.samples and not is_empty:
+    if not found.samples:
         raise DataError(
             f"{file.path} holds no samples from offset 0 to its end; "
             "WebDataset members must be files named KEY.EXTENSION"
@@ -112,16 +110,21 @@ def group_members(file: File, members: Members) -> Grouping:
     return found
 
 
+def is_empty(file: File) -> bool:
+    """Whether a tar was closed with no file in it. A larger one of zeros is a copy that failed."""
+    return file.size <= _EMPTY_TAR_BYTES and not list_members(file).names
+
+
 def make_index(file: File) -> tuple[bytes, int]:
     """A tar's index and its number of samples, by a scan. Raises DataError if it is damaged."""
+    if is_empty(file):
+        return title(0), 0
     members = list_members(file)
     names, offsets, sizes = members
     if _has_whitespace(b"".join(names)):
         # DALI splits lines at whitespace, and takes the name only as a label.
         names = [re.sub(rb"\s", lambda found: percent_encode(found[0]), name) for name in names]
     order, extensions, counts = _grouped_as_listed(names) or _regrouped(file, members, names)
-    if not names:
-        return title(0), 0
     columns = [np.array(column, object)[order] for column in (offsets, sizes, names)]
     return title(len(counts)) + format_lines([extensions, *columns], counts), len(counts)
 
