@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.base.units import plural
 from shardkit.core.fields import Field
 from shardkit.core.origins import recorded
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.foreign import IndexPlaces, foreign_folder
 from shardkit.datasets.manifest import INDEX_SUFFIX, STATIC_NAME, is_dataset, split_folders
+from shardkit.datasets.recognising import can_be_listed
 from shardkit.datasets.shards import Folder
-from shardkit.formats.discovery import shard_files
+from shardkit.formats.discovery import shard_files, unlisted_shards
+from shardkit.formats.mds import MDS
 from shardkit.storage import paths
 from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.naming import is_split_name
@@ -44,8 +47,8 @@ class Theirs:
         files = shard_files(self.given)
         if not files:
             raise DataError(
-                f"{self.given[0]} has no {MANIFEST_NAME} and no tar, TFRecord, beton, RecordIO or "
-                "LMDB files; check the path, or run `shardkit convert` to make a dataset"
+                f"{self.given[0]} has no {MANIFEST_NAME} and no tar, TFRecord, beton, RecordIO, "
+                "LMDB or MDS files; check the path, or run `shardkit convert` to make a dataset"
             )
         return files
 
@@ -59,6 +62,14 @@ class Theirs:
             found.setdefault(next(filter(is_split_name, words), _NO_SPLIT), []).append(file)
         kinds = {name.rstrip("0123456789") for name in found} - {_NO_SPLIT}  # train0, train1
         return found if len(kinds) > 1 else {}
+
+    def notes_on_unlisted(self) -> Iterator[str]:
+        """A note for each given folder with MDS shards that its index.json leaves out."""
+        for folder in itertools.compress(self.given, paths.for_each(paths.is_folder, self.given)):
+            unlisted = unlisted_shards(folder) if can_be_listed(folder) else []
+            if unlisted:
+                count = plural(len(unlisted), "shard")
+                yield f"Left out, as index.json does not list them: {count} such as {unlisted[0]}"
 
 
 def _holds_only_splits(folder: Location) -> bool:
@@ -121,7 +132,7 @@ def open(
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str | None = None,
 ) -> Dataset:
-    """Open a converted dataset, or other tools' tars, TFRecords, betons, RecordIO or LMDB.
+    """Open a converted dataset, or other tools' tars, TFRecords, betons, RecordIO, LMDB or MDS.
 
     Args:
         inputs: A folder or URL, or shards as a glob, a brace pattern or a list. Several datasets
@@ -134,11 +145,13 @@ def open(
         on_error: With "skip", another tool's file that is damaged is left out, and is in `faults`.
         check: Check each MiB of a local shard against the manifest when it is first read. Remote
             ones are always checked.
-        cache_dir: Where remote data is kept; by default SHARDKIT_CACHE_DIR, or a temporary folder.
+        cache_dir: Where remote data and unpacked MDS shards are kept; by default
+            SHARDKIT_CACHE_DIR, or a temporary folder.
         cache_size: The most that it takes; by default SHARDKIT_CACHE_SIZE, or "10GB".
     """
     places = IndexPlaces(paths.locate(indexes) if indexes else None, writes_beside=not streaming)
     raw = [raw] if isinstance(raw, str) else raw
+    cache = BlockCache.configured(cache_dir, cache_size)
     folders, theirs = [], []
     for found in locate_datasets(inputs):
         if isinstance(found, Ours):
@@ -152,11 +165,13 @@ def open(
                 f"{found.given[0]} holds the splits {', '.join(splits)}; "
                 "give the files of one, as a glob or a folder"
             )
-        folders.append(
-            foreign_folder(found.files(), places, schema, raw, streaming, on_error == "skip")
-        )
-        theirs.append(folders[-1].manifest)
-    data = Dataset(folders, check, BlockCache.configured(cache_dir, cache_size))
+        skip_bad = on_error == "skip"
+        folder = foreign_folder(found.files(), places, schema, raw, streaming, skip_bad, cache)
+        if folder.manifest.format == MDS.name:
+            folder.manifest.notes.extend(found.notes_on_unlisted())
+        folders.append(folder)
+        theirs.append(folder.manifest)
+    data = Dataset(folders, check, cache)
     data.notes = [*data.notes, *(note for manifest in theirs for note in manifest.notes)]
     data.faults = [fault for manifest in theirs for fault in manifest.skipped]
     return data

@@ -4,17 +4,20 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.formats.base import FileType, Format
 from shardkit.formats.beton import BETON
 from shardkit.formats.caffe import LMDB
+from shardkit.formats.mds import MDS
+from shardkit.formats.mds.packing import MDS_NAME
 from shardkit.formats.recordio import RECORDIO
 from shardkit.formats.tar import TAR
 from shardkit.formats.tar.index import is_empty
 from shardkit.formats.tfrecord import TFRECORD
 from shardkit.storage.inflating import inflated_head
+from shardkit.storage.paths import locate
 from shardkit.storage.reading import File
 
 FORMATS = {format.name: format for format in (TAR, TFRECORD, BETON)}
 """The formats that can be written."""
-# The surest signature comes first: a beton has no magic number.
-FILE_TYPES = {kind.name: kind for kind in (TAR, TFRECORD, RECORDIO, LMDB, BETON)}
+# The surest signature comes first: MDS shards and betons have no magic number.
+FILE_TYPES = {kind.name: kind for kind in (TAR, TFRECORD, RECORDIO, LMDB, MDS, BETON)}
 """The types of file that can be read."""
 
 _HEAD_BYTES = 4096
@@ -35,8 +38,10 @@ def get_format(name: str) -> Format:
 
 
 def identify(file: File) -> tuple[FileType, bool]:
-    """A file's type by its content, and whether that lies inside gzip or zlib."""
+    """A file's type by its content, and whether that must be streamed from gzip or zlib."""
     head, path = file.head(_HEAD_BYTES), file.path
+    if MDS_NAME.fullmatch(locate(path).name):  # Two of its codecs have no signature.
+        return MDS, False
     if not head and str(path).endswith((".tar", ".beton", ".tgz", ".gz", ".mdb")):
         raise DataError(f"{path} is empty (it ends at offset 0); copy or write the file again")
     for kind in FILE_TYPES.values():
@@ -54,8 +59,9 @@ def identify(file: File) -> tuple[FileType, bool]:
                 f"that can be streamed; unpack it first with {tool}"
             )
     raise DataError(
-        f"{path} is not a tar, TFRecord, beton, RecordIO or LMDB file, or is cut or damaged in its "
-        f"first header (offset 0 holds {head[:12]!r}); check the path, or copy the file again"
+        f"{path} is not a tar, TFRecord, beton, RecordIO, LMDB or MDS file, or is cut or damaged "
+        f"in its first header (offset 0 holds {head[:12]!r}); "
+        "check the path, or copy the file again"
     )
 
 

@@ -6,18 +6,22 @@ from collections.abc import Sequence
 
 from shardkit.base.errors import DataError, StorageError
 from shardkit.formats import identify
+from shardkit.formats.mds.listing import LISTING_NAME, is_present, listed_files
+from shardkit.formats.mds.packing import MDS_NAME, is_packed, plain_path
 from shardkit.storage import paths, trees
 from shardkit.storage.paths import Location
 from shardkit.storage.reading import open_file
+from shardkit.storage.urls import Url
 
 INDEX_NAME = re.compile(r".*[._](idx|index|tfindex)")
 SHARD_NAME = re.compile(
     r".*\.(tar|tgz|tfrec|tfrecords?|rec|beton)(\.(gz|z|zz|zlib|zst|xz|bz2|\d+))?"
     r"|.*-\d+-of-\d+(\.gz)?"
-    r"|data\.mdb",
+    rf"|data\.mdb|{MDS_NAME.pattern}",
     re.DOTALL,
 )
 
+_A_LISTING = f"/{LISTING_NAME}"
 _INDEX_TEXT = re.compile(rb"(v1\.\d|\d+)[ \t]\d+\r?\n")
 _NEVER_SHARDS = (
     *(".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".nc", ".npy", ".npz"),
@@ -37,20 +41,54 @@ def shard_files(found: Sequence[Location], outputs: bool = False) -> list[Locati
     """The shards among some paths, and below those that are folders, each once.
 
     Indexes and other companions that a glob such as `data/*` names are left out. With `outputs`,
-    folders that shardkit wrote are searched too.
+    folders that shardkit wrote are searched too. An MDS index.json stands for the shards that it
+    lists, even for those that are missing.
     """
     files: list[Location] = []
     for path, is_folder in zip(found, paths.for_each(paths.is_folder, found), strict=True):
         if is_folder:
             files += _shards_below(path, outputs)
+        elif path.name == LISTING_NAME:
+            files += listed_files(path, is_present)
         elif len(found) == 1 or _is_shard(path) or not _is_companion(path):
             files.append(path)
-    return list(dict.fromkeys(files))
+    # MosaicML's reader leaves an unpacked shard beside the compressed one.
+    distinct = dict.fromkeys(files)
+    return [file for file in distinct if not (is_packed(file) and plain_path(file) in distinct)]
+
+
+def unlisted_shards(folder: Location) -> list[Location]:
+    """The MDS shards below a folder that are not read, since an index.json leaves them out."""
+    read = set(map(plain_path, _shards_below(folder, outputs=False)))
+    shards = [folder / name for name in trees.walk(folder) if MDS_NAME.fullmatch(name)]
+    return [shard for shard in shards if plain_path(shard) not in read]
 
 
 def _shards_below(folder: Location, outputs: bool) -> list[Location]:
-    below = [folder / name for name in trees.walk(folder, outputs=outputs)]
-    return list(itertools.compress(below, paths.for_each(_is_shard, below)))
+    if isinstance(folder, Url) and folder.is_web and is_present(folder / LISTING_NAME):
+        return listed_files(folder / LISTING_NAME, is_present)
+    names = trees.walk(folder, outputs=outputs)
+    listed, names = _listed_shards(folder, names)
+    below = [folder / name for name in names]
+    return listed + list(itertools.compress(below, paths.for_each(_is_shard, below)))
+
+
+def _listed_shards(folder: Location, names: list[str]) -> tuple[list[Location], list[str]]:
+    """The MDS shards in the topmost listings among some names, and the names that remain."""
+    mds_names = [name for name in names if MDS_NAME.fullmatch(name)]
+    homes = {name.removesuffix(LISTING_NAME) for name in names if f"/{name}".endswith(_A_LISTING)}
+    present = {folder / name for name in mds_names}
+    listed: list[Location] = []
+    covered: set[str] = set()
+    for home in sorted(homes):  # A folder comes before those in it.
+        within = [name for name in mds_names if name.startswith(home) and name not in covered]
+        files = (
+            listed_files(folder / f"{home}{LISTING_NAME}", present.__contains__) if within else []
+        )
+        if files:
+            listed += files
+            covered.update(within)
+    return listed, [name for name in names if name not in covered]
 
 
 def _is_companion(path: Location) -> bool:

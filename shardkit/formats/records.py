@@ -10,7 +10,7 @@ from shardkit.storage.inflating import Peek
 from shardkit.storage.reading import File
 
 Record = dict[str, Any]
-"""One sample's bytes, lists of bytes and arrays by name, with `__key__` if the file has keys."""
+"""One sample's bytes, lists of bytes, arrays and `Encoded` values by name, and any `__key__`."""
 
 
 class Remark(NamedTuple):
@@ -46,6 +46,10 @@ class Records(ABC):
     """Whether a number that is stored as bytes is written in decimal digits."""
     omits_empty_lists: ClassVar[bool] = False
     """Whether writers leave out a list with nothing in it."""
+    is_checked_when_surveyed: ClassVar[bool] = False
+    """Whether one of `faults` keeps the file from being opened."""
+    content_size: int | None = None
+    """The size of what the file holds, if it is compressed whole and these records unpacked it."""
 
     @abstractmethod
     def __init__(self, file: File, index: bytes) -> None: ...

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -61,6 +61,32 @@ class RicherImage(Image):
     """An image with alpha or 16 bits, which an Image field does not keep."""
 
     kind = "richer image"
+
+
+@dataclass(frozen=True)
+class LongInteger(Text):
+    """An integer that is written in digits, and does not fit 64 bits."""
+
+    kind = "long integer"
+
+
+class Encoded(NamedTuple):
+    """A value in a format's own encoding. A Bytes field keeps it as it is."""
+
+    data: bytes
+    decode: Callable[[Field], Any]
+    """Gives the value in a form that a field can take."""
+    is_text: bool
+
+    def for_field(self, field: Field) -> Any:
+        """The bytes if the field is for those, and otherwise what they mean."""
+        keeps_bytes = isinstance(field, Bytes) or (isinstance(field, Text) and self.is_text)
+        return self.data if keeps_bytes else self.decode(field)
+
+
+def is_named_like_values(name: str) -> bool:
+    """Whether a field's name says that its pixels are values, as those of a mask are."""
+    return bool(_HOLDS_VALUES.search(name))
 
 
 def is_text(data: bytes) -> bool:
@@ -117,7 +143,7 @@ def _describe_npy(head: bytes) -> Field:
 
 def _describe_png(name: str, head: bytes, whole: Callable[[], bytes]) -> Field:
     depth, colours = head[_PNG_DEPTH_AND_COLOURS].ljust(2)
-    if colours in _PNG_ONE_CHANNEL and _HOLDS_VALUES.search(name):
+    if colours in _PNG_ONE_CHANNEL and is_named_like_values(name):
         with codec.opened(whole()) as image:
             return Array(*describe_values(image), ("y", "x"))
     if depth == 16 or colours in _PNG_WITH_ALPHA:
@@ -184,6 +210,8 @@ def stored_value(field: Field, value: Any, numbers_are_text: bool) -> Any:
         return None if value is None else stored_value(field.field, value, numbers_are_text)
     if value is None:
         return _in_place_of_absent(field)
+    if isinstance(value, Encoded):
+        value = value.for_field(field)
     if isinstance(value, list) and not isinstance(field, Strings):
         raise DataError("it has several strings, which only an inferred schema can read")
     if isinstance(field, Text) and isinstance(value, bytes):

@@ -12,12 +12,14 @@ from shardkit.datasets.foreign.indexes import IndexPlaces
 from shardkit.datasets.foreign.inference import Reading, infer_reading
 from shardkit.datasets.foreign.shard import ForeignShard
 from shardkit.datasets.foreign.survey import Survey, survey_files
+from shardkit.datasets.foreign.unpacking import Unpacker
 from shardkit.datasets.manifest import Manifest, Shard
 from shardkit.datasets.shards import Folder
 from shardkit.formats import FILE_TYPES
 from shardkit.formats.base import Layout
 from shardkit.formats.tar.records import DOTTED_NAMES
 from shardkit.storage import paths
+from shardkit.storage.block_cache import BlockCache
 from shardkit.storage.paths import Location
 
 __all__ = ["IndexPlaces", "foreign_folder"]
@@ -32,11 +34,13 @@ def foreign_folder(
     raw: Collection[str] = (),
     streaming: bool = True,
     skip_bad: bool = False,
+    cache: BlockCache | None = None,
 ) -> Folder:
     """Other tools' files as one dataset, with the given schema or else an inferred one.
 
     Fields in `raw` stay bytes. Without `streaming`, a gzip or zlib file is refused. A file that
     cannot be read is an error, or with `skip_bad` is listed in the manifest's `skipped`.
+    Compressed MDS shards are unpacked into `cache`.
     """
     files = [file.absolute() for file in files]
     found = dict(zip(files, survey_files(files, places, schema is None, streaming), strict=True))
@@ -47,6 +51,7 @@ def foreign_folder(
     root = paths.common_folder(str(file.parent) for file in surveys)
     names = {name: ";".join(alternatives) for name, alternatives in reading.names.items()}
     layout = Layout(reading.schema, names)
+    unpacker = Unpacker(cache or BlockCache.configured(None, None))
     shards = [
         ForeignShard(
             path=file,
@@ -58,6 +63,7 @@ def foreign_folder(
             reading=reading,
             places=places,
             survey=survey,
+            unpacker=unpacker,
         )
         for file, survey in surveys.items()
     ]

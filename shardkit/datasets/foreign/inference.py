@@ -12,7 +12,7 @@ from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, T
 from shardkit.core.schema import Schema
 from shardkit.datasets.foreign.survey import PICTURE_NAMES, Seen, Survey, widest
 from shardkit.formats import FILE_TYPES
-from shardkit.formats.values import RicherImage, Strings
+from shardkit.formats.values import LongInteger, RicherImage, Strings
 from shardkit.storage.paths import Location
 
 
@@ -117,6 +117,9 @@ def _choose(name: str, seen: Seen, notes: list[str]) -> Field:
         form = "JSON" if are_text else "a BytesList"
         notes.append(f"{name!r} is a list of strings, read as {form}")
         return Strings(are_text)
+    if count(LongInteger):
+        notes.append(f"{name!r} has integers of over 64 bits, so it is read as text")
+        return Text()
     if count(Image) and count(Image) >= count(Text, Bytes, Array):
         richer = count(RicherImage, Array)
         if richer:

@@ -11,6 +11,7 @@ from shardkit.core.source import digest
 from shardkit.datasets.foreign.indexes import IndexPlaces
 from shardkit.datasets.foreign.inference import Reading
 from shardkit.datasets.foreign.survey import Survey
+from shardkit.datasets.foreign.unpacking import Unpacker
 from shardkit.datasets.shards import ShardFile
 from shardkit.formats.base import ShardReader
 from shardkit.formats.extents import Extents
@@ -27,6 +28,7 @@ class ForeignShard(ShardFile):
     reading: Reading
     places: IndexPlaces
     survey: Survey
+    unpacker: Unpacker
 
     @property
     @override
@@ -56,30 +58,39 @@ class ForeignShard(ShardFile):
             raise changed(self.path)
         return file
 
+    def content_of(self, file: File) -> File:
+        """What the open file holds: itself, unless it is compressed whole."""
+        if self.survey.content_size is None:
+            return file
+        identity = self.content_id if self.survey.stamp else None
+        return self.unpacker.content(file, self.survey.content_size, identity)
+
     @override
     def reader(self, file: File, index: bytes | None = None) -> ShardReader:
+        file = self.content_of(file)
         records = self.format.records(file, self.places.index_of(file, self.format))
         if records.count != self.entry.samples:
             raise DataError(f"{self.path} has changed since it was opened; open it again")
-        return _Reader(records, self.reading, self.entry.name)
+        return _Reader(records, self)
 
 
 class _Reader(ShardReader):
     """The reader of another tool's file, sample by sample. One with no key gets `FILE:ROW`."""
 
-    def __init__(self, records: Records, reading: Reading, name: str) -> None:
-        self._records, self._reading, self._name = records, reading, name
+    def __init__(self, records: Records, shard: ForeignShard) -> None:
+        self._records, self._shard, self._reading = records, shard, shard.reading
         self.count = records.count
 
     @override
     def read_into(self, file: File, rows: Indices, columns: Columns, slots: Indices) -> None:
+        file = self._shard.content_of(file)
         names = {name: self._reading.names.get(name, [KEY]) for name in columns}
         wanted = {each for alternatives in names.values() for each in alternatives}
         for row, slot in zip(rows.tolist(), slots.tolist(), strict=True):
             record = self._records.read(file, row, wanted)
             for name, column in columns.items():
                 if name == KEY:
-                    column[slot] = record.get(KEY, f"{self._name}:{row}")
+                    column[slot] = record.get(KEY, f"{self._shard.entry.name}:{row}")
                     continue
                 value = next((record[each] for each in names[name] if each in record), None)
                 try:
@@ -97,4 +108,6 @@ class _Reader(ShardReader):
 
     @override
     def byte_range(self, first: int, last: int) -> tuple[int, int]:
+        if self._shard.survey.content_size is not None:
+            return 0, 1  # Making this reader unpacked the file, so nothing is left to fetch.
         return self._records.byte_range(first, last)

@@ -20,13 +20,13 @@ from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats import identify, needs_converting
 from shardkit.formats.records import Records
 from shardkit.formats.tar.records import DOTTED_NAMES
-from shardkit.formats.values import RicherImage, Strings
+from shardkit.formats.values import LongInteger, RicherImage, Strings
 from shardkit.storage import paths
 from shardkit.storage.derived import CacheEntry, state_in_cache
 from shardkit.storage.inflating import InflatedFile
 from shardkit.storage.paths import Location
 from shardkit.storage.pinning import Content, Pin, Stamp, settled_stamp
-from shardkit.storage.reading import File, OpenFile, open_file
+from shardkit.storage.reading import File, OpenFile, fetched, open_file
 
 PICTURE_NAMES = ("jpg", "jpeg", "png", "webp")
 """Extensions under which the samples of one tar may each hold their one image."""
@@ -65,6 +65,8 @@ class Survey:
     """Whether some sample has two of `PICTURE_NAMES`, such as a `jpg` and a `png`."""
     notes: dict[str, str] = field(default_factory=dict)
     """What `Records.notes` gave."""
+    content_size: int | None = None
+    """The size of what it holds, if it is compressed whole, as an MDS shard can be."""
     seen_as: Stamp | None = None
     """The stamp under which a local file was found to be this one. It is not cached."""
 
@@ -99,6 +101,8 @@ def _field(description: dict[str, Any] | None) -> Field | None:
         return Strings(description["are_text"])
     if description["kind"] == RicherImage.kind:
         return RicherImage()
+    if description["kind"] == LongInteger.kind:
+        return LongInteger()
     return field_from_json(description)
 
 
@@ -147,7 +151,7 @@ class _Request:
             content = self._entry(file).read()
         except StorageError:
             raise
-        except (DataError, PermissionError):
+        except (DataError, PermissionError, FileNotFoundError):
             return None
         if content is None:
             return None
@@ -165,6 +169,8 @@ class _Request:
             raise
         except (DataError, PermissionError) as error:
             return str(error)
+        except FileNotFoundError:  # A listing named it.
+            return f"{path} is missing; copy it again"
         if _stamp_of(file) != stamp:  # What was read may be of two versions.
             if is_retry:
                 raise StorageError(f"{path} is being written to; open it when that has ended")
@@ -198,7 +204,13 @@ def _survey(stored: File, places: IndexPlaces, with_fields: bool, streaming: boo
     if is_packed and not streaming:
         raise needs_converting(stored)
     file = InflatedFile(stored, claims=kind.records.claimed_sizes) if is_packed else stored
+    is_checked = with_fields and kind.records.is_checked_when_surveyed
+    if is_checked:
+        file = fetched(file)
     records = kind.records(file, places.index_of(file, kind))
+    fault = next(records.faults(file), None) if is_checked else None
+    if fault:
+        raise DataError(f"{file.path}: {fault.cause}; {fault.remedy}")
     content = _content_of(stored, records.count, with_fields)
     survey = Survey(
         kind=kind.name,
@@ -208,6 +220,7 @@ def _survey(stored: File, places: IndexPlaces, with_fields: bool, streaming: boo
         count=records.count,
         glimpse=glimpse_of(stored),
         content=content,
+        content_size=records.content_size,
         notes=records.notes(file) if records.count else {"empty": _EMPTY},
     )
     if not with_fields:
