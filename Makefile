@@ -8,12 +8,12 @@ ON_BOTH_PATHS := tests/pixels tests/formats tests/transforms tests/test_version_
 	tests/loaders/test_loader.py tests/loaders/test_array_crops.py \
 	tests/sources/test_images.py tests/sources/test_coco.py
 
-.PHONY: demo test gpu-check lint warnings ffcv seaweedfs clean
+.PHONY: demo test gpu-check lint warnings ffcv seaweedfs mosaicml clean
 
 demo: $(VENV)/.base
 	$(BIN)/python recipes/demo/run.py demo
 
-test: lint ffcv seaweedfs
+test: lint ffcv seaweedfs mosaicml
 	$(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS)
 	SHARDKIT_KERNEL=0 $(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS) $(ON_BOTH_PATHS)
 
@@ -76,6 +76,16 @@ seaweedfs: | $(BIN)/python
 	elif command -v micromamba >/dev/null; then \
 	micromamba create --yes --quiet --prefix $(abspath $(VENV))/seaweedfs --channel conda-forge seaweedfs; \
 	else echo "Leaving out SeaweedFS: install micromamba"; fi
+
+# MosaicML's writer, for the tests of MDS. Its pins on NumPy and transformers rule out the test
+# extra, so it gets a folder of its own, with only what it imports and that extra lacks.
+mosaicml: $(VENV)/mosaicml/.installed
+
+$(VENV)/mosaicml/.installed: Makefile | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --target $(@D) mosaicml-streaming==0.13.0 \
+	brotli 'catalogue<3' cramjam 'python-snappy<1' 'zstd<2'
+	touch $@
 
 clean:
 	rm -rf $(VENV) $(OVERLAY) demo build dist *.egg-info shardkit/*/*.so .*_cache .hypothesis

@@ -5,14 +5,17 @@ import json
 import shutil
 import tarfile
 from contextlib import suppress
+from hashlib import md5
 
 import numpy as np
+from numcodecs import Zstd
 
 import shardkit
 from recipes.imagenet_readers import legacy
 from shardkit import ShardkitError
 from shardkit.formats.caffe import parse_datum
 from shardkit.formats.tfrecord.framing import frame
+from shardkit.formats.values import describe_bytes
 from shardkit.loaders import Loader
 from shardkit.pixels import codec
 from shardkit.pixels.preparing import Preparation
@@ -47,6 +50,28 @@ def use(path):
     each_of(load, lambda: shardkit.verify(path, workers=1), lambda: str(shardkit.info(path)))
 
 
+def mds_shard():
+    """Two equal samples, with a column for each encoding that has a parser."""
+
+    def words(*numbers):
+        return np.array(numbers, "<u4").tobytes()
+
+    pixels = words(2, 1, 3) + b"RGB" + bytes(6)
+    values = {
+        "ndarray": bytes([16, 2 << 2, 1, 2]) + bytes(4),
+        "ndarray:int8:2": b"ab",
+        "str_int": b"-12",
+        "str_float": b"1.5",
+        "png": PNG,
+        "pil": pixels,
+        "list[pil]": words(0, 1, len(pixels)) + pixels,
+    }
+    config = {"column_encodings": [*values], "column_names": [*"abcdefg"], "version": 2}
+    text = json.dumps(config | {"column_sizes": [None] * len(values)}).encode()
+    sample = words(*map(len, values.values())) + b"".join(values.values())
+    return words(2, *(16 + len(text) + n * len(sample) for n in range(3))) + text + 2 * sample
+
+
 def targets(folder):
     """Names to a good input, and a function that puts any bytes through the parser."""
 
@@ -78,6 +103,19 @@ def targets(folder):
     def image(data):
         each_of(lambda: Preparation(8).prepare(data), lambda: codec.decode(codec.settle(data)))
 
+    def mds_listing():
+        (folder / "mds index").mkdir()
+        (path := folder / "mds index/x.mds").write_bytes(mds)
+        listed = {"basename": path.name, "bytes": len(mds), "hashes": {"md5": md5(mds).hexdigest()}}
+        entry = {"format": "mds", "samples": 2, "raw_data": listed, "zip_data": None}
+
+        def run(listing):
+            path.touch()
+            use(listing.parent)
+
+        return json.dumps({"shards": [entry]}).encode(), as_file("mds index/index.json", run)
+
+    mds = mds_shard()
     members = {"a.jpg": JPEG, "a.cls": b"1", "a.seg.png": PNG, "é" * 60 + ".npy": npy([1.5])}
     tar = write_tar(folder / "seed", members, tarfile.PAX_FORMAT).read_bytes()[:7168]
     small = write_tar(folder / "seed", {f"{n}.cls": b"1" for n in range(17)}).read_bytes()
@@ -99,6 +137,13 @@ def targets(folder):
         ),
         "beton": (beton, as_file("beton/x")),
         "recordio": (recordio, as_file("recordio/x")),
+        "mds": (mds, as_file("mds/x.mds")),
+        "mds zstd": (Zstd().encode(mds), as_file("mds zstd/x.mds.zstd")),
+        "mds index": mds_listing(),
+        "tensor": (
+            b"\x08\x04\x12\x08\x12\x02\x08\x02\x12\x02\x08\x03\x22\x06abcdef",
+            lambda data: each_of(lambda: describe_bytes("x", data)),
+        ),
         "tar index": beside("tar index", small),
         "tfrecord index": beside("tfrecord index", records),
         "recordio index": beside("recordio index", recordio),
