@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from shardkit.base.errors import DataError, StorageError
 from shardkit.formats import identify
-from shardkit.formats.mds.listing import LISTING_NAME, is_present, listed_files
+from shardkit.formats.companions import is_present
+from shardkit.formats.mds.listing import LISTING_NAME, listed_files
 from shardkit.formats.mds.packing import MDS_NAME, is_packed, plain_path
 from shardkit.storage import paths, trees
 from shardkit.storage.paths import Location

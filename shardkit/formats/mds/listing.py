@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import xxhash
 
 from shardkit.base.errors import DataError
+from shardkit.formats.companions import is_present
 from shardkit.storage.derived import state_in_cache
 from shardkit.storage.paths import Location
 from shardkit.storage.reading import File
-from shardkit.storage.retries import DeniedError
 
 LISTING_NAME = "index.json"
 
@@ -61,14 +61,6 @@ def _hasher(name: str) -> Any:
     if name in hashlib.algorithms_available and not name.startswith("shake"):
         return hashlib.new(name, usedforsecurity=False)
     return None
-
-
-def is_present(path: Location) -> bool:
-    """Whether a file that need not exist does. A store may deny one that is absent."""
-    try:
-        return path.is_file()
-    except (DeniedError, PermissionError):
-        return False
 
 
 def read_listing(path: Location) -> dict[str, ListedShard]:
