@@ -12,7 +12,7 @@ from numcodecs import Zstd
 
 import shardkit
 from recipes.imagenet_readers import legacy
-from shardkit import ShardkitError
+from shardkit import Array, ShardkitError
 from shardkit.formats.caffe import parse_datum
 from shardkit.formats.tfrecord.framing import frame
 from shardkit.formats.values import describe_bytes
@@ -22,7 +22,7 @@ from shardkit.pixels.preparing import Preparation
 from shardkit.sources import Arrays, Coco, ImageFolder
 from tests.support.foreign import npy, write_tar
 from tests.support.needs import ROOT
-from tests.support.sources import encoded, picture
+from tests.support.sources import Listed, encoded, picture
 
 VERSION_1 = ROOT / "tests/version_1"
 JPEG, PNG = encoded(picture(0, 16, 16)), encoded(picture(0, 4, 4)[..., 0], "PNG")
@@ -30,6 +30,12 @@ COCO = {
     "images": [{"id": 1, "file_name": "a.jpg", "height": 16, "width": 16}],
     "annotations": [{"image_id": 1, "category_id": 2, "bbox": [1, 2, 3, 4], "iscrowd": 0}],
     "categories": [{"id": 2, "name": "x"}],
+}
+MIXER = {
+    "projection": {"crs": "EPSG:4326", "affine": {"doubleMatrix": [1, 0, 5, 0, -1, 5]}},
+    "patchDimensions": [2, 2],
+    "patchesPerRow": 2,
+    "totalPatches": 2,
 }
 
 
@@ -115,6 +121,13 @@ def targets(folder):
 
         return json.dumps({"shards": [entry]}).encode(), as_file("mds index/index.json", run)
 
+    def mixer():
+        (folder / "mixer").mkdir()
+        flat = Listed({"b": Array("float32", (4,))}, [{"b": np.ones(4, "float32")}] * 2)
+        shardkit.convert(flat, folder / "flat", "tfrecord", workers=1)
+        shutil.copy(folder / "flat/shard-000000.tfrecord", folder / "mixer/x.tfrecord")
+        return json.dumps(MIXER).encode(), as_file("mixer/x.json", lambda path: use(path.parent))
+
     mds = mds_shard()
     members = {"a.jpg": JPEG, "a.cls": b"1", "a.seg.png": PNG, "é" * 60 + ".npy": npy([1.5])}
     tar = write_tar(folder / "seed", members, tarfile.PAX_FORMAT).read_bytes()[:7168]
@@ -140,6 +153,7 @@ def targets(folder):
         "mds": (mds, as_file("mds/x.mds")),
         "mds zstd": (Zstd().encode(mds), as_file("mds zstd/x.mds.zstd")),
         "mds index": mds_listing(),
+        "mixer": mixer(),
         "tensor": (
             b"\x08\x04\x12\x08\x12\x02\x08\x02\x12\x02\x08\x03\x22\x06abcdef",
             lambda data: each_of(lambda: describe_bytes("x", data)),

@@ -15,7 +15,7 @@ NAMES = [
     *("tar", "tar of small members", "gzip", "tfrecord", "example", "beton", "recordio", "datum"),
     *("tar index", "tfrecord index", "recordio index", "manifest", "own tar", "own tfrecord"),
     *("own beton", "npy", "image", "restart markers", "labels", "coco"),
-    *("mds", "mds zstd", "mds index", "tensor"),
+    *("mds", "mds zstd", "mds index", "mixer", "tensor"),
 ]
 
 

@@ -10,6 +10,7 @@ from shardkit.core.schema import Schema
 from shardkit.core.source import digest
 from shardkit.datasets.foreign.indexes import IndexPlaces
 from shardkit.datasets.foreign.inference import Reading, infer_reading
+from shardkit.datasets.foreign.patches import place_patches
 from shardkit.datasets.foreign.shard import ForeignShard
 from shardkit.datasets.foreign.survey import Survey, survey_files
 from shardkit.datasets.foreign.unpacking import Unpacker
@@ -47,6 +48,7 @@ def foreign_folder(
     surveys, skipped = _usable_surveys(found, skip_bad)
     _require_one_kind(surveys)
     reading = Reading.given(Schema(schema)) if schema else infer_reading(surveys, raw)
+    patches = place_patches(surveys, reading, bool(schema), raw, places)
 
     root = paths.common_folder(str(file.parent) for file in surveys)
     names = {name: ";".join(alternatives) for name, alternatives in reading.names.items()}
@@ -64,6 +66,7 @@ def foreign_folder(
             places=places,
             survey=survey,
             unpacker=unpacker,
+            patches=patches.get(file),
         )
         for file, survey in surveys.items()
     ]

@@ -10,6 +10,7 @@ from shardkit.core.schema import KEY, Columns
 from shardkit.core.source import digest
 from shardkit.datasets.foreign.indexes import IndexPlaces
 from shardkit.datasets.foreign.inference import Reading
+from shardkit.datasets.foreign.mixers import PatchPlaces
 from shardkit.datasets.foreign.survey import Survey
 from shardkit.datasets.foreign.unpacking import Unpacker
 from shardkit.datasets.shards import ShardFile
@@ -29,11 +30,14 @@ class ForeignShard(ShardFile):
     places: IndexPlaces
     survey: Survey
     unpacker: Unpacker
+    patches: PatchPlaces | None
+    """Where its samples lie, if they are patches that Earth Engine exported."""
 
     @property
     @override
     def content_id(self) -> str:
-        return digest(str(self.path), self.survey.size, self.survey.stamp)
+        of_file = digest(str(self.path), self.survey.size, self.survey.stamp)
+        return digest(of_file, repr(self.patches)) if self.patches else of_file
 
     @property
     @override
@@ -88,6 +92,8 @@ class _Reader(ShardReader):
         wanted = {each for alternatives in names.values() for each in alternatives}
         for row, slot in zip(rows.tolist(), slots.tolist(), strict=True):
             record = self._records.read(file, row, wanted)
+            if self._shard.patches:
+                record |= self._shard.patches.at(row)
             for name, column in columns.items():
                 if name == KEY:
                     column[slot] = record.get(KEY, f"{self._shard.entry.name}:{row}")
