@@ -4,6 +4,7 @@ An ensemble also has `member`. `ERA5` is such a source, and so is a dataset conv
 """
 
 from shardkit.series.encodings import area_weights, time_features
+from shardkit.series.forecasts import write_forecasts
 from shardkit.series.normalization import Normalization
 from shardkit.series.selection import split_by_date
 from shardkit.series.storing import stored_as
@@ -16,4 +17,5 @@ __all__ = [
     "split_by_date",
     "stored_as",
     "time_features",
+    "write_forecasts",
 ]

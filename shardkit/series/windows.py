@@ -92,6 +92,16 @@ class Windows(View):
         if not is_computed(source, TIME):  # Or else the times cost every frame, and can wait.
             len(self)  # Raises if there are no windows.
 
+    def channels(self, field: str) -> list[str]:
+        """The names of the channels of "inputs", "targets", "forcings" or "static"."""
+        return list(self._planes.names[field])
+
+    @property
+    def target_times(self) -> Indices:
+        """The time of each window's targets, with a column for each lead."""
+        steps = self._found.steps["targets"]
+        return steps.source_times[steps.frames[:, -len(self.leads.counts) :]]
+
     def denormalize(self, values: Any, field: str = "targets", *, inputs: Any = None) -> Any:
         """Physical values from an array or tensor shaped like `field`, such as a prediction.
 
@@ -111,7 +121,7 @@ class Windows(View):
 
     def _start_in(self, inputs: Any, like: Any) -> Any:
         """The targets' physical values at the window's time, shaped to be added to `like`."""
-        given, wanted = self._planes.names["inputs"], self._planes.names["targets"]
+        given, wanted = self.channels("inputs"), self.channels("targets")
         if 0 not in self.history.counts or not set(wanted) <= set(given):
             raise UsageError(
                 "the inputs do not hold every target at the window's own time, so a residual "
