@@ -33,23 +33,31 @@ def test_chunked_betons_learns(tmp_path):
 def forecast_errors(*arguments):
     needs.extra("dali")
     shown = python("recipes/era5_forecast/run.py", *arguments).stdout
-    from_shards, direct = np.array(re.findall(r"RMSE (\S+), persistence (\S+)", shown), float)
+    scores = np.array(re.findall(r"RMSE (\S+), persistence (\S+)", shown), float)
+    from_shards, direct = scores.reshape(2, 2, 2)  # By run, lead and forecast.
     assert from_shards == pytest.approx(direct, rel=0.01)
-    return from_shards
+    return from_shards.T
 
 
 def test_era5_forecast_learns_generated_waves(tmp_path):
     error, persistence = forecast_errors("--output", tmp_path)
-    assert error < persistence / 2
+    assert (error < persistence / 2).all()
 
 
 def test_era5_forecast_beats_persistence_on_real_pressure(real_data, tmp_path):
     store = real_data / "era5/global_msl_6h.zarr"
     error, persistence = forecast_errors("--output", tmp_path, "--data", store)
-    change = xr.open_zarr(store)["msl"][288:].load().diff("valid_time")
-    expected = (change**2).weighted(np.cos(np.radians(change.latitude))).mean() ** 0.5
-    assert persistence == pytest.approx(float(expected), rel=0.002)
-    assert error < persistence
+    msl = xr.open_zarr(store)["msl"][288:].load()
+    forecasts = xr.open_zarr(tmp_path / "forecasts.zarr")["msl"].values
+
+    def rmse(forecast, truth):
+        weights = np.broadcast_to(np.cos(np.radians(msl.latitude.values))[:, None], truth.shape)
+        return np.average((forecast - truth) ** 2, weights=weights) ** 0.5
+
+    for step, truth in enumerate([msl.values[1:-1], msl.values[2:]]):
+        assert persistence[step] == pytest.approx(rmse(msl.values[:-2], truth), rel=0.002)
+        assert error[step] == pytest.approx(rmse(forecasts[:, step], truth), rel=0.002)
+    assert (error < persistence).all()
 
 
 @pytest.mark.parametrize("devices", [1, 2])

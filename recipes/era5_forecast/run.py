@@ -1,4 +1,4 @@
-"""ERA5 into shards, and a small forecast model trained through DaliLoader.
+"""ERA5 into shards, a two-step rollout trained on them, and its forecasts scored in xarray.
 
     python recipes/era5_forecast/run.py [--data PATH...] [--target t2m] [--lead 6h]
 
@@ -10,17 +10,21 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 from torch import nn
 
 import shardkit
 from shardkit.loaders.dali import DaliLoader
-from shardkit.series import Normalization, area_weights
+from shardkit.series import area_weights, write_forecasts
 from shardkit.sources import ERA5
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DALI_DEVICE = "gpu" if DEVICE.type == "cuda" else "cpu"
 VALIDATION_SHARE = 0.2
+ROLLOUT_STEPS = 2
+FORCINGS = ["tisr", "local_day_sin", "local_day_cos"]
 
 
 def generate(path, steps=120):
@@ -42,65 +46,95 @@ def generate(path, steps=120):
 
 
 class Forecaster(nn.Module):
-    """Predicts the change of one channel, so an untrained model is persistence."""
+    """Predicts each step's change from the state and the forcings. Untrained, it is persistence."""
 
-    def __init__(self, channels, target):
+    def __init__(self, pairs):
         super().__init__()
-        self.target = channels.index(target)
+        channels = pairs.channels("targets")
+        width = len(channels) + 2 * len(FORCINGS)  # The forcings before and after the step.
         self.net = nn.Sequential(
-            nn.Conv2d(len(channels), 16, 5, padding=2, padding_mode="replicate"),
+            nn.Conv2d(width, 16, 5, padding=2, padding_mode="replicate"),
             nn.GELU(),
-            nn.Conv2d(16, 1, 5, padding=2, padding_mode="replicate"),
+            nn.Conv2d(16, len(channels), 5, padding=2, padding_mode="replicate"),
         )
         for parameter in self.net[-1].parameters():
             nn.init.zeros_(parameter)
+        # Inputs are scaled by the channels' deviations, and residuals by those of the differences.
+        _, std = pairs.normalization.figures(channels)
+        _, diff_std = pairs.residual_scaling.figures(channels)
+        self.register_buffer("to_inputs", torch.tensor(diff_std / std).float()[:, None, None])
 
-    def persistence(self, inputs):
-        return inputs[:, self.target, None]
+    def forward(self, batch):
+        """The change since the start at each lead, as the targets have it."""
+        start, change, changes = batch["inputs"].nan_to_num(), 0, []
+        for step in range(ROLLOUT_STEPS):
+            state = start + change * self.to_inputs
+            forcings = batch["forcings"][:, step : step + 2].flatten(1, 2)
+            change = change + self.net(torch.cat([state, forcings], dim=1))
+            changes.append(change)
+        return torch.stack(changes, dim=1)
 
-    def forward(self, inputs):
-        return self.persistence(inputs) + self.net(inputs.nan_to_num())
 
-
-def train_and_score(splits, given):
-    """The area-weighted RMSE of the model and of persistence, in the target's own units."""
-    figures = Normalization.of(splits["train"])
-    channels = splits["train"].schema["data"].channels
-    target = given.target or ("t2m" if "t2m" in channels else channels[0])
-    train, val = (
-        split.windows(targets=target, lead=given.lead, normalize=figures)
-        for split in splits.values()
-    )
-    weights = torch.from_numpy(area_weights(val)).to(DEVICE)
-    device = "gpu" if DEVICE.type == "cuda" else "cpu"
-
+def trained(pairs, given):
     torch.manual_seed(0)
-    model = Forecaster(channels, *train.schema["targets"].channels).to(DEVICE)
+    model = Forecaster(pairs).to(DEVICE)
     optimizer = torch.optim.Adam(model.parameters(), 0.003)
-    loader = DaliLoader(train, given.batch_size, device=device)
+    weights = torch.from_numpy(area_weights(pairs)).to(DEVICE)
+    loader = DaliLoader(pairs, given.batch_size, device=DALI_DEVICE)
     for _ in range(given.epochs):
         for batch in loader:
-            error = (model(batch["inputs"]) - batch["targets"]).nan_to_num()  # NaN over land.
+            error = (model(batch) - batch["targets"]).nan_to_num()  # NaN over land.
             optimizer.zero_grad()
             (weights * error**2).mean().backward()
             optimizer.step()
+    return model.requires_grad_(False)
 
-    model.requires_grad_(False)
-    squares, total = torch.zeros(2, device=DEVICE), 0
-    for batch in DaliLoader(val, given.batch_size, device=device, last_batch="partial"):
-        truth = val.denormalize(batch["targets"])
-        forecasts = torch.stack([model(batch["inputs"]), model.persistence(batch["inputs"])])
-        squares += (weights * (val.denormalize(forecasts) - truth) ** 2).flatten(1).nansum(1)
-        total += (weights * truth.isfinite()).sum()
-    error, persistence = (squares / total).sqrt().tolist()
-    return f"{target} at +{given.lead}: validation RMSE {error:.4g}, persistence {persistence:.4g}"
+
+def channel(dataset, name):
+    """A variable, or one of its levels for a name such as z_500."""
+    if name in dataset:
+        return dataset[name]
+    variable, _, level = name.rpartition("_")
+    return dataset[variable].sel(level=float(level))
+
+
+def print_scores(path, val, target):
+    """The area-weighted RMSE of the forecasts and of persistence, in the target's own units."""
+    forecasts = channel(xr.open_zarr(path, chunks=None), target)
+    series = channel(val.to_xarray(names="short"), target)
+    truth = series.rename(time="valid_time").sel(valid_time=forecasts.valid_time)
+    persistence = series.sel(time=forecasts.time)
+    weights = np.cos(np.radians(truth.latitude))
+
+    for lead in forecasts.prediction_timedelta.values:
+        errors = (
+            (each - truth).sel(prediction_timedelta=lead) for each in (forecasts, persistence)
+        )
+        model, baseline = (float((error**2).weighted(weights).mean()) ** 0.5 for error in errors)
+        hours = lead / np.timedelta64(1, "h")
+        print(f"  {target} at +{hours:g}h: validation RMSE {model:.4g}, persistence {baseline:.4g}")
+
+
+def train_and_score(splits, path, given):
+    leads = pd.Timedelta(given.lead) * np.arange(1, ROLLOUT_STEPS + 1)
+    train, val = (
+        split.windows(lead=leads, forcings=FORCINGS, residual=True, normalize=splits["train"])
+        for split in splits.values()
+    )
+    model = trained(train, given)
+    predictions = ((b, model(b)) for b in DaliLoader(val, given.batch_size, device=DALI_DEVICE))
+    count = write_forecasts(val, predictions, path, names="short", overwrite=True)
+    print(f"  {count} forecasts are in {path}")
+    channels = val.channels("targets")
+    target = given.target or ("t2m" if "t2m" in channels else channels[0])
+    print_scores(path, splits["val"], target)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+")
-    parser.add_argument("--target", help="by default t2m, or else the first channel")
-    parser.add_argument("--lead", default="6h")
+    parser.add_argument("--target", help="the channel to score; by default t2m, or else the first")
+    parser.add_argument("--lead", default="6h", help="one step of the rollout")
     parser.add_argument("--output", type=Path, default=Path("demo/era5_forecast"))
     parser.add_argument("--batch-size", type=int, default=4)
     parser.add_argument("--epochs", type=int, default=3)
@@ -115,8 +149,10 @@ def main():
     if not verdict:
         raise SystemExit(1)
     converted = {name: shardkit.open(shards / name) for name in direct}
-    print("From shards,", train_and_score(converted, given))
-    print("Straight from the input,", train_and_score(direct, given))
+    print("From shards:")
+    train_and_score(converted, given.output / "forecasts.zarr", given)
+    print("Straight from the input:")
+    train_and_score(direct, given.output / "direct_forecasts.zarr", given)
 
 
 if __name__ == "__main__":
