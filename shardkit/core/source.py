@@ -20,6 +20,7 @@ from shardkit.core.lazy import LazyArray
 from shardkit.core.origins import Origin, recorded
 from shardkit.core.schema import KEY, Columns, Sample, Schema
 from shardkit.core.stats import FieldStats, Stats, measure
+from shardkit.core.yielding import yielding
 from shardkit.storage.checksums import checksum
 
 if TYPE_CHECKING:
@@ -109,6 +110,20 @@ class Source(ABC):
         from shardkit.core.views import Subset
 
         return Subset(as_source(self), indices)
+
+    @yielding
+    def keys(self) -> list[str]:
+        """The key of each sample, in order. No field is read for it, if the source can help it."""
+        from shardkit.core.keys import keys_of
+
+        return keys_of(as_source(self))
+
+    @yielding
+    def by_key(self, key: str) -> Sample:
+        """The sample with a key, or a KeyError. The first call reads all the keys."""
+        from shardkit.core.keys import sample_by_key
+
+        return sample_by_key(self, key)
 
     @recorded
     def map(

@@ -81,7 +81,8 @@ def fields_keep_their_kinds(case):
 
 @rule("attrs", "static")
 def what_still_holds_is_kept(case):
-    assert dict(case.source.attrs) == case.model.attrs
+    attrs = dict(case.source.attrs)
+    assert attrs == case.model.attrs
     assert set(case.source.static) == case.model.static
     for name in case.model.static:
         assert np.array_equal(case.source.static[name], case.leaf.static[name])
@@ -120,7 +121,8 @@ def splits_are_the_same_views_of_the_leafs_splits(case):
 def the_origin_names_the_inputs(case):
     origin, of_leaf = origin_of(case.source), origin_of(case.leaf)
     assert set(origin.inputs()) == set(of_leaf.inputs())
-    assert origin.has_own_code == (of_leaf.has_own_code or case.model.runs_own_code)
+    has_own_code = case.model.runs_own_code
+    assert origin.has_own_code == (of_leaf.has_own_code or has_own_code)
 
 
 @rule("fixed_image_size")
@@ -157,6 +159,14 @@ def columns_hold_the_samples(case):
     case.assert_columns(columns, indices[[2, 0, 1]])
     keys = case.source.read_columns(case.indices, [KEY])
     assert keys == {KEY: [sample[KEY] for sample in case.model.samples]}
+
+
+@rule("keys", "by_key")
+def samples_are_found_by_their_keys(case):
+    assert case.source.keys() == [sample[KEY] for sample in case.model.samples]
+    if case.model.copies == 1:
+        last = case.model.samples[-1]
+        assert_same_sample(case.source.schema, case.source.by_key(last[KEY]), last)
 
 
 @rule("read_channels")
@@ -206,7 +216,8 @@ def the_leafs_own_measurements_are_kept(case):
 @rule("describe_sample", "locate_sample")
 def errors_name_the_leafs_sample(case):
     for index, row in enumerate(case.model.rows):
-        assert case.source.describe_sample(index).endswith(case.leaf.describe_sample(row))
+        of_first = case.source.describe_sample(index)
+        assert of_first.endswith(case.leaf.describe_sample(row))
         shard = case.leaf.locate_sample(row).shard
         assert case.source.locate_sample(index) == (case.model.samples[index][KEY], shard)
 
@@ -334,7 +345,7 @@ def test_every_member_has_a_rule():
 def test_no_hook_is_left_to_its_default_by_a_wrapper(wrapper):
     hooks = {name for name in RULES if callable(getattr(Source, name, None))}
     inherited = {name for name in hooks if getattr(wrapper, name) is getattr(Source, name)}
-    in_terms_of_others = {"__iter__", "__repr__", "read_columns", "to_xarray"}
+    in_terms_of_others = {"__iter__", "__repr__", "read_columns", "keys", "by_key", "to_xarray"}
     by_its_subclasses = {"read_measured", "for_writing"} if wrapper is View else set()
     assert inherited == in_terms_of_others | by_its_subclasses
 

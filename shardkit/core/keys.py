@@ -1,0 +1,99 @@
+"""Reading a source's keys, and finding samples by them."""
+
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.memory import is_samples_fault
+from shardkit.base.messages import quoted
+from shardkit.base.randomness import Indices
+from shardkit.core.schema import KEY, Columns, Sample
+from shardkit.core.source import Source, as_source, sample_error, stored_sample, with_key
+
+_KEYS_AT_ONCE = 1 << 14
+
+
+class UnknownKeyError(UsageError, KeyError):
+    """No sample has the key."""
+
+    __str__ = UsageError.__str__  # KeyError's would put the message in quotes.
+
+
+def batches_of(source: Source, names: Sequence[str], size: int) -> Iterator[Columns]:
+    """Some columns of all the samples, `size` at a time. An error names the sample at fault."""
+    return (_read(source, indices, names) for indices in _runs(len(source), size))
+
+
+def _runs(count: int, size: int) -> Iterator[Indices]:
+    return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def _read(source: Source, indices: Indices, names: Sequence[str]) -> Columns:
+    try:
+        return source.read_columns(indices, names)
+    except Exception as error:
+        if not is_samples_fault(error):
+            raise
+        if len(indices) == 1:
+            raise sample_error(source, int(indices[0]), error) from error
+        for one in indices[:, None]:
+            _read(source, one, names)
+        raise
+
+
+def values_of(source: Source, names: Sequence[str]) -> list[Any]:
+    """Each sample's key, text or number; or for several names, a tuple of those."""
+    values: list[Any] = []
+    for columns in batches_of(source, names, _KEYS_AT_ONCE):
+        lists = [each if isinstance(each, list) else each.tolist() for each in columns.values()]
+        values += lists[0] if len(names) == 1 else zip(*lists, strict=True)
+    return values
+
+
+def keys_of(source: Source) -> list[str]:
+    """The keys of all the samples, in order."""
+    return values_of(source, [KEY])
+
+
+class _KeyIndex:
+    """A source's indices in the order of their keys' hashes, in 16 bytes a sample."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        hashes = np.fromiter(map(hash, keys), np.int64, len(keys))
+        self._indices = np.argsort(hashes, kind="stable")
+        self._hashes = hashes[self._indices]
+        self.example = keys[0] if keys else None
+
+    def candidates(self, key: str) -> list[int]:
+        """The samples whose keys have this key's hash."""
+        start = np.searchsorted(self._hashes, hash(key), "left")
+        stop = np.searchsorted(self._hashes, hash(key), "right")
+        return list(self._indices[start:stop].tolist())
+
+
+# Not on the sources, where it would be pickled, copied to views, and hashed as their state.
+_INDEXES: dict[int, _KeyIndex] = {}
+
+
+def sample_by_key(given: Source, key: str) -> Sample:
+    """What `Source.by_key` returns."""
+    if not isinstance(key, str):
+        raise UsageError(f"a key is a str, not {key!r}; for a sample by its index, use source[i]")
+    source = as_source(given)
+    if id(given) not in _INDEXES:
+        _INDEXES[id(given)] = _KeyIndex(keys_of(source))
+        weakref.finalize(given, _INDEXES.pop, id(given), None)
+    index = _INDEXES[id(given)]
+    found = [row for row in index.candidates(key) if stored_sample(source, row, [KEY])[KEY] == key]
+    if not found:
+        hint = f"its keys look like {quoted(index.example)}" if index.example else "it is empty"
+        raise UnknownKeyError(f"the source has no key {quoted(key)}; {hint}")
+    if len(found) > 1:
+        raise DataError(
+            f"{len(found):,} samples have the key {quoted(key)}, the first two at the indices "
+            f"{found[0]} and {found[1]}; read them by index"
+        )
+    return with_key(source[found[0]], found[0])
