@@ -1,7 +1,7 @@
 """Reading a source's keys, and finding samples by them."""
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from shardkit.core.schema import KEY, Columns, Sample
 from shardkit.core.source import Source, as_source, sample_error, stored_sample, with_key
 
 _KEYS_AT_ONCE = 1 << 14
+_EXAMPLES = 3
+_FIRST_DEFAULT_KEY = with_key({}, 0)[KEY]
 
 
 class UnknownKeyError(UsageError, KeyError):
@@ -56,6 +58,54 @@ def values_of(source: Source, names: Sequence[str]) -> list[Any]:
 def keys_of(source: Source) -> list[str]:
     """The keys of all the samples, in order."""
     return values_of(source, [KEY])
+
+
+def readable_keys(source: Source) -> list[str | None]:
+    """`keys_of`, with None for a sample so damaged that even its key cannot be read."""
+
+    def read(indices: Indices) -> list[str | None]:
+        try:
+            return list(source.read_columns(indices, [KEY])[KEY])
+        except Exception as error:
+            if not is_samples_fault(error):
+                raise
+        if len(indices) == 1:
+            return [None]
+        return [key for half in np.array_split(indices, 2) for key in read(half)]
+
+    return [key for indices in _runs(len(source), _KEYS_AT_ONCE) for key in read(indices)]
+
+
+def keys_in_whole(whole_keys: Sequence[str], splits: Mapping[str, Source]) -> dict[str, list[str]]:
+    """For each split, the keys that its samples have in the whole source.
+
+    Those are the split's own, unless the whole puts the split's name before them.
+    """
+    known = set(whole_keys)
+    by_split = {}
+    for name, split in splits.items():
+        own = keys_of(split)
+        prefixed = [f"{name}/{key}" for key in own]
+        by_split[name] = prefixed if known.issuperset(prefixed) else own
+    numbered = [name for name, keys in by_split.items() if keys[:1] == [_FIRST_DEFAULT_KEY]]
+    if len(numbered) > max(whole_keys.count(_FIRST_DEFAULT_KEY), 1):
+        raise UsageError(
+            f"the splits {', '.join(numbered)} each number their samples from 0, so a key of the "
+            f"whole source does not tell which sample of a split is meant; give the samples a "
+            f"{KEY!r}, or work on each of source.splits"
+        )
+    return by_split
+
+
+def examples(shown: Sequence[str]) -> str:
+    """The first few of some values, for a message."""
+    listed = ", ".join(shown[:_EXAMPLES])
+    return f"such as {listed}" if len(shown) > _EXAMPLES else f"namely {listed}"
+
+
+def key_examples(keys: Sequence[str]) -> str:
+    """`examples`, with each key in quotes."""
+    return examples([quoted(key) for key in keys[: _EXAMPLES + 1]])
 
 
 class _KeyIndex:

@@ -106,7 +106,10 @@ class Source(ABC):
 
     @recorded
     def subset(self, indices: ArrayLike | slice) -> "Source":
-        """A view of the samples at a slice, a boolean mask, or indices in the order given."""
+        """A view of the samples at a slice, a boolean mask, or indices in the order given.
+
+        It has no splits. `without` and `filter` keep them.
+        """
         from shardkit.core.views import Subset
 
         return Subset(as_source(self), indices)
@@ -124,6 +127,29 @@ class Source(ABC):
         from shardkit.core.keys import sample_by_key
 
         return sample_by_key(self, key)
+
+    @yielding
+    @recorded
+    def without(self, keys: str | Iterable[str]) -> "Source":
+        """A view without the samples that have these keys. Keys that none has are reported."""
+        from shardkit.core.curating import without
+
+        return without(as_source(self), keys)
+
+    @yielding
+    @recorded
+    def filter(
+        self, function: Callable[[Sample], object], fields: str | Sequence[str] | None = None
+    ) -> "Source":
+        """A view of the samples for which `function(sample)` is true. It runs on them all at once.
+
+        Args:
+            function: Takes a sample. It must be deterministic.
+            fields: The only fields that are read and given to it, beside the key; by default all.
+        """
+        from shardkit.core.curating import passing
+
+        return passing(as_source(self), function, None if fields is None else _listed(fields))
 
     @recorded
     def map(

@@ -28,6 +28,9 @@ class Model:
     has_all_samples: bool = True
     has_splits: bool = True
     runs_own_code: bool = False
+    """Whether it has values that a user's code computes."""
+    names_own_code: bool = False
+    """Whether a user's code only chose its samples."""
 
     @classmethod
     def of(cls, leaf):
@@ -94,6 +97,25 @@ def reverse(source, model):
     return source.subset(indices), model.at(indices)
 
 
+def _is_wanted(sample):
+    return not sample[KEY].endswith(("1", "8", "b", "01T00:00:00"))
+
+
+def _of_wanted(model):
+    wanted = [n for n, sample in enumerate(model.samples) if _is_wanted(sample)]
+    has_all = model.has_all_samples and len(wanted) == len(model.samples)
+    return replace(model.at(wanted), has_splits=model.has_splits, has_all_samples=has_all)
+
+
+def without(source, model):
+    unwanted = [sample[KEY] for sample in model.samples if not _is_wanted(sample)]
+    return source.without(unwanted), _of_wanted(model)
+
+
+def passing(source, model):
+    return source.filter(_is_wanted, fields=[]), replace(_of_wanted(model), names_own_code=True)
+
+
 def join(source, model):
     doubled = {name: getattr(model, name) * 2 for name in ("samples", "rows", "reads", "copies")}
     return source + source, replace(model, **doubled)
@@ -148,6 +170,8 @@ VIEWS_BY_MEMBER = {
     "windows": [windows],
 }
 VIEWS = [*(view for views in VIEWS_BY_MEMBER.values() for view in views), half_precision]
+BY_KEY = {"without": without, "filter": passing}
+"""These go two deep on a few kinds of source only, for the sake of time."""
 
 
 def applies(view, model):

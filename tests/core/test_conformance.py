@@ -20,7 +20,7 @@ from shardkit.core.source import Omitted, as_source
 from shardkit.core.view import View
 from tests.core import models
 from tests.core.leaves import LEAVES, write_inputs
-from tests.core.models import KEY, VIEWS, VIEWS_BY_MEMBER, Model, applies
+from tests.core.models import BY_KEY, KEY, VIEWS, VIEWS_BY_MEMBER, Model, applies
 from tests.support.foreign import write_tar
 from tests.support.sources import assert_same_sample
 
@@ -121,7 +121,7 @@ def splits_are_the_same_views_of_the_leafs_splits(case):
 def the_origin_names_the_inputs(case):
     origin, of_leaf = origin_of(case.source), origin_of(case.leaf)
     assert set(origin.inputs()) == set(of_leaf.inputs())
-    has_own_code = case.model.runs_own_code
+    has_own_code = case.model.runs_own_code or case.model.names_own_code
     assert origin.has_own_code == (of_leaf.has_own_code or has_own_code)
 
 
@@ -272,7 +272,10 @@ def each_sample_is_written_once_in_the_leafs_units(case):
         written = [key for index in range(len(candidates)) for key in key_at(candidates, index)]
         assert written == keys if seed is None else sorted(written) == sorted(keys)
         units = case.leaf.for_writing(seed).read_units
-        if units and case.model.has_all_samples:
+        if units and set(case.views) & set(BY_KEY.values()):  # These drop omitted candidates.
+            keeps_units = case.model.has_splits and case.model.copies == 1
+            assert not keeps_units or len(candidates.read_units) <= len(units)
+        elif units and case.model.has_all_samples:
             assert sorted(candidates.read_units) == sorted([*units] * case.model.copies)
 
 
@@ -321,6 +324,10 @@ def inputs(tmp_path_factory):
 def test_every_member_under_every_view_two_deep(inputs, kind):
     leaf = as_source(LEAVES[kind](inputs))
     chains = [*itertools.product(VIEWS), *itertools.product(VIEWS, VIEWS)]
+    chains += itertools.product(BY_KEY.values())
+    if kind in ("Dataset of frames", "subclass of Source"):
+        chains += itertools.product(BY_KEY.values(), [*VIEWS, *BY_KEY.values()])
+        chains += itertools.product(VIEWS, BY_KEY.values())
     cases = [case for views in chains if (case := Case.of(leaf, views))]
     assert len(cases) >= 56
     for case, check in itertools.product(cases, dict.fromkeys(RULES.values())):
@@ -338,7 +345,7 @@ def members_of_source():
 
 
 def test_every_member_has_a_rule():
-    assert members_of_source() == RULES.keys() | VIEWS_BY_MEMBER.keys()
+    assert members_of_source() == RULES.keys() | VIEWS_BY_MEMBER.keys() | BY_KEY.keys()
 
 
 @pytest.mark.parametrize("wrapper", [View, Concatenation])
