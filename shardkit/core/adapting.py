@@ -51,8 +51,16 @@ def obeying_subclass(whole: Source, splits: Mapping[str, Source]) -> dict[str, S
     subsets: dict[str, Source] = {}
     for name, split in splits.items():
         chosen = [indices[split.describe_sample(row)].popleft() for row in range(len(split))]
-        subsets[name] = Subset(Overridden(whole), chosen)
+        subsets[name] = _Split(Overridden(whole), chosen)
     return subsets
+
+
+class _Split(Subset):
+    """One split, by its indices in the whole."""
+
+    @override
+    def _derive_splits(self) -> dict[str, Source]:
+        return {}
 
 
 def _is_overridden(source: Source, method: str) -> bool:

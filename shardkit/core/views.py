@@ -1,7 +1,9 @@
 """The views that choose fields or samples. They copy no samples."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +14,13 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices, make_key, permute
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description, renamed
+from shardkit.core.keys import keys_in_whole, keys_of
 from shardkit.core.placement import Placement
 from shardkit.core.schema import KEY, Schema
-from shardkit.core.source import Omitted, Source, sample_error
-from shardkit.core.view import FieldView, IndexView, View
+from shardkit.core.source import ColumnSource, Omitted, Source, sample_error, splits_of
+from shardkit.core.view import FieldView, IndexView, View, is_computed
+
+_log = logging.getLogger(__name__)
 
 
 class Selection(FieldView):
@@ -71,6 +76,31 @@ class Subset(IndexView):
     @override
     def _derive_dependencies(self) -> Dependencies:
         return Dependencies.of(self.parent).at(self.indices)
+
+    @override
+    def _derive_splits(self) -> dict[str, Source]:
+        """None, with a warning if that mixes some. `convert` asks, to keep them apart."""
+        mixed = self._splits_drawn_from()
+        if len(mixed) > 1:
+            _log.warning(
+                "subset() or between() has put samples of the splits %s together; to keep them "
+                "apart, use filter() or without(), or choose from each of source.splits",
+                " and ".join(mixed),
+            )
+        return {}
+
+    def _splits_drawn_from(self) -> list[str]:
+        """The parent's splits that hold these samples; all, if only reading samples would tell."""
+        splits: dict[str, Source] = {}
+        with suppress(DataError, UsageError):  # Splits that cannot be made are not lost here.
+            splits = splits_of(self.parent)
+            has_cheap_keys = isinstance(self.parent, ColumnSource) and not is_computed(self, KEY)
+            if splits and has_cheap_keys:
+                keys = keys_of(self.parent)
+                chosen = {keys[index] for index in self.indices.tolist()}
+                by_split = keys_in_whole(keys, splits)
+                return [name for name, own in by_split.items() if not chosen.isdisjoint(own)]
+        return list(splits)
 
 
 def _resolve(chosen: ArrayLike | slice, count: int) -> Indices:

@@ -105,6 +105,24 @@ def test_splits_that_number_their_samples_anew_are_not_guessed_at():
         dict(whole.filter(lambda sample: sample[KEY] != "000000005").splits)
 
 
+def test_a_subset_that_mixes_splits_is_converted_with_a_warning(inputs, tmp_path, caplog):
+    photos = ImageFolder(inputs / "photos")
+    assert keys_by_split(photos.subset([0, 1]), tmp_path / "a") == {"": ["train/a/0", "train/a/1"]}
+    assert not caplog.messages
+    mixed = photos.subset([0, 7]).select("image")
+    assert keys_by_split(mixed, tmp_path / "b") == {"": ["train/a/0", "val/b/1"]}
+    assert "has put samples of the splits train and val together" in caplog.text
+
+
+def test_a_range_of_dates_that_mixes_splits_warns_too(inputs, caplog):
+    frames = shardkit.open(inputs / "weather/train").select("data", "time")
+    frames.splits = {"train": frames.subset(slice(6)), "val": frames.subset(slice(6, None))}
+    assert frames.between(end="2020-01-01").splits == {}
+    assert not caplog.messages
+    assert frames.between("2020-01-02").splits == {}
+    assert "splits train and val together" in caplog.text
+
+
 def test_tiles_keep_their_writing_order(tmp_path):
     files = [scenes.scene(tmp_path / f"{n}.tif", scenes.pixels(seed=n)) for n in (0, 1)]
     tiles = GeoTiffs(files, tile=5)
