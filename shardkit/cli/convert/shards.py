@@ -42,11 +42,17 @@ def _schema(
     callback=_schema,
     help="The fields, as `info --json` gives them.",
 )
+@click.option(
+    "--without",
+    metavar="FILE",
+    help="Leave out the samples whose keys are in this file, one on each line.",
+)
 @indexes_option
 def shards(
     fields: list[str] | None,
     rename: dict[str, str],
     raw: list[str] | None,
+    without: str | None,
     on_error: Literal["fail", "skip"],
     **options: Any,
 ) -> "dict[str, Source]":
@@ -60,7 +66,11 @@ def shards(
       shardkit convert shards 'train-{0000..0127}.tar' --rename jpg=image,cls=label \\
           --format beton -o betons/
       shardkit convert shards 2019/ 2020/ --shuffle --shard-size 1GB -o merged/
+      shardkit convert shards shards/ --without bad.txt -o clean/
     """
-    splits = shardkit.open_splits(**options, raw=raw or (), streaming=True, on_error=on_error)
+    from shardkit.core.key_lists import splits_without
+
+    opened = shardkit.open_splits(**options, raw=raw or (), streaming=True, on_error=on_error)
+    splits = opened if without is None else splits_without(opened, without)
     chosen = {name: data.select(fields) if fields else data for name, data in splits.items()}
     return {name: data.rename(rename) if rename else data for name, data in chosen.items()}
