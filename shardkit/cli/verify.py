@@ -28,6 +28,11 @@ from shardkit.cli import shared
 )
 @shared.indexes_option
 @click.option("--strict", is_flag=True, help="Count warnings as faults.")
+@click.option(
+    "--bad-keys",
+    metavar="FILE",
+    help="Check as --deep does, and write the bad samples' keys to this file.",
+)
 @shared.workers_option
 @shared.scheduler_option
 @shared.progress_option
@@ -42,6 +47,7 @@ def verify(as_json: bool, **options: Any) -> None:
     Examples:
       shardkit verify shards/
       shardkit verify shards/ --deep --against-source --with dali
+      shardkit verify shards/ --bad-keys bad.txt
       shardkit verify 'imagenet/train-*' --indexes imagenet/idx/
     """
     result = shardkit.verify(**options)

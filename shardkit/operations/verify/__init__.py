@@ -16,7 +16,8 @@ from shardkit.execution.progress import Progress
 from shardkit.execution.scheduler import Scheduler
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.formats.discovery import SHARD_NAME
-from shardkit.operations.verify.decoding import decode_all
+from shardkit.operations.verify.bad_keys import Suspects, require_writable, write_bad_keys
+from shardkit.operations.verify.decoding import Run, decode_all
 from shardkit.operations.verify.files import (
     LESS_MEMORY,
     Checked,
@@ -55,6 +56,7 @@ def verify(
     timeout: float = 300,
     indexes: paths.PathLike | None = None,
     strict: bool = False,
+    bad_keys: paths.PathLike | None = None,
     workers: int | None = None,
     scheduler: Scheduler | None = None,
     progress: bool | None = None,
@@ -69,6 +71,8 @@ def verify(
         timeout: The seconds that such a reader gets for each shard.
         indexes: A folder with other tools' indexes.
         strict: Count what would only trip another library as a fault, not a warning.
+        bad_keys: A file to list the keys of bad samples in, for `convert shards --without`. It
+            implies `deep`.
         workers: Processes; by default one for each usable core.
         scheduler: A Dask client, or a scheduler's address or file, in place of local workers.
         progress: Show a bar on stderr; by default only on a terminal.
@@ -76,6 +80,9 @@ def verify(
     readers = [with_readers] if isinstance(with_readers, str) else list(with_readers)
     for reader in readers:
         require_reader(reader)
+    if bad_keys is not None:
+        require_writable(bad_keys)
+        deep = True
     result = Verification()
     places = IndexPlaces(paths.locate(indexes) if indexes else None)
 
@@ -88,25 +95,43 @@ def verify(
         raise UsageError("other tools' shards name no source to compare with; leave that out")
     subjects = [subject for group in groups for subject in group.subjects]
     outcomes = iter(run("Verifying", functools.partial(check_file, places), subjects))
+    reads_samples = deep or readers or against_source is not False
+    suspects = []
     for group in groups:
         checked: list[Checked] = [next(outcomes) for _ in group.subjects]
         result.add(checked, strict)
         result.findings += repeated_keys(group.subjects, checked, places)
-        if not (deep or readers or against_source is not False):
-            continue
-        data = _readable(group, checked, places, result.findings)
+        data = _readable(group, checked, places, result.findings) if reads_samples else None
+        suspects.append(Suspects(group.subjects, checked, group.folder, data))
         if not data:
             continue
-        if deep:
-            found, fields = decode_all(data, run)
-            result.findings += found
-            result.fields[str(data.folders[0].path)] = fields
-        if against_source is not False:
-            source = None if against_source is True else against_source
-            result.findings += compare_with_source(data, source, run)
+        _check_samples(data, suspects[-1], deep, against_source, run, result)
         for reader in readers:
             result.findings += compare_with_reader(data, reader, places, timeout, progress)
+    if bad_keys is not None:
+        result.bad_keys = write_bad_keys(bad_keys, suspects)
     return result
+
+
+def _check_samples(
+    data: Dataset,
+    suspects: Suspects,
+    deep: bool,
+    against_source: bool | GivenSource,
+    run: Run,
+    result: Verification,
+) -> None:
+    """Decode one dataset's samples and compare them with the source's, as far as that is asked."""
+    if deep:
+        found, fields = decode_all(data, run)
+        result.findings += found
+        result.fields[str(data.folders[0].path)] = fields
+        suspects.findings += found
+    if against_source is not False:
+        source = None if against_source is True else against_source
+        found = compare_with_source(data, source, run)
+        result.findings += found
+        suspects.add_comparison(found)
 
 
 def _groups(datasets: paths.Inputs, findings: list[Finding]) -> Iterator[_Group]:

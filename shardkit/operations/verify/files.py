@@ -18,8 +18,8 @@ from shardkit.datasets.manifest import index_path
 from shardkit.datasets.shards import RESTORE, ShardFile
 from shardkit.execution.workers import Report
 from shardkit.formats import identify
-from shardkit.formats.base import ShardReader, encode_text
-from shardkit.formats.records import Records
+from shardkit.formats.base import FileType, ShardReader, encode_text
+from shardkit.formats.records import Records, Remark
 from shardkit.operations.verify.findings import MOST_IN_A_SHARD, Finding, capped
 from shardkit.storage.checksums import BLOCK_BYTES, Checksums, unpack_block_checksums
 from shardkit.storage.inflating import InflatedFile
@@ -44,9 +44,14 @@ class Checked:
     findings: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     key_hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    changed_blocks: list[int] = field(default_factory=list)
+    """The numbers of the blocks whose checksums are not those in the manifest."""
+    bad_records: list[int] = field(default_factory=list)
+    """The offsets of the records that fail a checksum of their own."""
 
 
-def _path_of(subject: Subject) -> Location:
+def path_of(subject: Subject) -> Location:
+    """Where a file lies."""
     return subject.path if isinstance(subject, ShardFile) else subject
 
 
@@ -62,14 +67,14 @@ def check_file(places: IndexPlaces, subject: Subject, report: Report) -> Checked
 def _check(places: IndexPlaces, subject: Subject, checked: Checked) -> list[str]:
     """Fill in `checked`, and return the file's keys, or none if they cannot be trusted."""
     try:
-        with explaining_memory(f"checking {_path_of(subject)}", LESS_MEMORY):
+        with explaining_memory(f"checking {path_of(subject)}", LESS_MEMORY):
             if isinstance(subject, ShardFile):
                 return _check_ours(subject, checked)
             return _check_theirs(subject, places, checked)
     except MemoryError:  # It is no fault of the file.
         raise
     except (DataError, OSError) as error:
-        checked.findings.append(Finding.of(_path_of(subject), error))
+        checked.findings.append(Finding.of(path_of(subject), error))
         return []
 
 
@@ -79,6 +84,7 @@ def _check_ours(shard: ShardFile, checked: Checked) -> list[str]:
     path, indexing = str(shard.path), shard.format.indexing
     found = file.checksums()
     is_intact = (found.whole, found.blocks) == (shard.entry.checksum, shard.entry.blocks)
+    checked.changed_blocks = _changed_blocks(shard, found)
     reader = None
     try:
         index = indexing.make(file)[0] if indexing else b""
@@ -90,6 +96,7 @@ def _check_ours(shard: ShardFile, checked: Checked) -> list[str]:
         checked.findings.append(replace(Finding.of(path, error), remedy=RESTORE))
         return []
     checked.opens = True
+    checked.bad_records = _bad_records(shard.format, remarks)
     if not is_intact:
         checked.findings.append(_wrong_checksum(shard, found, reader))
     checked.findings += [
@@ -113,12 +120,22 @@ def _index_faults(shard: ShardFile, expected: bytes) -> list[Finding]:
     return [Finding(str(place), f"{place} {fault}", f"run: shardkit index {shard.path}")]
 
 
-def _wrong_checksum(shard: ShardFile, found: Checksums, reader: ShardReader | None) -> Finding:
-    """The finding for a checksum that differs, narrowed to the blocks and samples that do."""
+def _bad_records(kind: FileType, faults: Sequence[Remark]) -> list[int]:
+    """A TFRecord's faults are failed CRCs. Those of other files are in how they are laid out."""
+    offsets = [remark.offset for remark in faults if remark.offset is not None]
+    return offsets if kind.name == "tfrecord" else []
+
+
+def _changed_blocks(shard: ShardFile, found: Checksums) -> list[int]:
     actual = unpack_block_checksums(found.blocks)
     listed = unpack_block_checksums(shard.entry.blocks)
     pairs = zip(actual, listed, strict=False)
-    blocks = [number for number, (ours, theirs) in enumerate(pairs) if ours != theirs]
+    return [number for number, (ours, theirs) in enumerate(pairs) if ours != theirs]
+
+
+def _wrong_checksum(shard: ShardFile, found: Checksums, reader: ShardReader | None) -> Finding:
+    """The finding for a checksum that differs, narrowed to the blocks and samples that do."""
+    blocks = _changed_blocks(shard, found)
     cause = f"{shard.path} has checksum {found.whole}, and the manifest says {shard.entry.checksum}"
     if not blocks:
         return Finding(
@@ -163,9 +180,10 @@ def _check_theirs(location: Location, places: IndexPlaces, checked: Checked) -> 
             cause = f"{place} does not agree with {path}, which may have been cut or replaced"
             remedy = f"if the shard is whole, run: shardkit index {path} -o {place}"
             checked.findings.append(Finding(str(place), cause, remedy))
-    faults = [Finding(path, *remark) for remark in records.faults(file)]
+    faults = list(records.faults(file))
     if faults:
-        checked.findings += faults
+        checked.findings += [Finding(path, *remark) for remark in faults]
+        checked.bad_records = _bad_records(kind, faults)
         return []
     checked.warnings += [Finding(path, *remark) for remark in records.traps(file)]
     with suppress(DataError):  # Records that are no Examples have their warning.
@@ -199,7 +217,7 @@ def repeated_keys(
         if len(rows):
             keys = _check(places, subject, Checked())
             for row in rows.tolist():
-                found_in[keys[row]].append(str(_path_of(subject)))
+                found_in[keys[row]].append(str(path_of(subject)))
     remedy = "if the samples differ, give them distinct keys, and if not, leave one out"
     findings = [
         Finding(

@@ -10,6 +10,7 @@ from shardkit.base.units import format_size, plural
 from shardkit.operations.wording import cause_and_remedy, offset_in
 
 if TYPE_CHECKING:
+    from shardkit.operations.verify.bad_keys import BadKeys
     from shardkit.operations.verify.files import Checked
 
 MOST_IN_A_SHARD = 1000
@@ -26,6 +27,8 @@ class Finding:
     remedy: str
     offset: int | None = None
     key: str | None = None
+    further_keys: tuple[str, ...] = field(default=(), repr=False)
+    """If it stands for many faults, their samples' keys."""
 
     @classmethod
     def of(
@@ -67,7 +70,8 @@ class Finding:
 
     def to_json(self) -> dict[str, Any]:
         """The attributes and the message, as plain values."""
-        return vars(self) | {"message": self.message}
+        values = {name: value for name, value in vars(self).items() if name != "further_keys"}
+        return values | {"message": self.message}
 
 
 def capped(findings: list[Finding]) -> list[Finding]:
@@ -76,7 +80,8 @@ def capped(findings: list[Finding]) -> list[Finding]:
     if excess <= 0:
         return findings
     first = findings[0]
-    rest = Finding(first.path, f"{excess:,} more faults", first.remedy)
+    keys = tuple(each.key for each in findings[MOST_IN_A_SHARD:] if each.key is not None)
+    rest = Finding(first.path, f"{excess:,} more faults", first.remedy, further_keys=keys)
     return [*findings[:MOST_IN_A_SHARD], rest]
 
 
@@ -101,6 +106,8 @@ class Verification:
     """What shardkit reads correctly, but another library would not."""
     fields: dict[str, dict[str, ValueRange]] = field(default_factory=dict)
     """With `deep`, by dataset and field: `min`, `max`, and the counts `nan` and `inf`."""
+    bad_keys: "BadKeys | None" = None
+    """With `bad_keys`, what was written to that file."""
 
     def add(self, checked: Iterable["Checked"], strict: bool) -> None:
         """Count in the results of some files. With `strict`, their warnings are faults."""
@@ -124,6 +131,7 @@ class Verification:
 
     def to_json(self) -> dict[str, Any]:
         """The result as plain values, as `--json` prints it."""
+        listed = {"bad_keys": self.bad_keys.to_json()} if self.bad_keys else {}
         return {
             "ok": self.ok,
             "shards": self.shards,
@@ -132,6 +140,7 @@ class Verification:
             "findings": [finding.to_json() for finding in self.findings],
             "warnings": [warning.to_json() for warning in self.warnings],
             "fields": self.fields,
+            **listed,
         }
 
     def __str__(self) -> str:
@@ -139,7 +148,8 @@ class Verification:
         verdict = "OK" if self.ok else plural(len(self.findings), "fault")
         totals = f"{plural(self.samples, 'sample')} in {plural(self.shards, 'shard')}"
         summary = f"{verdict}: checked {totals}, {format_size(self.size)}"
-        return "\n".join([*warnings, *self._range_lines(), summary])
+        listed = [str(self.bad_keys)] if self.bad_keys else []
+        return "\n".join([*warnings, *self._range_lines(), *listed, summary])
 
     def _range_lines(self) -> Iterator[str]:
         for path, ranges in self.fields.items():
