@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.core.fields import Array, Field, Image, Nullable, Scalar
@@ -25,8 +26,16 @@ STEP = "step_seconds"
 """The usual time between samples."""
 MAPPED_SINCE_STORED = "mapped_since_stored_normalization"
 """True if the frames were stored normalised, and it is not known whether they still are."""
+CALENDAR = "calendar"
+"""The CF calendar in which `time` counts, unless it is the standard one."""
+FIELD_ATTRS = "field_attrs"
+"""By field, the attrs that hold for that field alone. See `core/scopes.py`."""
+GRID = ("latitude", "longitude", "grid")
+"""The attrs that tell where a gridded field's values lie."""
 
 _DEGREES = 1e-4  # Coordinates in single and in double precision count as equal.
+_PACKING_ERROR = 2**-14
+"""How far two 16-bit packings of one array may differ, as a share of its largest value."""
 
 
 def label_fields(schema: Schema) -> set[str]:
@@ -67,6 +76,7 @@ MEANINGS = {
     "ignore": Meaning(label_fields, must_agree=True),
     "latitude": Meaning(gridded_fields, must_agree=True),
     "longitude": Meaning(gridded_fields, must_agree=True),
+    "grid": Meaning(gridded_fields, must_agree=True),
     "units": Meaning(gridded_fields),
     INPUT_NAMES: Meaning(gridded_fields),
     "accumulated_hours": Meaning(gridded_fields, must_agree=True),
@@ -79,6 +89,8 @@ MEANINGS = {
     TRAINING: Meaning(gridded_fields),
     TRAINING_DIFFERENCES: Meaning(gridded_fields),
     STEP: Meaning(lambda schema: schema.keys() & {"time"}),
+    # No map drops these two, since their absence means something too.
+    CALENDAR: Meaning(lambda schema: set(), must_agree=True),
     MAPPED_SINCE_STORED: Meaning(lambda schema: set(), must_agree=True),
 }
 OF_LABELS = [name for name, meaning in MEANINGS.items() if meaning.fields is label_fields]
@@ -96,7 +108,7 @@ def common_attrs(parts: Sequence[Mapping[str, Any]], names: Sequence[str]) -> At
         shared = {
             key: value
             for key, value in shared.items()
-            if key in attrs and _are_alike(key, attrs[key], value)
+            if key in attrs and are_alike(key, attrs[key], value)
         }
         for key, meaning in MEANINGS.items():
             is_stated = key in parts[0] or key in attrs
@@ -107,11 +119,25 @@ def common_attrs(parts: Sequence[Mapping[str, Any]], names: Sequence[str]) -> At
                 raise DataError(
                     f"{names[0]} and {name} cannot be joined: their {key!r} differ; {remedy}"
                 )
+    scoped = [part.get(FIELD_ATTRS, {}) for part in parts]
+    fields = dict.fromkeys(field for by_field in scoped for field in by_field)
+    if fields:
+        shared[FIELD_ATTRS] = {
+            field: common_attrs([by_field.get(field, {}) for by_field in scoped], names)
+            for field in fields
+        }
     return shared
 
 
-def _are_alike(key: str, a: Any, b: Any) -> bool:
+def are_alike(key: str, a: Any, b: Any) -> bool:
+    """Whether two values of an attr mean the same."""
     if key in ("latitude", "longitude") and np.shape(a) == np.shape(b):
         return bool(np.allclose(a, b, rtol=0, atol=_DEGREES))
     # As text, so that NaN equals NaN and a tuple equals a list.
     return repr(np.asarray(a, object).tolist()) == repr(np.asarray(b, object).tolist())
+
+
+def arrays_are_alike(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """Whether two static arrays are the same, but for how they were packed."""
+    slack = np.nanmax(np.abs(a), initial=0) * _PACKING_ERROR
+    return np.shape(a) == np.shape(b) and np.allclose(b, a, rtol=0, atol=slack, equal_nan=True)

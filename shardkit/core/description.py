@@ -10,16 +10,19 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.core.attrs import (
+    FIELD_ATTRS,
     MAPPED_SINCE_STORED,
     STORED,
     TRAINING,
     Attrs,
+    arrays_are_alike,
     attrs_about,
     common_attrs,
     gridded_fields,
 )
 from shardkit.core.fields import Array
 from shardkit.core.schema import Schema
+from shardkit.core.scopes import Scope, gathered, spread
 from shardkit.core.source import Source
 from shardkit.core.stats import Stats, merge_all
 
@@ -30,10 +33,6 @@ DROPPED_BY_MAP = "Dropped what map() may have made untrue"
 """How the note on that starts."""
 
 _Value = TypeVar("_Value")
-
-_PACKING_ERROR = (
-    2**-14
-)  # How far two 16-bit packings of one array may differ, of its largest value.
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,13 @@ class Description:
 
     def with_fields(self, schema: Schema, passed: Mapping[str, str]) -> "Description":
         """The description of other fields. `passed` gives the old name of each unchanged one."""
-        return dataclasses.replace(self, schema=schema, stats=renamed(self.stats, passed))
+        described = dataclasses.replace(self, schema=schema, stats=renamed(self.stats, passed))
+        if FIELD_ATTRS not in self.attrs:
+            return described
+        general, before = spread(self.schema, Scope(self.attrs, self.static))
+        after = {name: before.get(passed.get(name, name), Scope()) for name in schema}
+        whole = gathered(schema, general, after)
+        return dataclasses.replace(described, attrs=whole.attrs, static=whole.static)
 
     def with_changes(
         self, changed: Collection[str], keep: Collection[str], new_attrs: Mapping[str, Any]
@@ -90,12 +95,18 @@ class Description:
         The user answers for the attrs and static arrays in `keep`, and for `new_attrs`, where None
         says that an entry does not hold.
         """
+        scoped = self.attrs.get(FIELD_ATTRS, {})
         in_doubt = attrs_about(changed, self.schema) & self.attrs.keys()
-        if gridded_fields(self.schema) & set(changed):
-            in_doubt |= self.static.keys()
+        in_doubt |= {name for name in self.static if self._static_owners(name) & set(changed)}
         dropped = in_doubt - set(keep) - new_attrs.keys()
 
         attrs = {name: value for name, value in self.attrs.items() if name not in dropped}
+        if scoped:
+            attrs[FIELD_ATTRS] = dict(scoped)
+        for field in scoped.keys() & set(changed):
+            lost = scoped[field].keys() - set(keep)
+            attrs[FIELD_ATTRS][field] = {n: v for n, v in scoped[field].items() if n not in lost}
+            dropped |= lost - new_attrs.keys()
         if STORED in dropped:  # Without a mark, normalised values would pass for physical ones.
             attrs[MAPPED_SINCE_STORED] = True
         if STORED in new_attrs:
@@ -112,6 +123,11 @@ class Description:
                 "pass what still holds as keep=, or name the fields that change with fields=",
             )
         return dataclasses.replace(self, attrs=attrs, static=static, notes=notes)
+
+    def _static_owners(self, name: str) -> set[str]:
+        """The fields on whose grid a static array lies."""
+        owner = name.rpartition("/")[0]
+        return {owner} if owner in self.attrs.get(FIELD_ATTRS, {}) else gridded_fields(self.schema)
 
     @classmethod
     def joined(cls, parts: Sequence["Description"], names: Sequence[str]) -> "Description":
@@ -182,14 +198,9 @@ def joined_static(parts: Sequence[Mapping[str, NDArray[Any]]], names: Sequence[s
         for name, array in static.items():
             if name not in joined:
                 joined[name], owners[name] = array, owner
-            elif not _are_alike(joined[name], array):
+            elif not arrays_are_alike(joined[name], array):
                 raise DataError(
                     f"{owners[name]} and {owner} cannot be joined: their static {name!r} differ; "
                     "convert them alike, or together"
                 )
     return joined
-
-
-def _are_alike(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    slack = np.nanmax(np.abs(a), initial=0) * _PACKING_ERROR
-    return np.shape(a) == np.shape(b) and np.allclose(b, a, rtol=0, atol=slack, equal_nan=True)

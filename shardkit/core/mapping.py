@@ -12,7 +12,7 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError, StorageError, UsageError
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import OF_LABELS, STEP, label_fields
+from shardkit.core.attrs import FIELD_ATTRS, OF_LABELS, STEP, label_fields
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description
 from shardkit.core.fields import Field, Scalar
@@ -44,7 +44,8 @@ class Mapped(FieldView):
         self._takes_whole_samples = fields is None
         self._given = list(parent.schema) if fields is None else [n for n in fields if n != KEY]
         parent.schema.require(self._given)
-        _require_known(keep, [*parent.attrs, *parent.static])
+        of_fields = [name for own in parent.attrs.get(FIELD_ATTRS, {}).values() for name in own]
+        _require_known(keep, dict.fromkeys([*parent.attrs, *of_fields, *parent.static]))
         self._keep, self._new_attrs = list(keep), dict(attrs or {})
 
         self._is_inferred = schema is None

@@ -10,10 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
+from shardkit.core.attrs import CALENDAR
 from shardkit.core.source import Source
-
-CALENDAR = "calendar"
-"""In `attrs`: the name of the calendar, unless it is the standard one."""
 
 _UNITS = "seconds since 1970-01-01"
 _OF_NUMPY = ("standard", "gregorian", "proleptic_gregorian")
