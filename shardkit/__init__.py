@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from shardkit.base.acceleration import accelerated
     from shardkit.core.fields import Array, Bytes, Image, Nullable, Scalar, Text
     from shardkit.core.joins import concat
+    from shardkit.core.merging import merge
     from shardkit.core.schema import Schema
     from shardkit.core.source import Source
     from shardkit.datasets.dataset import Dataset
@@ -52,6 +53,7 @@ __all__ = [
     "convert",
     "index",
     "info",
+    "merge",
     "open",
     "open_splits",
     "verify",
@@ -67,6 +69,7 @@ _HOMES = {
     "Source": "core.source",
     "accelerated": "base.acceleration",
     "concat": "core.joins",
+    "merge": "core.merging",
 }
 
 sys.meta_path.append(FormerNames())

@@ -56,3 +56,15 @@ class Dependencies:
             return states
 
         return cls(fingerprint, input_state)
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Dependencies"]) -> "Dependencies":
+        """The dependencies of parts that hold the same samples."""
+
+        def fingerprint() -> str:
+            return digest("merge", *(part.fingerprint() for part in parts))
+
+        def input_state(indices: Indices) -> InputState:
+            return [state for part in parts for state in part.input_state(indices)]
+
+        return cls(fingerprint, input_state)

@@ -47,6 +47,17 @@ class Placement:
         remote_sizes = [part.remote_sample_bytes for part in parts if part.remote_sample_bytes]
         return cls(shard_counts, read_units, max(remote_sizes, default=None))
 
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Placement"]) -> "Placement":
+        """The placement of parts that hold the same samples, each of which is read from all."""
+        shard_counts = max((part.shard_counts for part in parts), key=len)
+        # Cutting a long unit costs more than cutting a short one.
+        read_units = min(
+            (part.read_units for part in parts if part.read_units), key=len, default=None
+        )
+        remote_bytes = sum(part.remote_sample_bytes or 0 for part in parts)
+        return cls(shard_counts, read_units, remote_bytes or None)
+
     def _units_or_samples(self) -> Sequence[int]:
         return self.read_units or [1] * sum(self.shard_counts)
 

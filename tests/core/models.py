@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+import shardkit
 from shardkit.series import stored_as
+from tests.support.sources import Listed
 
 KEY = "__key__"
 OF_TRAINING = ("training_normalization", "diff_std_in_training")
@@ -62,6 +64,10 @@ class Model:
 def select(source, model):
     """The last field alone is often one that is cheap to read, and that omits no sample."""
     name = model.names[-1]
+    if "field_attrs" in source.attrs:  # Then it is known that nothing describes that field.
+        of_fields = {*OF_VALUES, "classes", "category_ids", "ignore"}
+        attrs = {key: value for key, value in model.attrs.items() if key not in of_fields}
+        model = replace(model, attrs=attrs, static=model.static - {"lsm"})
     return source.select(name), model.with_fields({name: name})
 
 
@@ -114,6 +120,15 @@ def without(source, model):
 
 def passing(source, model):
     return source.filter(_is_wanted, fields=[]), replace(_of_wanted(model), names_own_code=True)
+
+
+def merge(source, model):
+    """With one more column, which is in the opposite order."""
+    name = f"score{len(model.names)}"
+    column = [{KEY: sample[KEY], name: ord(sample[KEY][-1]) / 2} for sample in model.samples]
+    samples = [sample | more for sample, more in zip(model.samples, column, strict=True)]
+    merged = shardkit.merge([source, Listed({name: shardkit.Scalar("f8")}, column[::-1])])
+    return merged, replace(model, samples=samples, runs_own_code=True)
 
 
 def join(source, model):
@@ -170,7 +185,7 @@ VIEWS_BY_MEMBER = {
     "windows": [windows],
 }
 VIEWS = [*(view for views in VIEWS_BY_MEMBER.values() for view in views), half_precision]
-BY_KEY = {"without": without, "filter": passing}
+BY_KEY = {"without": without, "filter": passing, "merge": merge}
 """These go two deep on a few kinds of source only, for the sake of time."""
 
 
@@ -178,4 +193,4 @@ def applies(view, model):
     """Whether a view can be made of a source."""
     if view in (between, half_precision, windows) and not {"data", "time"} <= {*model.names}:
         return False
-    return view is not windows or model.copies == 1
+    return view not in (windows, merge) or model.copies == 1

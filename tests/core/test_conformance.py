@@ -15,6 +15,7 @@ import pytest
 
 from shardkit import Array, Image, Source
 from shardkit.core.joins import Concatenation
+from shardkit.core.merging import Merged
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Omitted, as_source
 from shardkit.core.view import View
@@ -82,6 +83,7 @@ def fields_keep_their_kinds(case):
 @rule("attrs", "static")
 def what_still_holds_is_kept(case):
     attrs = dict(case.source.attrs)
+    assert not any(attrs.pop("field_attrs", {}).values())
     assert attrs == case.model.attrs
     assert set(case.source.static) == case.model.static
     for name in case.model.static:
@@ -216,7 +218,7 @@ def the_leafs_own_measurements_are_kept(case):
 @rule("describe_sample", "locate_sample")
 def errors_name_the_leafs_sample(case):
     for index, row in enumerate(case.model.rows):
-        of_first = case.source.describe_sample(index)
+        of_first = case.source.describe_sample(index).partition(", merged with ")[0]
         assert of_first.endswith(case.leaf.describe_sample(row))
         shard = case.leaf.locate_sample(row).shard
         assert case.source.locate_sample(index) == (case.model.samples[index][KEY], shard)
@@ -345,10 +347,10 @@ def members_of_source():
 
 
 def test_every_member_has_a_rule():
-    assert members_of_source() == RULES.keys() | VIEWS_BY_MEMBER.keys() | BY_KEY.keys()
+    assert members_of_source() == RULES.keys() | VIEWS_BY_MEMBER.keys() | BY_KEY.keys() - {"merge"}
 
 
-@pytest.mark.parametrize("wrapper", [View, Concatenation])
+@pytest.mark.parametrize("wrapper", [View, Concatenation, Merged])
 def test_no_hook_is_left_to_its_default_by_a_wrapper(wrapper):
     hooks = {name for name in RULES if callable(getattr(Source, name, None))}
     inherited = {name for name in hooks if getattr(wrapper, name) is getattr(Source, name)}

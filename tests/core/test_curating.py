@@ -178,7 +178,8 @@ class WithFields(Base):
 def test_a_subclass_keeps_its_own_keys_and_filter(source, tmp_path):
     assert (source.keys, source.filter()) == (("x", "y"), "the table's")
     assert source.by_key("y")["number"] == 1
-    assert keys_by_split(source.without("x"), tmp_path) == {"": ["y"]}
+    merged = shardkit.merge([source, source.rename({"number": "again"})])
+    assert keys_by_split(merged.without("x"), tmp_path) == {"": ["y"]}
 
 
 def test_a_wrapper_does_not_answer_with_the_keys_of_what_it_wraps():

@@ -15,6 +15,7 @@ from shardkit import sources
 from shardkit.base.errors import DataError, UsageError
 from shardkit.core.joins import concat
 from shardkit.core.key_lists import without_listed
+from shardkit.core.merging import merge
 from shardkit.core.origins import (
     CALL,
     LONGEST_LIST,
@@ -35,6 +36,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     # With `streaming`, no index is written beside another tool's shards.
     "open": functools.partial(opening.open, streaming=True, on_error="skip"),
     "concat": concat,
+    "merge": merge,
     "without_listed": without_listed,
     "split_by_date": split_by_date,
     "stored_as": stored_as,
