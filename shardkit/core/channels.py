@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import GRID, STORED, TRAINING, Attrs, are_alike
+from shardkit.core.attrs import GRID, STORED, TRAINING, TRAINING_DIFFERENCES, Attrs, are_alike
 from shardkit.core.description import joined_static
 from shardkit.core.fields import Array, Field
 from shardkit.core.lazy import LazyArray
@@ -21,7 +21,7 @@ from shardkit.core.stats import FieldStats
 
 DATA = "data"
 
-_BY_CHANNEL = ("units", "accumulated_hours")
+_BY_CHANNEL = ("units", "accumulated_hours", TRAINING_DIFFERENCES)
 _TWO_NAMES = "keep them apart with rename({'data': ...})"
 
 

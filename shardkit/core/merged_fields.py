@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from shardkit.base.errors import DataError
-from shardkit.core.attrs import CALENDAR, STEP, Attrs, are_alike
+from shardkit.core.attrs import CALENDAR, STEP, TRAINING_DIFFERENCES, Attrs, are_alike
 from shardkit.core.channels import DATA, ChannelJoin, has_channels
 from shardkit.core.description import Description, joined_static
 from shardkit.core.fields import Array, Scalar
@@ -25,6 +25,12 @@ class MergedFields:
     def __init__(self, parts: Sequence[Description], names: Sequence[str], on: str) -> None:
         self._parts, self._names = parts, names
         self._scopes = [spread(part.schema, Scope(part.attrs, part.static)) for part in parts]
+        self._general_attrs, self._notes = _united([general.attrs for general, _ in self._scopes])
+        self._step = self._general_attrs.get(STEP)
+        for general, by_field in self._scopes:
+            if general.attrs.get(STEP) != self._step:  # Its differences are over another step.
+                for scope in by_field.values():
+                    scope.attrs.pop(TRAINING_DIFFERENCES, None)
         self.holders: dict[str, list[int]] = {}
         """For each field, the numbers of the sources that it is read from."""
         for number, part in enumerate(parts):
@@ -68,8 +74,7 @@ class MergedFields:
 
     def description(self) -> Description:
         """What holds for the merged source."""
-        parts = self._parts
-        general_attrs, notes = _united([general.attrs for general, _ in self._scopes])
+        parts, notes = self._parts, list(self._notes)
         general_static = joined_static([general.static for general, _ in self._scopes], self._names)
         by_field = {name: self._scopes[held[0]][1][name] for name, held in self.holders.items()}
         if self.channels:
@@ -78,11 +83,11 @@ class MergedFields:
                 notes.append(
                     "Only some channels are stored normalised, so all are read as physical"
                 )
-        whole = gathered(self.schema, Scope(general_attrs, general_static), by_field)
+        whole = gathered(self.schema, Scope(self._general_attrs, general_static), by_field)
         return Description(
             schema=self.schema,
             attrs=whole.attrs,
-            stats=self.stats([_for_step(part, whole.attrs.get(STEP)) for part in parts]),
+            stats=self.stats([_for_step(part, self._step) for part in parts]),
             static=whole.static,
             notes=tuple(dict.fromkeys([*(note for part in parts for note in part.notes), *notes])),
             faults=tuple(fault for part in parts for fault in part.faults),

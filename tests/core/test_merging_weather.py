@@ -88,6 +88,20 @@ def test_the_training_statistics_are_those_of_the_training_frames(root):
     assert np.allclose(found, (FRAMES[4:7] - mean) / std, atol=1e-4)
 
 
+def test_residuals_are_scaled_by_the_training_differences_over_the_merged_step(root, tmp_path):
+    t2m = split(root, "t2m", "val")
+    merged = merge([t2m, split(root, "z half", "val")], on="time")
+    deviations = np.diff(FRAMES[:4].astype("f8"), axis=0).std((0, 2, 3), keepdims=True)
+    found = values(merged.windows(normalize=True, residual=True), "targets")
+    assert np.allclose(found, np.diff(FRAMES[4:], axis=0) / deviations, atol=0.01)
+
+    twice_daily = split_by_date(ERA5(root / "fine.nc", vars="z", step="12h"), DAYS)
+    shardkit.convert(twice_daily, tmp_path, workers=1)
+    thinned = merge([t2m, shardkit.open(tmp_path / "val")], "time", "inner")
+    with pytest.raises(UsageError, match="deviation of the differences of 't2m'"):
+        thinned.windows(lead="12h", normalize=True, residual=True)
+
+
 def test_a_side_with_no_training_split_is_not_left_unnormalised(root):
     merged = merge([split(root, "t2m"), ERA5(root / "fine.nc", vars="z")], "time", "inner")
     with pytest.raises(UsageError, match="no mean and std for 'z_500'"):
