@@ -8,7 +8,7 @@ import numpy as np
 from shardkit.base.errors import UsageError
 from shardkit.series.times import HOUR, format_duration
 from shardkit.sources.era5.channels import Channel
-from shardkit.sources.era5.grid import Placement
+from shardkit.sources.era5.placement import Placement
 from shardkit.sources.era5.timing import Accumulate, Timeline, is_monthly
 
 Lookbacks = tuple[int, ...]

@@ -16,8 +16,8 @@ from shardkit.core.source import ColumnSource, InputState, Omitted, digest
 from shardkit.series.differences import MEMBERS
 from shardkit.series.selection import DATA, MEMBER, TIME
 from shardkit.series.times import HOUR, format_time
-from shardkit.sources.era5.grid import Placement
 from shardkit.sources.era5.pieces import Piece
+from shardkit.sources.era5.placement import Placement
 from shardkit.sources.era5.places import used_places
 from shardkit.sources.era5.plan import ChannelPlan, FramePlan
 from shardkit.sources.era5.planes import PlaneReader

@@ -11,7 +11,7 @@ from shardkit.base.units import plural
 from shardkit.series.times import date_range, format_time
 from shardkit.sources.era5.accumulations import Lookbacks, plan_accumulation
 from shardkit.sources.era5.channels import Channel
-from shardkit.sources.era5.grid import Placement
+from shardkit.sources.era5.placement import Placement
 from shardkit.sources.era5.planes import ReadPlane
 from shardkit.sources.era5.repeats import check_repeats
 from shardkit.sources.era5.timing import TimeChoice, choose_times, gap_notes

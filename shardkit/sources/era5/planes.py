@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.randomness import Indices
-from shardkit.sources.era5.grid import Placement
 from shardkit.sources.era5.pieces import Piece
+from shardkit.sources.era5.placement import Placement
 from shardkit.storage.process_cache import ProcessCache
 
 _MEMORY_BYTES = 320 << 20

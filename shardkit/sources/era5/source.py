@@ -16,8 +16,8 @@ from shardkit.sources.era5 import arrays
 from shardkit.sources.era5.channels import Channel, choose_channels
 from shardkit.sources.era5.files import InputFile, find_files
 from shardkit.sources.era5.frames import Frames
-from shardkit.sources.era5.grid import Region, check_region, place_all
 from shardkit.sources.era5.pieces import Piece, Unusable
+from shardkit.sources.era5.placement import Region, check_region, place_all
 from shardkit.sources.era5.plan import plan_frames
 from shardkit.sources.era5.planes import read_placed
 from shardkit.sources.era5.statics import find_static
