@@ -3,7 +3,8 @@
 An ensemble also has `member`. `ERA5` is such a source, and so is a dataset converted from it.
 """
 
-from shardkit.series.encodings import area_weights, time_features
+from shardkit.series.areas import area_weights
+from shardkit.series.encodings import time_features
 from shardkit.series.forecasts import write_forecasts
 from shardkit.series.normalization import Normalization
 from shardkit.series.selection import split_by_date
