@@ -127,7 +127,11 @@ def _lines(found: Description, data: Dataset) -> Iterator[str]:
     if found.class_balance:
         yield from _balance_lines(found.class_balance)
     if found.time_range:
-        yield f"  Time: {' to '.join(found.time_range)}"
+        calendar = f", {found.attrs['calendar']} calendar" if "calendar" in found.attrs else ""
+        yield f"  Time: {' to '.join(found.time_range)}{calendar}"
+    if isinstance(grid := found.attrs.get("grid"), dict):
+        mapping = grid.get("mapping", {}).get("grid_mapping_name")
+        yield f"  Grid: {grid.get('kind')}" + (f", {mapping}" if mapping else "")
     if found.footprint:
         sides = [f"{side} {degrees:.4f}°" for side, degrees in found.footprint.items()]
         yield f"  Footprint: {', '.join(sides)}"

@@ -14,6 +14,8 @@ from shardkit.core.fields import BOX_DIMS, Array, Field, Image, Nullable
 from shardkit.core.schema import KEY, Sample
 from shardkit.datasets.dataset import Dataset
 from shardkit.operations.info.contents import class_name, label_field
+from shardkit.operations.info.coverage import coordinates, is_weather
+from shardkit.operations.info.maps import as_map
 
 SIDE = 256
 FONT = PIL.ImageFont.load_default(13)
@@ -55,7 +57,7 @@ def panels(data: Dataset, sample: Sample) -> Iterator[Panel]:
     mask_name = next((name for name in grids if _is_mask(name, sample[name])), None)
     if photos:
         yield _photo_panel(data, sample, sample[photos[0]], mask_name, fields.get("boxes"))
-    elif grids and "latitude" in data.attrs:
+    elif grids and is_weather(data):
         name = next(iter(grids))
         yield from _channel_panels(data, sample, name, grids[name])
     elif grids:
@@ -93,12 +95,16 @@ def _photo_panel(
 
 def _channel_panels(data: Dataset, sample: Sample, name: str, field: Array) -> Iterator[Panel]:
     """The first few channels of a weather field, each with a colour bar."""
-    planes = sample[name].reshape(-1, *sample[name].shape[-2:])
+    plane_axes = 1 if (field.dims or ())[-1:] == ("cell",) else 2
+    planes = sample[name].reshape(-1, *sample[name].shape[-plane_axes:])
+    points = coordinates(data)
     channels = (field.channels or (name,))[:_MOST_CHANNELS]
     is_normalized = "stored_normalization" in data.attrs
     for channel, plane in zip(channels, planes, strict=False):
         units = "" if is_normalized else data.attrs.get("units", {}).get(channel, "")
-        yield Panel(_with_colour_bar(plane, units), f"{channel} {sample[KEY]}")
+        yield Panel(
+            _with_colour_bar(as_map(plane, points, SIDE), units), f"{channel} {sample[KEY]}"
+        )
 
 
 def _array_panel(
