@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shardkit.sources.arrays import Arrays
     from shardkit.sources.detection import Coco, Voc, Yolo
-    from shardkit.sources.era5 import ERA5
+    from shardkit.sources.era5 import ERA5, Gridded
     from shardkit.sources.geotiff import GeoTiffs
     from shardkit.sources.images import ImageFolder
 
-__all__ = ["ERA5", "Arrays", "Coco", "GeoTiffs", "ImageFolder", "Voc", "Yolo"]
+__all__ = ["ERA5", "Arrays", "Coco", "GeoTiffs", "Gridded", "ImageFolder", "Voc", "Yolo"]
 
 _HOMES = {
     "Arrays": "arrays",
     "Coco": "detection",
     "ERA5": "era5",
     "GeoTiffs": "geotiff",
+    "Gridded": "era5",
     "ImageFolder": "images",
     "Voc": "detection",
     "Yolo": "detection",

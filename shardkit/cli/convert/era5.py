@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from shardkit import sources
-from shardkit.cli.convert.command import source_command
+from shardkit.cli.convert.command import convert, source_command
 from shardkit.cli.shared import CommaList, comma_parts
 
 if TYPE_CHECKING:  # `--help` must not wait for NumPy.
@@ -55,6 +55,9 @@ def _durations(
 )
 @click.option(
     "--region", type=CommaList(float), metavar="N,W,S,E", help="An area, as CDS takes it."
+)
+@click.option(
+    "--grid", metavar="FILE", help="Take coordinates from this file, for inputs that have none."
 )
 @click.option(
     "--nan-steps",
@@ -137,3 +140,6 @@ def era5(
             name: each.windows(**pairs, normalize=figures or False) for name, each in splits.items()
         }
     return splits if split else splits["train"]
+
+
+convert.add_command(era5, "gridded")

@@ -1,5 +1,5 @@
 """ERA5 and other gridded weather data, one sample for each time step."""
 
-from shardkit.sources.era5.source import ERA5
+from shardkit.sources.era5.source import ERA5, Gridded
 
-__all__ = ["ERA5"]
+__all__ = ["ERA5", "Gridded"]

@@ -35,7 +35,7 @@ def plan_accumulation(
 ) -> Accumulation:
     """Decide whether a channel is summed over each step. Raises if the user has to decide."""
     period = _input_period(channel)
-    if not period or is_monthly(timeline.times):
+    if not period or is_monthly(timeline.times, timeline.calendar):
         return Accumulation(_NO_SUM, None)
     step, input_step = timeline.step, timeline.input_step
     if not step or period >= step:
@@ -84,7 +84,8 @@ def _require_summable(
 
 
 def _is_land_grid(grid: Placement) -> bool:
-    if len(grid.latitude) < 2:
+    latitude = grid.grid.latitude
+    if latitude.ndim > 1 or len(latitude) < 2:
         return False
-    spacing = grid.latitude[0] - grid.latitude[1]
+    spacing = latitude[0] - latitude[1]
     return bool(np.isclose(spacing, _LAND_GRID_DEGREES, atol=1e-3))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.series.calendars import Calendar
 from shardkit.series.names import channel_name, short_name
 from shardkit.sources.era5.pieces import Piece, Unusable
 
@@ -52,6 +53,18 @@ def choose_channels(
         _require_alike(channel, "units", _plain_units)
         _require_alike(channel, "kinds of level", lambda piece: piece.level_kind)
     return list(dict.fromkeys(chosen))
+
+
+def calendar_of(channels: Sequence[Channel]) -> Calendar:
+    """The calendar of the channels' times. Raises if they have several."""
+    origins = {piece.calendar: piece.origin for channel in channels for piece in channel.pieces}
+    if len(origins) > 1:
+        where = " and ".join(f"{each.name} in {origin}" for each, origin in origins.items())
+        raise DataError(
+            f"the calendars differ: {where}; convert them separately, or bring them to one with "
+            "xarray's convert_calendar"
+        )
+    return next(iter(origins))
 
 
 def _by_variable(pieces: Sequence[Piece]) -> dict[str, list[Channel]]:

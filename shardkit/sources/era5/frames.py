@@ -13,6 +13,7 @@ from shardkit.core.attrs import STEP
 from shardkit.core.fields import Array, Field, Scalar
 from shardkit.core.schema import KEY, Columns, Schema, as_array, scatter
 from shardkit.core.source import ColumnSource, InputState, Omitted, digest
+from shardkit.series.calendars import CALENDAR
 from shardkit.series.differences import MEMBERS
 from shardkit.series.selection import DATA, MEMBER, TIME
 from shardkit.series.times import HOUR, format_time
@@ -41,26 +42,29 @@ class Frames(ColumnSource):
         used = used_places(plan.channels, plan.times)
         self._reader = PlaneReader(placements, used, len(plan.channels))
         self.notes: list[str] = list(plan.notes)
+        self._calendar = plan.calendar
+        self._grid = next(iter(placements.values())).grid
         self.schema = self._schema()
-        self.attrs = self._attrs(next(iter(placements.values())), plan.step)
+        self.attrs = self._attrs(plan.step)
 
     def _schema(self) -> Schema:
-        shape = (len(self._names), *self._reader.shape)
+        sizes = {"channel": len(self._names), **self._grid.sizes}
         fields: dict[str, Field] = {
-            DATA: Array("float32", shape, ("channel", "latitude", "longitude"), self._names),
+            DATA: Array("float32", tuple(sizes.values()), tuple(sizes), self._names),
             TIME: Scalar(),
         }
         if self._is_ensemble:
             fields[MEMBER] = Scalar()
         return Schema(fields)
 
-    def _attrs(self, grid: Placement, step: int | None) -> dict[str, Any]:
+    def _attrs(self, step: int | None) -> dict[str, Any]:
         attrs: dict[str, Any] = {
-            "latitude": grid.latitude.tolist(),
-            "longitude": grid.longitude.tolist(),
+            **self._grid.attrs(),
             "units": {channel.name: channel.units for channel in self._channels},
             STEP: step,
         }
+        if not self._calendar.is_standard:
+            attrs[CALENDAR] = self._calendar.name
         hours = {
             channel.name: channel.period / HOUR for channel in self._channels if channel.period
         }
@@ -75,7 +79,7 @@ class Frames(ColumnSource):
 
     def _key(self, index: int) -> str:
         row, member = divmod(index, len(self._members))
-        time = format_time(self._times[row])
+        time = format_time(self._times[row], self._calendar)
         return f"{time}_m{self._members[member]}" if self._is_ensemble else time
 
     @override
@@ -105,7 +109,8 @@ class Frames(ColumnSource):
         for index, own_places in zip(indices.tolist(), places.tolist(), strict=True):
             row, member = divmod(index, len(self._members))
             for channel, place in zip(channels.tolist(), own_places, strict=True):
-                self._read_plane(self._channels[channel], member, self._times[row], out[place])
+                plane = out[place] if out.ndim == 3 else out[place, None]  # Cells are one row.
+                self._read_plane(self._channels[channel], member, self._times[row], plane)
 
     def _read_plane(self, channel: ChannelPlan, member: int, time: int, out: NDArray[Any]) -> None:
         track = channel.tracks[member]
@@ -145,12 +150,13 @@ class Frames(ColumnSource):
 
     @override
     def fingerprint(self) -> str:
-        grid = self.attrs["latitude"], self.attrs["longitude"]
+        grid: list[Any] = list(self._grid.attrs().values())
+        grid += [checksum(array.tobytes()) for array in self._grid.static().values()]
         return digest(self._names, self._members, checksum(self._times.tobytes()), grid)
 
 
 def _has_empty_channel(frame: NDArray[np.float32]) -> bool:
-    return bool(np.isnan(frame).all(axis=(1, 2)).any())
+    return bool(np.isnan(frame).reshape(len(frame), -1).all(axis=1).any())
 
 
 def _most_times_in_a_chunk(track: Track) -> int:

@@ -2,7 +2,8 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,14 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import override
 
-from shardkit.base.errors import DataError
+from shardkit.base.errors import DataError, UsageError
 from shardkit.base.extras import needs
 from shardkit.base.forks import PerProcess
 from shardkit.base.randomness import Indices
 from shardkit.series.names import short_name
 from shardkit.series.times import DAY, HOUR, date_span
 from shardkit.sources.era5.files import InputFile
+from shardkit.sources.era5.grib_grids import Handle, as_plane, get, grid_of
+from shardkit.sources.era5.grids import Grid
 from shardkit.sources.era5.pieces import Piece, Unusable
+from shardkit.sources.era5.scanning import KnownGrids
 from shardkit.storage.paths import states_of
 
 with needs("grib"):
@@ -31,14 +35,6 @@ _LEVEL_KINDS = {
 }
 _MISSING = 3.0e38  # ecCodes' own marker, 9999, is a value that fields can have.
 _lock = PerProcess(threading.Lock)
-
-_Handle = int
-"""ecCodes' reference to one message."""
-
-
-class _Grid(NamedTuple):
-    latitude: NDArray[np.float64]
-    longitude: NDArray[np.float64]
 
 
 class _Series(NamedTuple):
@@ -60,7 +56,7 @@ class _Message(NamedTuple):
     packing_error: float
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class GribPiece(Piece):
     """One level of one member, with a message for each time."""
 
@@ -85,33 +81,39 @@ class GribPiece(Piece):
         return states_of([self.file.path])
 
     def _decode(self, message: bytes) -> NDArray[np.float32]:
-        with _lock.get():
+        with _lock.get(), _naming_faults(self.file):
             handle = eccodes.codes_new_from_message(message)
             try:
                 eccodes.codes_set(handle, "missingValue", _MISSING)
-                values = _as_plane(handle, eccodes.codes_get_values(handle))
-            except eccodes.CodesInternalError as error:
-                raise DataError(f"{self.file} is damaged ({error}); download it again") from None
+                values = as_plane(handle, eccodes.codes_get_values(handle))
             finally:
                 eccodes.codes_release(handle)
         return np.where(values == _MISSING, np.nan, values).astype(np.float32)
 
 
-def _as_plane(handle: _Handle, values: NDArray[Any]) -> NDArray[Any]:
-    shape = eccodes.codes_get(handle, "Nj"), eccodes.codes_get(handle, "Ni")
-    is_by_column = eccodes.codes_get(handle, "jPointsAreConsecutive")
-    return values.reshape(shape, order="F" if is_by_column else "C")
+@contextmanager
+def _naming_faults(file: InputFile) -> Iterator[None]:
+    """Turn whatever ecCodes raises into an error that names the file."""
+    try:
+        yield
+    except (eccodes.CodesInternalError, DataError, UsageError) as error:
+        raise DataError(f"{file} is damaged or cut short ({error}); download it again") from None
 
 
-def scan(file: InputFile) -> list[Piece | Unusable]:
+def scan(file: InputFile, known: KnownGrids) -> list[Piece | Unusable]:
     """A file's pieces, from the headers of its messages."""
     messages: defaultdict[_Series, list[_Message]] = defaultdict(list)
-    grids: dict[str, _Grid | None] = {}
-    for handle in _handles(file):
-        series = _series_of(handle)
-        if series.grid_hash not in grids:
-            grids[series.grid_hash] = _regular_grid(handle)
-        messages[series].append(_message_of(handle))
+    grids, unplaced = known.of_grib, {}
+    path, _copy = file.on_disk()
+    with _lock.get(), _naming_faults(file), closing(_handles(path)) as handles:
+        for handle in handles:
+            series = _series_of(handle)
+            messages[series].append(_message_of(handle))
+            if series.grid_hash not in grids and series.grid_hash not in unplaced:
+                try:
+                    grids[series.grid_hash] = grid_of(handle, known)
+                except DataError as error:
+                    unplaced[series.grid_hash] = str(error)
 
     levels: defaultdict[tuple[str, str], set[float]] = defaultdict(set)
     for series in messages:
@@ -119,20 +121,18 @@ def scan(file: InputFile) -> list[Piece | Unusable]:
 
     pieces: list[Piece | Unusable] = []
     for series, own_messages in messages.items():
-        grid = grids[series.grid_hash]
-        if grid is None:
-            reason = "it is not on a regular latitude-longitude grid; download it with one"
-            pieces.append(Unusable(str(file), series.name, reason))
+        if series.grid_hash in unplaced:
+            pieces.append(Unusable(str(file), series.name, unplaced[series.grid_hash]))
             continue
         # A single height, such as 2 m, is part of what the variable is and not a level of it.
         has_several = len(levels[series.name, series.level_type]) > 1
         has_levels = has_several or series.level_type in _LEVEL_KINDS
-        pieces.append(_piece(file, series, own_messages, grid, has_levels))
+        pieces.append(_piece(file, series, own_messages, grids[series.grid_hash], has_levels))
     return pieces
 
 
 def _piece(
-    file: InputFile, series: _Series, messages: list[_Message], grid: _Grid, has_levels: bool
+    file: InputFile, series: _Series, messages: list[_Message], grid: Grid, has_levels: bool
 ) -> GribPiece:
     times = np.array([message.time for message in messages])
     if series.step_type == "avgad":  # CDS stamps monthly means of accumulations at 06:00.
@@ -144,9 +144,8 @@ def _piece(
         members=None if series.member is None else [series.member],
         levels=[series.level] if has_levels else None,
         level_kind=_LEVEL_KINDS.get(series.level_type, series.level_type) if has_levels else "",
-        latitude=grid.latitude,
-        longitude=grid.longitude,
-        chunks=(1, 1, 1, len(grid.latitude), len(grid.longitude)),
+        grid=grid,
+        chunks=(1, 1, 1, *grid.shape),
         units=series.units,
         is_accumulated=series.step_type == "accum",
         precision=max(message.packing_error for message in messages),
@@ -155,63 +154,43 @@ def _piece(
     )
 
 
-def _get(handle: _Handle, key: str, kind: type | None = None) -> Any:
-    """The value of a key, or None if the message does not define it."""
-    return eccodes.codes_get(handle, key, kind) if eccodes.codes_is_defined(handle, key) else None
-
-
-def _series_of(handle: _Handle) -> _Series:
-    level_type, level = _get(handle, "typeOfLevel"), _get(handle, "level", float)
+def _series_of(handle: Handle) -> _Series:
+    level_type, level = get(handle, "typeOfLevel"), get(handle, "level", float)
     return _Series(
         name=short_name(_variable_name(handle)),
         level_type=level_type,
         level=level / 100 if level_type == "isobaricInPa" else level,
-        member=_get(handle, "number", int),
-        grid_hash=_get(handle, "md5GridSection"),
-        units=_get(handle, "units"),
-        step_type=_get(handle, "stepType"),
+        member=get(handle, "number", int),
+        grid_hash=get(handle, "md5GridSection"),
+        units=get(handle, "units"),
+        step_type=get(handle, "stepType"),
     )
 
 
-def _variable_name(handle: _Handle) -> str:
+def _variable_name(handle: Handle) -> str:
     for key in ("cfVarName", "shortName"):
-        name = _get(handle, key)
+        name = get(handle, key)
         if name not in (None, "unknown", "~"):
             return str(name)
-    return f"p{_get(handle, 'paramId')}"
+    return f"p{get(handle, 'paramId')}"
 
 
-def _message_of(handle: _Handle) -> _Message:
-    midnight, _ = date_span(str(_get(handle, "validityDate")))
-    hours, minutes = divmod(_get(handle, "validityTime"), 100)
+def _message_of(handle: Handle) -> _Message:
+    midnight, _ = date_span(str(get(handle, "validityDate")))
+    hours, minutes = divmod(get(handle, "validityTime"), 100)
     return _Message(
         time=midnight + hours * HOUR + minutes * 60,
-        offset=_get(handle, "offset", int),
-        size=_get(handle, "totalLength", int),
-        packing_error=_get(handle, "packingError", float) or 0,
+        offset=get(handle, "offset", int),
+        size=get(handle, "totalLength", int),
+        packing_error=get(handle, "packingError", float) or 0,
     )
 
 
-def _handles(file: InputFile) -> Iterator[_Handle]:
+def _handles(path: str) -> Generator[Handle, None, None]:
     """Each message in turn. A handle is released when the next is asked for."""
-    path, _copy = file.on_disk()
-    with _lock.get(), open(path, "rb") as stream:
-        try:
-            while (handle := eccodes.codes_grib_new_from_file(stream)) is not None:
-                try:
-                    yield handle
-                finally:
-                    eccodes.codes_release(handle)
-        except eccodes.CodesInternalError as error:
-            raise DataError(
-                f"{file} is damaged or cut short ({error}); download it again"
-            ) from None
-
-
-def _regular_grid(handle: _Handle) -> _Grid | None:
-    """A message's coordinates, or None if its points do not lie in rows and columns."""
-    if _get(handle, "gridType") not in ("regular_ll", "regular_gg"):
-        return None
-    latitudes = _as_plane(handle, eccodes.codes_get_array(handle, "latitudes"))
-    longitudes = _as_plane(handle, eccodes.codes_get_array(handle, "longitudes"))
-    return _Grid(latitudes[:, 0].copy(), longitudes[0].copy())
+    with open(path, "rb") as stream:
+        while (handle := eccodes.codes_grib_new_from_file(stream)) is not None:
+            try:
+                yield handle
+            finally:
+                eccodes.codes_release(handle)

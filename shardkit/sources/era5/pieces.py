@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.randomness import Indices
+from shardkit.series.calendars import STANDARD, Calendar
+from shardkit.sources.era5.grids import Grid
 
-AXES = ("time", "member", "level", "latitude", "longitude")
+AXES = ("time", "member", "level", "row", "column")
 NO_TIME = np.iinfo(np.int64).min
 """Stands in `times` for a step that holds no data."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Piece(ABC):
     """One variable in one file, as an array on the five `AXES`.
 
@@ -27,11 +29,12 @@ class Piece(ABC):
     name: str
     """The variable's short name."""
     times: Indices | None
+    """The valid times, in seconds since 1970."""
+    calendar: Calendar = STANDARD
     members: list[int] | None
     levels: list[float] | None
     level_kind: str
-    latitude: NDArray[np.float64]
-    longitude: NDArray[np.float64]
+    grid: Grid
     chunks: tuple[int, ...]
     """Along each axis, how many values are compressed together."""
     units: str

@@ -8,13 +8,14 @@ import numpy as np
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
+from shardkit.series.calendars import Calendar
 from shardkit.series.times import date_range, format_time
 from shardkit.sources.era5.accumulations import Lookbacks, plan_accumulation
-from shardkit.sources.era5.channels import Channel
+from shardkit.sources.era5.channels import Channel, calendar_of
 from shardkit.sources.era5.placement import Placement
 from shardkit.sources.era5.planes import ReadPlane
 from shardkit.sources.era5.repeats import check_repeats
-from shardkit.sources.era5.timing import TimeChoice, choose_times, gap_notes
+from shardkit.sources.era5.timing import TimeChoice, Timeline, choose_times, gap_notes
 from shardkit.sources.era5.tracks import Track, find_tracks
 
 
@@ -45,6 +46,7 @@ class FramePlan:
     """The ensemble members, or just None if the input has none."""
     times: Indices
     step: int | None
+    calendar: Calendar
     notes: Sequence[str]
 
 
@@ -57,10 +59,11 @@ def plan_frames(
 ) -> FramePlan:
     """Choose the times and plan the sums. Values are read only to compare repeated times."""
     notes: list[str] = []
-    first, last = date_range(choice.start, choice.end)
+    calendar = calendar_of(channels)
+    first, last = date_range(choice.start, choice.end, calendar)
     earliest = first - (choice.step or 0)  # The first sum reaches back before the start.
     tracks = find_tracks(channels, members, earliest, last)
-    timeline = choose_times(tracks, choice, notes)
+    timeline = choose_times(tracks, choice, calendar, notes)
 
     planned = []
     for channel in channels:
@@ -68,10 +71,10 @@ def plan_frames(
         units = channel.pieces[0].units
         planned.append(ChannelPlan(channel.name, units, tracks[channel], lookbacks, period))
 
-    times = _with_whole_sums(planned, timeline.times, notes)
-    notes += gap_notes(times, timeline.step)
-    _check_repeated_times(planned, times, read, notes)
-    return FramePlan(planned, members, times, timeline.step, notes)
+    times = _with_whole_sums(planned, timeline, notes)
+    notes += gap_notes(times, timeline.step, calendar)
+    _check_repeated_times(planned, times, calendar, read, notes)
+    return FramePlan(planned, members, times, timeline.step, calendar, notes)
 
 
 def input_times(channels: Sequence[ChannelPlan], times: Indices) -> dict[Lookbacks, Indices]:
@@ -80,8 +83,11 @@ def input_times(channels: Sequence[ChannelPlan], times: Indices) -> dict[Lookbac
     return {lookbacks: np.unique(times[:, None] - lookbacks) for lookbacks in distinct}
 
 
-def _with_whole_sums(channels: Sequence[ChannelPlan], times: Indices, notes: list[str]) -> Indices:
+def _with_whole_sums(
+    channels: Sequence[ChannelPlan], timeline: Timeline, notes: list[str]
+) -> Indices:
     """The times at which every sum has all its terms. The others are reported in `notes`."""
+    times = timeline.times
     summed = [channel for channel in channels if channel.is_summed]
     sums = {(track.table, channel.lookbacks) for channel in summed for track in channel.tracks}
     is_whole = np.ones(len(times), bool)
@@ -93,13 +99,17 @@ def _with_whole_sums(channels: Sequence[ChannelPlan], times: Indices, notes: lis
     if len(incomplete):
         notes.append(
             f"Left out {plural(len(incomplete), 'step')} whose sum would lack some hours, "
-            f"such as {format_time(incomplete[0])}"
+            f"such as {format_time(incomplete[0], timeline.calendar)}"
         )
     return times[is_whole]
 
 
 def _check_repeated_times(
-    channels: Sequence[ChannelPlan], times: Indices, read: ReadPlane, notes: list[str]
+    channels: Sequence[ChannelPlan],
+    times: Indices,
+    calendar: Calendar,
+    read: ReadPlane,
+    notes: list[str],
 ) -> None:
     """Raise if a time that will be read has copies that differ. Equal ones get a note."""
     with_repeats = [
@@ -113,5 +123,5 @@ def _check_repeated_times(
     if repeated:
         notes.append(
             f"Kept one of the equal copies of {plural(len(repeated), 'repeated time')}, "
-            f"such as {format_time(min(repeated))}"
+            f"such as {format_time(min(repeated), calendar)}"
         )

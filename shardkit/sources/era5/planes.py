@@ -128,7 +128,7 @@ def _tiles(piece: Piece, placement: Placement, places: list[Indices]) -> Iterato
     depth = math.prod(int(along[-1] - along[0]) + 1 for along in places)
     chunk_height, chunk_width = piece.chunks[3:]
     chunks_at_once = max(1, _TILE_BYTES // (depth * chunk_height * chunk_width * _VALUE_BYTES))
-    chunks_across = min(chunks_at_once, math.ceil(len(piece.longitude) / chunk_width))
+    chunks_across = min(chunks_at_once, math.ceil(piece.grid.shape[1] / chunk_width))
     chunks_down = chunks_at_once // chunks_across
     row_bands = _bands(placement.rows, chunks_down * chunk_height)
     column_bands = _bands(placement.columns, chunks_across * chunk_width)
@@ -139,6 +139,8 @@ def _tiles(piece: Piece, placement: Placement, places: list[Indices]) -> Iterato
 
 def _bands(indices: Indices, size: int) -> list[tuple[Indices, Indices]]:
     """For each band of the input that is needed: the places in the output, and in the input."""
+    if indices.min() // size == indices.max() // size:  # Saves sorting a million cells.
+        return [(np.arange(len(indices)), indices)]
     band = indices // size
     return [(np.flatnonzero(band == each), indices[band == each]) for each in np.unique(band)]
 

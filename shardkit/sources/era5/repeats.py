@@ -25,8 +25,9 @@ def check_repeats(name: str, track: Track, times: Indices, read: ReadPlane) -> s
     for repeat in itertools.compress(repeats, is_wanted):
         kept, other = track.at(repeat.time), track.plane(repeat.piece_number, repeat.place)
         if not same_values(kept, other, read):
+            when = format_time(repeat.time, kept.piece.calendar)
             raise DataError(
-                f"{name} at {format_time(repeat.time)} differs between {kept.piece.origin} and "
+                f"{name} at {when} differs between {kept.piece.origin} and "
                 f"{other.piece.origin}; remove one of them, or leave that time out"
             )
         repeated.add(repeat.time)

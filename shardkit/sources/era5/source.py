@@ -2,30 +2,26 @@
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.base.units import plural
 from shardkit.core.origins import recorded
 from shardkit.core.views import Filtered
 from shardkit.series.normalization import Normalization
 from shardkit.series.storing import FrameType, stored_as
-from shardkit.series.times import Date, Duration, date_range, parse_duration
-from shardkit.sources.era5 import arrays
+from shardkit.series.times import Date, Duration, parse_duration
 from shardkit.sources.era5.channels import Channel, choose_channels
-from shardkit.sources.era5.files import InputFile, find_files
 from shardkit.sources.era5.frames import Frames
+from shardkit.sources.era5.inputs import find_pieces, without_staggered
 from shardkit.sources.era5.pieces import Piece, Unusable
 from shardkit.sources.era5.placement import Region, check_region, place_all
 from shardkit.sources.era5.plan import plan_frames
 from shardkit.sources.era5.planes import read_placed
 from shardkit.sources.era5.statics import find_static
-from shardkit.sources.era5.timing import Accumulate, TimeChoice
+from shardkit.sources.era5.timing import Accumulate, TimeChoice, check_dates
 from shardkit.storage import paths
-from shardkit.storage.process_cache import ProcessCache
-
-_OPEN_FILES = 32
 
 
 class ERA5(Filtered):
@@ -48,6 +44,7 @@ class ERA5(Filtered):
         nan_steps: "keep" steps in which a channel is all NaN, or make each a "gap".
         dtype: "float32", or "float16", which refuses values that it would lose.
         normalize: Store the frames normalised: by these figures, or with True by their own.
+        grid: A NetCDF file or Zarr store with the coordinates of inputs that lack them.
     """
 
     @recorded
@@ -66,17 +63,20 @@ class ERA5(Filtered):
         nan_steps: Literal["keep", "gap"] = "keep",
         dtype: FrameType = "float32",
         normalize: Normalization | bool = False,
+        grid: paths.PathLike | None = None,
     ) -> None:
         if accumulate not in (None, "sum", "sample") or nan_steps not in ("keep", "gap"):
             raise UsageError("accumulate is 'sum' or 'sample', and nan_steps is 'keep' or 'gap'")
         if region is not None:
             check_region(region)
-        date_range(start, end)  # Mistakes show before a thousand files are opened.
+        check_dates(start, end)  # Mistakes show before a thousand files are opened.
         choice = TimeChoice(start, end, None if step is None else parse_duration(step), accumulate)
 
-        files, others = find_files(inputs)
-        opened: ProcessCache[Any] = ProcessCache(_OPEN_FILES)
-        found = [piece for file in files for piece in _scan(file, opened)]
+        notes: list[str] = []
+        found = find_pieces(inputs, grid, notes)
+        if vars is None:
+            found = without_staggered(found)
+            notes += _unusable_notes(found)
         channels = choose_channels(found, _listed(vars), _listed(levels))
         pieces = list(dict.fromkeys(itertools.chain(*(channel.pieces for channel in channels))))
         placements = place_all(pieces, region)
@@ -89,18 +89,15 @@ class ERA5(Filtered):
         if not dynamic:
             raise DataError(f"{', '.join(static)} have no times; add a variable that has")
 
-        grid = placements[pieces[0]]
-        plan = plan_frames(dynamic, _members(dynamic, _listed(members)), choice, grid, read)
+        first = placements[pieces[0]]
+        plan = plan_frames(dynamic, _members(dynamic, _listed(members)), choice, first, read)
         frames = Frames(plan, placements, omits_empty=nan_steps == "gap")
-        frames.static = static
+        shape = tuple(first.grid.sizes.values())
+        planes = {name: plane.reshape(shape) for name, plane in static.items()}
+        frames.static = {**planes, **first.grid.static()}
         if static:
             frames.notes += [f"Stored once, as static: {', '.join(static)}"]
-        if others:
-            frames.notes += [
-                f"Passed over {plural(len(others), 'other file')}, such as {others[0]}"
-            ]
-        if vars is None:
-            frames.notes += _unusable_notes(found)
+        frames.notes += notes
         figures = Normalization.of(frames) if normalize is True else normalize or None
         super().__init__(stored_as(frames, dtype, figures), may_omit=nan_steps == "gap")
 
@@ -112,14 +109,6 @@ def _listed(given: Any) -> list[Any] | None:
     if isinstance(given, str):
         return [name.strip() for name in given.split(",")]
     return list(given) if hasattr(given, "__len__") else [given]
-
-
-def _scan(file: InputFile, opened: ProcessCache[Any]) -> list[Piece | Unusable]:
-    if file.kind != "grib":
-        return arrays.scan(file, opened)
-    from shardkit.sources.era5 import grib
-
-    return grib.scan(file)
 
 
 def _members(channels: Sequence[Channel], wanted: list[int] | None) -> Sequence[int | None]:
@@ -134,4 +123,11 @@ def _members(channels: Sequence[Channel], wanted: list[int] | None) -> Sequence[
 
 def _unusable_notes(found: Sequence[Piece | Unusable]) -> list[str]:
     reasons = {each.name: each.reason for each in found if isinstance(each, Unusable)}
-    return [f"Left out {name}: {reason}" for name, reason in sorted(reasons.items())]
+    by_reason: defaultdict[str, list[str]] = defaultdict(list)
+    for name, reason in sorted(reasons.items()):
+        by_reason[reason].append(name)
+    return [f"Left out {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+
+
+Gridded = ERA5
+"""The same source under a general name, since it reads any gridded data."""

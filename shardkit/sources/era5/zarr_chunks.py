@@ -5,6 +5,7 @@ as decompressing. ARCO, WeatherBench2 and what xarray writes by default need non
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,7 +61,7 @@ class PlainChunks:
             codec=numcodecs.get_codec(compressor),
         )
 
-    def read(self, box: list[slice]) -> NDArray[np.float32] | None:
+    def read(self, box: Sequence[slice]) -> NDArray[np.float32] | None:
         """The values in a box; None if it spans several chunks, or its chunk was never written."""
         numbers, inside = [], []
         for span, size in zip(box, self.shape, strict=True):
