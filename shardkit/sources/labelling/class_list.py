@@ -1,6 +1,7 @@
 """A fixed numbering of the classes: from a list, from a file, or from another dataset."""
 
 import csv
+import itertools
 import json
 import os
 import re
@@ -17,6 +18,8 @@ from shardkit.storage.text import read_text
 from shardkit.storage.urls import Url
 
 _TITLE = re.compile(r"(label|class|category)(s|es)?([ _-]?(name|id|index)s?)?|names?", re.I)
+_DELIMITERS = "\t;,|"
+_MOST_HEADING_LINES = 6
 _CLASS_NUMBER = re.compile(r"\d{1,5}", re.ASCII)
 
 
@@ -58,8 +61,8 @@ class ClassList:
 
 
 def composed(name: str) -> str:
-    """A name in one Unicode form. Folders from macOS have their accents apart."""
-    return unicodedata.normalize("NFC", name)
+    """A name in one Unicode form, with plain spaces. Folders from macOS have accents apart."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def _of_dataset(path: paths.Location) -> Reading:
@@ -99,11 +102,8 @@ def _of_file(path: paths.Location) -> list[Reading]:
     lines = [line for line in lines if line.strip(",;") and not line.startswith("# ")]
     if not lines:
         return []
-    rows = _divided(lines)
-    if _is_header(rows[0]):
-        header, lines, rows = rows[0], lines[1:], rows[1:]
-    else:
-        header = []
+    header, lines = _below_heading(lines)
+    rows = _divided(lines) if lines else []
     labels = _labels_of_images(header, rows)
     if labels is not None:
         return [Reading(sorted(set(labels) - {""}))]
@@ -114,6 +114,19 @@ def _of_file(path: paths.Location) -> list[Reading]:
     return (
         [*columns, whole_lines] if is_numbered or header or is_quoted else [whole_lines, *columns]
     )
+
+
+def _below_heading(lines: list[str]) -> tuple[list[str], list[str]]:
+    """The titles of the columns, if there are any, and the lines below those and any title rows."""
+    for start, delimiter in itertools.product(range(_MOST_HEADING_LINES), _DELIMITERS):
+        rows = _table(lines[start:], delimiter)
+        if rows and _is_header(rows[0]):
+            return rows[0], lines[start + 1 :]
+        if rows and any(map(_is_count, zip(*rows, strict=True))):
+            above = _table(lines[start - 1 : start], delimiter) if start else []
+            return above[0] if above else [], lines[start:]
+    first = _divided(lines)[0]
+    return (first, lines[1:]) if _is_header(first) else ([], lines)
 
 
 def _is_header(cells: Sequence[str]) -> bool:
@@ -136,9 +149,8 @@ def _listed(value: Any) -> list[Any]:
 
 def _divided(lines: list[str]) -> list[list[str]]:
     """The lines as cells, by the first way that divides all alike, or else as one cell each."""
-    for delimiter in "\t;,|":
-        rows = _cells(lines, delimiter)
-        if len(set(map(len, rows))) == 1 and len(rows[0]) > 1:
+    for delimiter in _DELIMITERS:
+        if rows := _table(lines, delimiter):
             return rows
     at_last_gap = [line.rsplit(maxsplit=1) for line in lines]
     at_every_gap = [line.split() for line in lines]
@@ -150,12 +162,15 @@ def _divided(lines: list[str]) -> list[list[str]]:
     return [[line.strip('"')] for line in lines]
 
 
-def _cells(lines: list[str], delimiter: str) -> list[list[str]]:
+def _table(lines: list[str], delimiter: str) -> list[list[str]]:
+    """The lines as cells if a delimiter gives each the same number, above one; or else no rows."""
     try:
         rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return []
-    return [[cell.strip() for cell in row] for row in rows] if len(rows) == len(lines) else []
+    widths = set(map(len, rows))
+    is_table = len(rows) == len(lines) and len(widths) == 1 and widths != {1}
+    return [[cell.strip() for cell in row] for row in rows] if is_table else []
 
 
 def _labels_of_images(header: list[str], rows: list[list[str]]) -> Sequence[str] | None:

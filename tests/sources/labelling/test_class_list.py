@@ -14,6 +14,8 @@ FILES = {
     "numbers first": ("1 red fox\n2 café\n3 ant\n", 1),
     "numbers last": ("ant 2\nred fox 0\ncafé 1\n", 0),
     "CSV": ("id;name\n2;ant\n0;red fox\n1;café\n", 0),
+    "title rows": ("Animals\nMay;2024\nid;name\n0;red fox\n1;café\n2;ant\n", 0),
+    "other titles": ("sep=,\nNr,Tier\n1,red fox\n2,café\n3,ant\n", 1),
     "synsets": ("n03 red fox\nn01 café\nn02 ant\n", 0),
     "JSON list": ('["red fox", "café", "ant"]', 0),
     "JSON by name": ('{"ant": 2, "red fox": 0, "café": 1}', 0),
