@@ -45,7 +45,7 @@ def run(folder, command, status=0):
 
 def ways_out(message):
     """The options that a message suggests, each as it would be typed."""
-    return re.findall(r"--[a-z-]+(?: '[^']+'| (?!(?:if|to|or)\b)[^\s;]*[^\s,;])?", message)
+    return re.findall(r"--[a-z-]+(?: '[^']+'| (?!(?:if|to|or)\b|--)[^\s;]*[^\s,;])?", message)
 
 
 def values(data, field="label"):

@@ -122,9 +122,11 @@ def _below_heading(lines: list[str]) -> tuple[list[str], list[str]]:
         rows = _table(lines[start:], delimiter)
         if rows and _is_header(rows[0]):
             return rows[0], lines[start + 1 :]
-        if rows and any(map(_is_count, zip(*rows, strict=True))):
-            above = _table(lines[start - 1 : start], delimiter) if start else []
-            return above[0] if above else [], lines[start:]
+        above = _table(lines[start - 1 : start], delimiter) if start else []
+        titles = above[0] if above else []
+        is_numbered = any(map(_is_count, zip(*rows, strict=True)))
+        if is_numbered and not any(map(str.isdigit, titles)):
+            return titles, lines[start:]
     first = _divided(lines)[0]
     return (first, lines[1:]) if _is_header(first) else ([], lines)
 

@@ -1,12 +1,13 @@
 """The column of a table that holds the labels, and the classes that each of its cells names."""
 
 import re
-import unicodedata
+import shlex
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from shardkit.base.errors import DataError
 from shardkit.sources.labelling.cells import NO_VALUE, as_list, is_number
+from shardkit.sources.labelling.class_list import composed
 from shardkit.sources.labelling.classes import WHOLE_NUMBER, Names
 from shardkit.sources.labelling.headers import LABEL_TITLE
 from shardkit.sources.labelling.rows import Row
@@ -55,11 +56,15 @@ def find_label_columns(
         return titled
     if len(columns) <= 1:
         return columns
-    are_flags = all(_holds_flags(table, column) for column in columns)
-    if are_flags and multi_label:
+    flags = [column for column in columns if _holds_flags(table, column)]
+    if flags == columns and multi_label:
         return columns
-    if are_flags:
+    if flags == columns:
         raise _unclear(table, ", or add --multi-label to make each column a class")
+    if len(flags) > 1:
+        titles = shlex.quote(",".join(map(table.title, flags)))
+        way_out = f"--multi-label --label-column {titles}"
+        raise _unclear(table, f", or make each column of 0 and 1 a class with {way_out}")
     raise _unclear(table, f", or keep them as fields with {table.as_option(*columns[:8])}")
 
 
@@ -107,7 +112,7 @@ def read_labels(
         return _from_flags(table, columns)
     labels, (column,) = TableLabels(columns), columns
     cells = {row.cell(column): row for row in reversed(table.rows())}
-    texts = {cell: _normalised(cell) for cell in cells}
+    texts = {cell: composed(cell) for cell in cells}
     names_in = _read_cells(table, column, set(texts.values()) - {""}, multi_label, labels.notes)
     if multi_label is None and not labels.notes:
         _refuse_other_readings(table, column, names_in.keys(), is_chosen)
@@ -126,10 +131,6 @@ def read_labels(
         if row_of or multi_label:
             labels.names_of[place] = tuple(row_of)
     return labels
-
-
-def _normalised(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).split())
 
 
 def _from_flags(table: Table, columns: list[int]) -> TableLabels:
@@ -168,7 +169,7 @@ def _holds_boxes(cell: str) -> bool:
 
 
 def _cleaned(names: Iterable[str]) -> Names:
-    return tuple(filter(None, map(_normalised, names)))
+    return tuple(filter(None, map(composed, names)))
 
 
 def _separator(cells: Collection[str]) -> str | None:

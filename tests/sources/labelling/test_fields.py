@@ -65,6 +65,13 @@ def test_the_ways_of_listing_several_labels(tmp_path, text):
     assert values(source) == {"a": [0, 1], "b": [1], "c": [0, 2]}
 
 
+def test_columns_of_flags_beside_others_must_be_named(tmp_path):
+    write(tmp_path, FLAT, {"list": "file,cat,dog,by\na,1,1,Ann\nb,0,1,Bo\nc,0,0,Ann\n"})
+    message = run(tmp_path, "images *.jpg --labels list --multi-label", status=1)
+    run(tmp_path, f"images *.jpg --labels list {' '.join(ways_out(message)[-2:])}")
+    assert values(shardkit.open(tmp_path / "out")) == {"a": [0, 1], "b": [1], "c": []}
+
+
 def test_a_split_of_several_labels_shares_the_rare_class(tmp_path):
     rows = [f"{n}.jpg,{'common|rare' if n < 2 else 'common'}\n" for n in range(20)]
     write(tmp_path, [f"{n}.jpg" for n in range(20)], {"list": "".join(rows)})
