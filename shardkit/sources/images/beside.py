@@ -8,26 +8,12 @@ from shardkit.sources.images.listing import Listing
 from shardkit.sources.labelling.finding import unread_tables
 from shardkit.sources.labelling.request import Found
 from shardkit.sources.labelling.sidecars import unread_sidecars
-from shardkit.storage import paths
-
-
-def locations_of_others(listing: Listing) -> dict[str, str]:
-    """Where each of the other files is, as the images' own locations tell."""
-    pairs = zip(listing.files, listing.names, strict=True) if listing.others else ()
-    roots = list(dict.fromkeys(file.removesuffix(name) for file, name in pairs))
-
-    def locate(name: str) -> str:
-        places = [root + name for root in roots]
-        present = (place for place in places if len(roots) > 1 and paths.locate(place).is_file())
-        return next(present, places[0])
-
-    return {name: locate(name) for name in listing.others}
 
 
 def on_unread_files(listing: Listing, found: Found, read: Set[str]) -> Iterator[str]:
     """Notes on the files whose locations are not among those `read`, and on how to keep them."""
     unread = {name: file for name, file in found.others.items() if file not in read}
-    yield from dataclasses.replace(listing, others=list(unread)).notes()
+    yield from dataclasses.replace(listing, others=unread).notes()
     for suffix, names in list(unread_sidecars(dataclasses.replace(found, others=unread))):
         for name in names:
             unread.pop(name, None)

@@ -18,7 +18,7 @@ from shardkit.core.schema import Columns, Schema, scatter
 from shardkit.core.source import Source
 from shardkit.pixels.preparing import Encoding, Pictures, Preparation
 from shardkit.sources.images import layouts
-from shardkit.sources.images.beside import locations_of_others, on_unread_files
+from shardkit.sources.images.beside import on_unread_files
 from shardkit.sources.images.files import AnnotatedOn, ImageFiles
 from shardkit.sources.images.listing import find_images
 from shardkit.sources.images.masks import mask_field, read_mask
@@ -123,13 +123,12 @@ class ImageFolder(ImageFiles):
         suffixes = [suffix.lstrip(".") for suffix in as_names(sidecars)]
         listing = find_images(inputs)
         where = paths.listed(inputs)[0]
-        others = locations_of_others(listing)
         selection = layouts.select(where, listing, patterns, masks, mask_suffix, mask_pattern)
         is_guess = not (patterns or selection.masks or labels)
         if is_guess and not suffixes:
             layouts.refuse_boxes(where, listing)
 
-        found = Found(where, listing.names, listing.empty_folders, others)
+        found = Found(where, listing.names, listing.empty_folders, listing.others)
         labelled = label_files(found, request, selection.layout(where, request))
         if is_guess:
             selection.notes += layouts.check_class_folders(found, labelled.labelling.numbering)
@@ -225,7 +224,7 @@ class ImageFolder(ImageFiles):
 
     @override
     def annotation_files(self) -> Sequence[str]:
-        return self._masks
+        return [*self._masks, *self._annotations.sidecar_files()]
 
     @override
     def annotation_state(self, indices: Indices) -> object:

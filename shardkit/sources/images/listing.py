@@ -29,7 +29,8 @@ class Listing:
     names: list[str] = field(default_factory=list)
     """Each file's path below its input, in which an archive is a folder with no suffix."""
     empty_folders: list[str] = field(default_factory=list)
-    others: list[str] = field(default_factory=list)
+    others: dict[str, str] = field(default_factory=dict)
+    """The files that are not images, from their names to their locations."""
     hidden: list[str] = field(default_factory=list)
 
     def notes(self) -> Iterator[str]:
@@ -49,9 +50,10 @@ class Listing:
         if _SYSTEM_FILES.search(name):
             self.hidden.append(name)
             return False
-        is_image = _starts_like_image(_files_below(root, [name])[0])
+        (file,) = _files_below(root, [name])
+        is_image = _starts_like_image(file)
         if not is_image:
-            self.others.append(name)
+            self.others[name] = file
         return is_image
 
     def keep(self, places: list[int]) -> None:
@@ -65,7 +67,7 @@ class Listing:
         self.files += other.files
         self.names += (prefix + name for name in other.names)
         self.empty_folders += (prefix + name for name in other.empty_folders)
-        self.others += (prefix + name for name in other.others)
+        self.others |= {prefix + name: file for name, file in other.others.items()}
         self.hidden += (prefix + name for name in other.hidden)
         if folder and not (other.files or other.others):
             self.empty_folders.append(folder)
@@ -77,15 +79,13 @@ class _Folder:
 
     path: str
     """Where it is. For an archive, where its unpacked folder would be."""
-    root: str
-    """What the names in the listing are relative to."""
     listing: Listing
     is_flat: bool
 
     @classmethod
     def of(cls, location: paths.Location) -> "_Folder":
         root, tree = paths.absolute(location), trees.tree(location)
-        return cls(root, root, _sorted_out(root, tree), not any("/" in name for name in tree.files))
+        return cls(root, _sorted_out(root, tree), not any("/" in name for name in tree.files))
 
     @classmethod
     def of_archive(cls, archive: paths.Location) -> "_Folder":
@@ -103,9 +103,8 @@ class _Folder:
     def open_archives(self) -> None:
         """List each archive below this folder as a folder of its own."""
         listing = self.listing
-        archives = list(filter(is_archive_name, listing.others))
-        listing.others = [name for name in listing.others if not is_archive_name(name)]
-        for name, file in zip(archives, _files_below(self.root, archives), strict=True):
+        for name in list(filter(is_archive_name, listing.others)):
+            file = listing.others.pop(name)
             inner = _Folder.of_archive(paths.locate(file))
             if not is_split_name(inner.name) and any("/" in each for each in inner.listing.names):
                 raise DataError(
@@ -129,7 +128,7 @@ def find_images(inputs: paths.Inputs) -> Listing:
         encoded = (name.encode(errors="surrogateescape") for name in listing.names)
         listing.names = [name.decode(errors="surrogateescape") for name in encoded]
     if not listing.files:
-        such_as = f", only such files as {listing.others[0]}" if listing.others else ""
+        such_as = f", only such files as {min(listing.others)}" if listing.others else ""
         raise DataError(
             f"{', '.join(paths.listed(inputs)[:3])}: no images found{such_as}; "
             "check the path, or see `shardkit convert --help` for other kinds of input"

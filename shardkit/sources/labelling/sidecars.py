@@ -58,8 +58,8 @@ def sidecar_files(found: Found, suffix: str, notes: list[str]) -> Values:
     if len(lacking) == len(sidecars):
         raise DataError(
             f"{found.where}: no image has a .{suffix} file of its name, as "
-            f"{without_suffix(lacking[0])}.{suffix} would be; check --sidecars, "
-            "or for masks see --mask-suffix"
+            f"{without_suffix(lacking[0])}.{suffix} would be; check --sidecars, and give the "
+            "folder that holds both as the input, or for masks see --mask-suffix"
         )
     name, sidecar = next(pair for pair in zip(found.names, sidecars, strict=True) if pair[1])
     notes.append(f"{suffix!r} is from files such as {sidecar}, which goes with {name}")
