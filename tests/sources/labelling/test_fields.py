@@ -123,10 +123,16 @@ def test_metadata_sidecars_and_classes_within_archives(tmp_path):
     for split in ("train", "test"):
         row = {"file_name": "a.jpg", "text": f"In {split}", "label": "cat"}
         files = {"metadata.jsonl": json.dumps(row), "a.txt": split, f"{split}.names": "dog\ncat"}
-        shutil.make_archive(tmp_path / split, "zip", write(tmp_path / "in" / split, ["a.jpg"], files))
+        shutil.make_archive(
+            tmp_path / split, "zip", write(tmp_path / "in" / split, ["a.jpg"], files)
+        )
     run(tmp_path, "images train.zip test.zip --columns text --sidecars txt --classes train.names")
     test = shardkit.open(tmp_path / "out/test")
-    assert [values(test, field)["test/a"] for field in ("label", "text", "txt")] == [1, "In test", "test"]
+    assert [values(test, field)["test/a"] for field in ("label", "text", "txt")] == [
+        1,
+        "In test",
+        "test",
+    ]
     assert shardkit.verify(tmp_path / "out", against_source=True, workers=1).ok
 
 
