@@ -131,8 +131,10 @@ def recorded(make: Maker) -> Maker:
 def _look_in_archives(arguments: dict[str, Any]) -> None:
     """Give a file that lies in an input's archive its whole path, as for `labels="train.csv"`."""
     for name in arguments.keys() - {"inputs"}:
-        if names_paths(name, arguments[name]) and arguments[name] and "inputs" in arguments:
-            arguments[name] = found_in_archives(arguments[name], arguments["inputs"])
+        value = arguments[name]
+        is_path = names_paths(name, value) or _is_path_of_classes(name, value)
+        if is_path and value and "inputs" in arguments:
+            arguments[name] = found_in_archives(value, arguments["inputs"])
 
 
 def _record_instance(source: Any, constructor: object, arguments: dict[str, Any]) -> None:
@@ -150,7 +152,7 @@ def _recorded_arguments(call: str, bound: inspect.BoundArguments) -> dict[str, A
         is_default = _is_default(value, bound.signature.parameters[name].default)
         if is_new_instance or is_default or name in NO_EFFECT_ON_SAMPLES:
             continue
-        if name == "classes" and isinstance(value, str):  # A file or a dataset, and not names.
+        if _is_path_of_classes(name, value):
             arguments[name] = without_secrets(paths.absolute(value))
         elif not (reads_files and names_paths(name, value)):
             arguments[name] = _captured(value)
@@ -162,6 +164,11 @@ def _recorded_arguments(call: str, bound: inspect.BoundArguments) -> dict[str, A
 def names_paths(name: str, value: object) -> bool:
     """Whether an argument of a source is its files. `masks` may be a flag instead."""
     return name in PATH_ARGUMENTS and not isinstance(value, bool)
+
+
+def _is_path_of_classes(name: str, value: object) -> bool:
+    """Whether an argument is a file or a dataset with classes, and not the names themselves."""
+    return name == "classes" and isinstance(value, str | os.PathLike)
 
 
 def _is_default(value: object, default: object) -> bool:
