@@ -208,6 +208,48 @@ def cityscapes(root):
     return {"mask": {"train": {"ulm_0_19": filled(0)}, "val": {"lindau_0_19": filled(1)}}}
 
 
+@layout("YOLO's boxes")
+def yolo(root):
+    files = {
+        "data.yaml": "train: images/train\nval: images/val\nnames: [dog, cat]\n",
+        "labels/train/a.txt": "1 0.25 0.5 0.5 0.25\n",
+        "labels/val/b.txt": "0 0.5 0.5 1 1\n",
+    }
+    write(root / "data", ["images/train/a.jpg", "images/val/b.jpg"], files)
+    a, b = "images/train/a", "images/val/b"
+    return {
+        "labels": {"train": {a: [1]}, "val": {b: [0]}},
+        "boxes": {"train": {a: [[0, 3, 4, 5]]}, "val": {b: [[0, 0, 8, 8]]}},
+    }
+
+
+@layout("Pascal VOC's boxes")
+def voc_boxes(root):
+    box = "<bndbox><xmin>2</xmin><ymin>3</ymin><xmax>6</xmax><ymax>8</ymax></bndbox>"
+    files = {"ImageSets/Main/train.txt": "a\n", "ImageSets/Main/val.txt": "b\n"}
+    for key, name in (("a", "dog"), ("b", "cat")):
+        thing = f"<object><name>{name}</name>{box}</object>"
+        files[f"Annotations/{key}.xml"] = f"<annotation>{thing}</annotation>"
+    write(root / "VOC2012", ["JPEGImages/a.jpg", "JPEGImages/b.jpg"], files)
+    a, b = "JPEGImages/a", "JPEGImages/b"
+    return {
+        "labels": {"train": {a: [1]}, "val": {b: [0]}},
+        "boxes": {"train": {a: [[1, 2, 6, 8]]}, "val": {b: [[1, 2, 6, 8]]}},
+    }
+
+
+@layout("COCO's boxes")
+def coco(root):
+    content = {
+        "images": [{"id": 9, "file_name": "a.jpg", "width": 8, "height": 8}],
+        "annotations": [{"id": 1, "image_id": 9, "category_id": 18, "bbox": [1, 2, 3, 4]}],
+        "categories": [{"id": 18, "name": "dog"}],
+    }
+    files = {"annotations/instances_val2017.json": json.dumps(content)}
+    write(root / "data", ["val2017/a.jpg"], files)
+    return {"labels": {"": {"a": [18]}}, "boxes": {"": {"a": [[1, 2, 4, 6]]}}}
+
+
 @pytest.mark.parametrize("name", sorted({*COMMANDS, *LAYOUTS}))
 def test_one_command_gives_the_right_labels(tmp_path, name):
     expected = LAYOUTS[name](tmp_path)
