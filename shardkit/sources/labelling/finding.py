@@ -19,20 +19,21 @@ _LIKELY_TABLE = re.compile(
     r".*\.(?:csv|tsv|jsonl)|(?:.*/)?[^/]*(?:label|annot|truth|caption|list)[^/]*\.(?:txt|json)",
     re.IGNORECASE,
 )
+_BETWEEN_WORDS = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])")
 _MOST_TRIED = 8
 
 
 def split_word(file: str) -> str | None:
     """The split that a file is named after, as LOC_val_solution.csv is after "val"."""
     stem = without_suffix(file.rpartition("/")[2])
-    words = [word for word in re.split(r"[^A-Za-z0-9]+", stem) if is_split_name(word)]
+    words = list(filter(is_split_name, _BETWEEN_WORDS.split(stem)))
     return words[0] if len(words) == 1 else None
 
 
 def table_files(found: Found, request: Request) -> list[TableFile]:
     """The tables to read: those in `labels`, or if options need one, the metadata files."""
     if request.labels:
-        folders = {name[: name.rfind("/") + 1] for name in found.names}
+        folders = {name.partition("/")[0] for name in found.names if "/" in name}
         return [_given(path, folders) for path in _located(request.labels)]
     metadata = _metadata_files(found)
     if request.needs_table and not metadata:
@@ -48,11 +49,11 @@ def _located(given: paths.Inputs) -> list[paths.Location]:
 
 
 def _given(path: paths.Location, folders: Collection[str]) -> TableFile:
-    """A named table, at home in the folder that it lies in or is named after."""
-    for home in (path.parent.name, split_word(path.name)):
-        if home and any(folder.startswith(f"{home}/") for folder in folders):
-            return TableFile(path, path.name, f"{home}/")
-    return TableFile(path, path.name)
+    """A named table, at home in the first-level folder that it lies in or whose split it names."""
+    word = split_word(path.name)
+    alike = [folder for folder in folders if word and split_word(folder) == word]
+    homes = [path.parent.name] if path.parent.name in folders else alike
+    return TableFile(path, path.name, f"{homes[0]}/" if len(homes) == 1 else "")
 
 
 def _metadata_files(found: Found) -> list[TableFile]:

@@ -145,9 +145,8 @@ class Table:
         for row, fitting in zip(rows, fits, strict=True):
             if len(fitting) > 1:
                 both = " and ".join(names[number] for number in fitting[:2])
-                raise self.fault(
-                    row, f"{row.cell(column)!r} fits both {both}; write its whole path"
-                )
+                way_out = "write its whole path, or give only one of the folders as the input"
+                raise self.fault(row, f"{row.cell(column)!r} fits both {both}; {way_out}")
             if fitting:
                 rows_of[fitting[0]].append(row)
             else:

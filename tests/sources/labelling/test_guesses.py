@@ -138,6 +138,12 @@ def test_cells_that_look_like_tags_can_be_single_classes(tmp_path):
     assert (source.attrs["classes"], values(source)) == (["x|y", "x|z"], {"a": 0, "b": 1, "c": 0})
 
 
+@pytest.mark.parametrize(("table", "end"), [("train.csv", "_images"), ("trainLabels.csv", "")])
+def test_a_table_is_about_the_folder_of_its_split(tmp_path, table, end):
+    write(tmp_path, [f"train{end}/1.jpg", f"test{end}/1.jpg"], {table: "id,label\n1,7\n"})
+    assert values(ImageFolder(tmp_path, labels=tmp_path / table)) == {f"train{end}/1": 7}
+
+
 def test_a_validation_list_that_lacks_a_class_is_refused(tmp_path):
     lists = {"train.csv": "id,label\na,bird\nb,dog\n", "val.csv": "id,label\nc,dog\n"}
     write(write(tmp_path, files=lists) / "in", FLAT)
