@@ -114,6 +114,9 @@ def read_labels(
     cells = {row.cell(column): row for row in reversed(table.rows())}
     texts = {cell: composed(cell) for cell in cells}
     names_in = _read_cells(table, column, set(texts.values()) - {""}, multi_label, labels.notes)
+    if multi_label and _are_multi_hot(names_in.values()):
+        names_in = {cell: _marked_places(flags) for cell, flags in names_in.items()}
+        labels.notes.append(f"Read {table.shown(column)} of {table.name} as a flag for each class")
     if multi_label is None and not labels.notes:
         _refuse_other_readings(table, column, names_in.keys(), is_chosen)
     for cell, row in cells.items():
@@ -161,6 +164,17 @@ def _read_cells(
         return {cell: (cell,) for cell in cells}
     notes.append(f"Divided {where} at each {'space' if separator == ' ' else repr(separator)}")
     return {cell: _cleaned(cell.split(separator)) for cell in cells}
+
+
+def _are_multi_hot(lists: Collection[Names]) -> bool:
+    """Whether all are vectors such as [0, 1, 0], which would pass for the classes 0 and 1."""
+    lengths = set(map(len, lists))
+    are_flags = all(_flag(item) is not None for items in lists for item in items)
+    return len(lengths) == 1 and min(lengths) > 1 and are_flags
+
+
+def _marked_places(flags: Names) -> Names:
+    return tuple(str(place) for place, item in enumerate(flags) if _flag(item))
 
 
 def _holds_boxes(cell: str) -> bool:

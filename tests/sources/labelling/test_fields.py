@@ -57,6 +57,8 @@ def test_every_kind_of_field_comes_back_from_shards(tmp_path, format):
         "file,cat,dog,emu\na,1,1,0\nb,0,1,0\nc,1,0,1\n",
         "file;cat;dog;emu\na;1,0;1,0;0,0\nb;-1;1;-1\nc;TRUE;FALSE;TRUE\n",
         '{"a.jpg": ["cat", "dog"], "b.jpg": ["dog"], "c.jpg": ["emu", "cat"]}',
+        'file,label\na,"[1, 1, 0]"\nb,[0. 1. 0.]\nc,"[True, False, True]"\n',
+        "a.jpg 1 1 -1\nb.jpg -1 1 -1\nc.jpg 1 -1 1\n",
         "a.jpg 0 1\nb.jpg 1\nc.jpg 2 0\n",
     ],
 )
