@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.sources.labelling.headers import LABEL_TITLE, PATH_TITLE
-from shardkit.sources.labelling.matching import looks_like_a_file
+from shardkit.sources.labelling.headers import LABEL_TITLE
+from shardkit.sources.labelling.matching import PATH_TITLE, looks_like_a_file
 from shardkit.storage import paths
 from shardkit.storage.text import read_text
 from shardkit.storage.urls import Url

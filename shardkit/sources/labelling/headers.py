@@ -5,14 +5,11 @@ import re
 from collections.abc import Sequence
 
 from shardkit.base.errors import DataError
-from shardkit.sources.labelling.matching import ImageNames, looks_like_a_file
+from shardkit.sources.labelling.matching import PATH_TITLE, ImageNames, looks_like_a_file
 from shardkit.sources.labelling.rows import JSON_HEADER_LINE, Row
 
 LABEL_TITLE = re.compile(
     r"(label|class|category|target)(s|es)?([ _-]?(name|id|idx|index))?", re.IGNORECASE
-)
-PATH_TITLE = re.compile(
-    r"(image|img|file|photo|scene|path)s?[ _-]?(name|id|path|file)?|id|name", re.IGNORECASE
 )
 ROW_NUMBER_TITLE = re.compile(r"|unnamed: \d+|index|\.\.\.1", re.IGNORECASE)
 """What pandas and R call the column in which they number the rows."""

@@ -9,6 +9,11 @@ from functools import cached_property
 from shardkit.pixels import codec
 from shardkit.storage.naming import without_suffix
 
+PATH_TITLE = re.compile(
+    r"(image|img|file|photo|scene|path)s?[ _-]?(name|id|path|file)?|id|name", re.IGNORECASE
+)
+"""What a table calls its column of names."""
+
 _SUFFIXES = tuple(f".{extension}" for extension in codec.EXTENSIONS)
 _WORD = re.compile(r"\w+")
 

@@ -4,11 +4,12 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardkit.base.errors import DataError
-from shardkit.sources.labelling.matching import ImageNames, looks_like_a_file
+from shardkit.sources.labelling.cells import is_number
+from shardkit.sources.labelling.matching import PATH_TITLE, ImageNames, looks_like_a_file
 from shardkit.storage.paths import Location
 from shardkit.storage.text import read_text
 
@@ -18,6 +19,7 @@ JSON_HEADER_LINE = 0
 _DELIMITERS = "\t,;| "
 _LINES_TRIED = 300
 _GAP = re.compile(r"\s+")
+_FINAL_SPACES = re.compile(r"(?<! ) +$", re.MULTILINE)
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{])')
 _VALUE_START = re.compile(r"[^\s,]")
 _QUOTED = re.compile(r"""=?"(.*)"|'(.*)'|“(.*)”""")
@@ -50,13 +52,16 @@ def read_rows(path: Location, images: ImageNames) -> Sheet:
     if _JSON_START.match(text):
         return Sheet(_json_rows(path, text), None)
     delimiter = _find_delimiter(text.split("\n"), images)
+    if delimiter in (" ", None) and (rows := _columns_at_spaces(text, images)):
+        return Sheet(rows, " ")
+    delimiter = delimiter or _DELIMITERS[0]
     try:
         return Sheet(list(_divided(text, delimiter, images, strict=True)), delimiter)
     except csv.Error as error:
         raise DataError(f"{path} has a stray or missing quote ({error}); mend it") from None
 
 
-def _find_delimiter(lines: list[str], images: ImageNames) -> str:
+def _find_delimiter(lines: list[str], images: ImageNames) -> str | None:
     """The delimiter that sets the most names apart, in a sample of the lines if that has any."""
     sample = lines[:: max(1, len(lines) // _LINES_TRIED)]
     for tried in (sample, filter(images.may_be_named_in, lines)):
@@ -64,7 +69,7 @@ def _find_delimiter(lines: list[str], images: ImageNames) -> str:
         counts = {each: _rows_naming_images(text, each, images) for each in _DELIMITERS}
         if any(counts.values()):
             return max(counts, key=lambda each: counts[each])
-    return _DELIMITERS[0]
+    return None
 
 
 def _rows_naming_images(text: str, delimiter: str, images: ImageNames) -> int:
@@ -78,18 +83,52 @@ def _rows_naming_images(text: str, delimiter: str, images: ImageNames) -> int:
 
 def _divided(text: str, delimiter: str, images: ImageNames, strict: bool = False) -> Iterator[Row]:
     """The rows that are not blank. With `strict`, a quote that is never closed is an error."""
-    if delimiter == " ":
-        lines = enumerate(text.split("\n"), 1)
-        rows = (Row(number, _at_a_gap(line.strip(), images)) for number, line in lines)
-    else:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = (Row(reader.line_num, cells) for cells in reader)
-    for line, written, _ in rows:
-        if strict and written and _has_swallowed_lines(written[-1]):
-            raise csv.Error(f"one is still open at line {line}")
-        cells = [_unquoted(cell) for cell in written]
-        if any(cells):
-            yield Row(line, cells, written)
+    if delimiter != " ":
+        return _divided_by(delimiter, text, strict)
+    lines = enumerate(text.split("\n"), 1)
+    return _filled((number, _at_a_gap(line.strip(), images)) for number, line in lines)
+
+
+def _divided_by(delimiter: str, text: str, strict: bool = False) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for row in _filled((reader.line_num, cells) for cells in reader):
+        if strict and _has_swallowed_lines(row.written[-1]):
+            raise csv.Error(f"one is still open at line {row.line}")
+        yield row
+
+
+def _filled(lines: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
+    rows = (Row(line, list(map(_unquoted, written)), written) for line, written in lines)
+    return (row for row in rows if any(row.cells))
+
+
+def _columns_at_spaces(text: str, images: ImageNames) -> list[Row]:
+    """The rows of a table with titles and several columns between spaces, or else no rows.
+
+    R and CelebA give the first column no title. Some cell must be a number or be in quotes, since
+    the columns could otherwise be the words of a class's name.
+    """
+    try:
+        rows = list(_divided_by(" ", _FINAL_SPACES.sub("", text)))
+    except csv.Error:
+        return []
+    first = next((n for n, row in enumerate(rows) if any(map(images.find, row.cells))), 0)
+    width = len(rows[first].cells) if first else 0
+    headers = [n for n in range(first) if _may_be_titles(rows[n].cells, width)]
+    if width < 3 or not headers:
+        return []
+    header, *body = rows[headers[-1] :]
+    if any(len(row.cells) != width for row in body):
+        return []
+    has_numbers = any(all(is_number(row.cells[n]) for row in body) for n in range(width))
+    titles = Row(header.line, [""] * (width - len(header.cells)) + header.cells)
+    return [titles, *body] if has_numbers or '"' in text else []
+
+
+def _may_be_titles(cells: Sequence[str], width: int) -> bool:
+    is_data = any(is_number(cell) or looks_like_a_file(cell) for cell in cells)
+    is_untitled_first = len(cells) == width - 1 and not PATH_TITLE.fullmatch(cells[0])
+    return (len(cells) == width or is_untitled_first) and not (is_data or cells[0].startswith("#"))
 
 
 def _has_swallowed_lines(cell: str) -> bool:

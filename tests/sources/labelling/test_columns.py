@@ -38,6 +38,8 @@ SAVED = {
     "numpy's lists": FRAME.assign(point=FRAME.point.map(np.array)).to_csv().encode(),
     "all quoted": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
     "tabs in UTF-16": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
+    "spaces": FRAME.to_csv(index=False, sep=" ").encode(),
+    "R": FRAME.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC).encode(),
     "bars": FRAME.to_csv(index=False, sep="|").encode(),
     "decimal commas": GERMAN.encode("cp1252"),
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=",").encode(),

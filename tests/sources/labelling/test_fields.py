@@ -68,6 +68,15 @@ def test_the_ways_of_listing_several_labels(tmp_path, text):
     assert values(source) == {"a": [0, 1], "b": [1], "c": [0, 2]}
 
 
+def test_celebas_attributes(tmp_path):
+    text = "3\nBald Male Young \na.jpg -1  1  1\nb.jpg  1 -1 -1\nc.jpg -1 -1 -1\n"
+    source = ImageFolder(
+        write(tmp_path, FLAT, {"list": text}), labels=tmp_path / "list", multi_label=True
+    )
+    assert source.attrs["classes"] == ["Bald", "Male", "Young"]
+    assert values(source) == {"a": [1, 2], "b": [0], "c": []}
+
+
 def test_columns_of_flags_beside_others_must_be_named(tmp_path):
     write(tmp_path, FLAT, {"list": "file,cat,dog,by\na,1,1,Ann\nb,0,1,Bo\nc,0,0,Ann\n"})
     message = run(tmp_path, "images *.jpg --labels list --multi-label", status=1)

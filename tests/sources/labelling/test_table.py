@@ -61,6 +61,20 @@ def test_a_long_list_of_which_few_images_are_present(tmp_path, delimiter):
     assert found.notes == ["No image for 2,998 rows of table, such as line 2: val_00000000"]
 
 
+@pytest.mark.parametrize(
+    ("header", "labels"),
+    [
+        ("path class name\n", ("red fox", "grey fox")),
+        ("path label\n", ("Boeing 737", "Airbus 320")),
+        ("", ("Boeing 737", "Airbus 320")),
+    ],
+)
+def test_the_words_of_a_name_are_not_columns(tmp_path, header, labels):
+    names = ["a.jpg", "b.jpg"]
+    found = table(tmp_path, "{}a.jpg {}\nb.jpg {}\n".format(header, *labels), names)
+    assert last_cells(found, names) == dict(zip(names, labels, strict=True))
+
+
 def test_a_list_of_labels_alone_follows_the_files(tmp_path):
     names = ["train/a/1.jpg", "train/a/2.jpg", "val/v1.jpg", "val/v2.jpg"]
     assert last_cells(table(tmp_path, "7\n5\n", names), names) == {names[2]: "7", names[3]: "5"}
