@@ -196,6 +196,11 @@ def _refuse_other_readings(
 ) -> None:
     """Raise if cells look like lists of tags or like captions, which would each become a class."""
     title = table.title(column)
+    if not is_chosen and _numbers_the_rows(table, column):
+        raise DataError(
+            f"{table.path}: {table.shown(column)} only counts the rows; give --labels a file with "
+            f"the classes, or add --label-column {column + 1} if each image is a class of its own"
+        )
     if all(map(is_number, cells)):
         return
     if _are_tags(cells, title):
@@ -210,6 +215,15 @@ def _refuse_other_readings(
         f"{table.as_option(column)} to keep it as it is, "
         "or --no-multi-label if each cell is the name of one class"
     )
+
+
+def _numbers_the_rows(table: Table, column: int) -> bool:
+    """Whether a first column with no title goes up by one with each line."""
+    rows = table.rows()
+    if column or table.title(column) or len(rows) < _TOO_MANY_TO_ALL_DIFFER:
+        return False
+    are_numbers = all(row.cell(column).isdecimal() for row in rows)
+    return are_numbers and len({int(row.cell(column)) - row.line for row in rows}) == 1
 
 
 def _are_tags(cells: Collection[str], title: str) -> bool:

@@ -127,6 +127,15 @@ def test_lists_of_class_numbers_are_refused(tmp_path):
     assert "add --multi-label" in run(tmp_path, "images . --labels list.csv", status=1)
 
 
+def test_the_numbers_of_a_list_of_images_are_not_their_classes(tmp_path):
+    names = [f"bird_{number}.jpg" for number in range(1, 21)]
+    lines = [f"{number} {name}\n" for number, name in enumerate(names, 1)]
+    write(tmp_path, names, {"images.txt": "".join(lines)})
+    message = run(tmp_path, "images . --labels images.txt", status=1)
+    assert "only counts the rows" in message
+    assert "20 classes" in run(tmp_path, f"images *.jpg --labels images.txt {ways_out(message)[1]}")
+
+
 def test_class_names_of_several_words_are_not_tags(tmp_path):
     write(tmp_path, FLAT, {"list.csv": "file,label\na,red fox\nb,grey fox\nc,fox terrier\n"})
     assert values(ImageFolder(tmp_path, labels=tmp_path / "list.csv")) == {"a": 2, "b": 1, "c": 0}
