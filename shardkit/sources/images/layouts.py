@@ -27,6 +27,7 @@ _MASK_CLASS = re.compile(
     r"(?:[_-]\w+)?",
     re.IGNORECASE,
 )
+_JPEG_NAME = re.compile(r"\.jpe?g$", re.IGNORECASE)
 _VOC_SPLITS = re.compile(r"ImageSets/Segmentation/(?:train|val)\.txt$")
 _VOC_MASKS = re.compile(r"/SegmentationClass(?:Aug)?/")
 
@@ -225,14 +226,24 @@ def check_class_folders(found: Found, numbering: Numbering) -> list[str]:
     if len(suspects) != 1:
         return []
     folder = suspects[0]
-    stems = [f"/{without_suffix(name)}" for name in found.names]
-    masks = [stem for stem in stems if f"/{folder}/" in stem]
-    images = [stem for stem in stems if f"/{folder}/" not in stem]
-    if masks and sum(len(each) == 1 for each in pair_by_name(images, masks)) > len(images) / 2:
-        above = masks[0].partition(f"/{folder}/")[0].split("/")[1:]
-        raise DataError(
-            f"{found.where}: {folder}/ would be a class, and its files are named like the other "
-            f"images; add --mask-pattern {shlex.quote(f'**/{folder}/**')} if they are their masks, "
-            f"or {pattern_option(above, '{label}/**')} if it is a class"
-        )
-    return [f"{folder}/ is taken for a class; if it holds masks, see --masks and --mask-pattern"]
+    masks = [name for name in found.names if f"/{folder}/" in f"/{name}"]
+    images = [name for name in found.names if f"/{folder}/" not in f"/{name}"]
+    if all(map(_JPEG_NAME.search, masks)) or not 0 < len(images) <= 2 * len(masks):
+        return []
+    pairs = pair_by_name(list(map(without_suffix, images)), list(map(without_suffix, masks)))
+    if sum(len(fitting) == 1 for fitting in pairs) > len(images) / 2:
+        way_out = f"add --mask-pattern {shlex.quote(f'**/{folder}/**')}"
+    elif _inner_folders(masks) == _inner_folders(images) != {""}:
+        way_out = "give --pattern and --mask-pattern, each with {key} for the name that they share,"
+    else:
+        return [f"{folder}/ is taken for a class; if it holds masks, see --masks"]
+    above = f"/{masks[0]}".partition(f"/{folder}/")[0].split("/")[1:]
+    raise DataError(
+        f"{found.where}: {folder}/ would be a class, and its files are laid out like the other "
+        f"images; {way_out} if they are their masks, "
+        f"or {pattern_option(above, '{label}/**')} if it is a class"
+    )
+
+
+def _inner_folders(names: Sequence[str]) -> set[str]:
+    return {"/".join(name.split("/")[1:-1]) for name in names}

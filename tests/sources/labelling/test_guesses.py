@@ -101,6 +101,14 @@ def test_a_folder_of_masks_is_not_taken_for_a_class(tmp_path, above):
     assert found == {f"{above}cars/1": 1, f"{above}cars/2": 2}
 
 
+def test_several_masks_for_each_image_are_refused_and_photos_of_masks_are_not(tmp_path):
+    masks = {f"gtFine/val/ulm/u_1_gtFine_{kind}.png": mask(1) for kind in ("color", "labelIds")}
+    write(tmp_path / "city", ["leftImg8bit/val/ulm/u_1_leftImg8bit.png"], masks)
+    assert "--pattern and --mask-pattern" in run(tmp_path, "images city", status=1)
+    photos = write(tmp_path / "photos", ["gas_masks/1.jpg", "helmets/1.jpg"])
+    assert values(ImageFolder(photos)) == {"gas_masks/1": 0, "helmets/1": 1}
+
+
 @pytest.mark.parametrize(
     ("title", "cells", "kind"),
     [
