@@ -1,6 +1,7 @@
 """The files that lie among the images, such as tables and captions, and what to say of them."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Set
 
 from shardkit.base.units import plural
@@ -8,6 +9,11 @@ from shardkit.sources.images.listing import Listing
 from shardkit.sources.labelling.finding import unread_tables
 from shardkit.sources.labelling.request import Found
 from shardkit.sources.labelling.sidecars import unread_sidecars
+
+_BOX_FILES = {
+    "coco": re.compile(r"(?:^|/)instances_[^/]*\.json$|\.coco\.json$"),
+    "voc": re.compile(r"(?:^|/)Annotations/[^/]*\.xml$"),
+}
 
 
 def on_unread_files(listing: Listing, found: Found, read: Set[str]) -> Iterator[str]:
@@ -21,4 +27,9 @@ def on_unread_files(listing: Listing, found: Found, read: Set[str]) -> Iterator[
             f"Files such as {names[0]} go with {plural(len(names), 'image')}; "
             f"--sidecars {suffix} keeps them"
         )
+    for command, kind in _BOX_FILES.items():
+        boxes = next(filter(kind.search, found.others), None)
+        if boxes:
+            unread.pop(boxes, None)
+            yield f"Files such as {boxes} have boxes; `shardkit convert {command}` keeps them"
     yield from unread_tables(dataclasses.replace(found, others=unread))

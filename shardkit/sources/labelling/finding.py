@@ -107,9 +107,11 @@ def unread_tables(found: Found) -> Iterator[str]:
     if table and table.value_columns():
         yield f"{table.name} is not read; {_options_to_keep(table)} keeps what it holds"
         return
-    likely = list(filter(_LIKELY_TABLE.fullmatch, found.others))
+    likely = [
+        name for name in filter(_LIKELY_TABLE.fullmatch, found.others) if "submission" not in name
+    ]
     if likely:
-        nearest = min(likely, key=lambda name: name.count("/"))
+        nearest = min(likely, key=lambda name: (name.count("/"), "train" not in name.lower()))
         yield f"{nearest} is not read; if it has labels or columns to keep, give it as --labels"
 
 

@@ -30,6 +30,13 @@ def test_the_summary_shows_the_columns_and_what_else_there_is(tmp_path):
     assert "Passed over 1 other file, such as a.txt" in shown
 
 
+def test_the_summary_names_the_likeliest_table_and_any_boxes(tmp_path):
+    others = ["sample_submission.csv", "test.csv", "train.csv", "instances_val.json"]
+    notes = "\n".join(ImageFolder(write(tmp_path, FLAT, dict.fromkeys(others, "text"))).notes)
+    assert "train.csv is not read" in notes
+    assert "instances_val.json have boxes; `shardkit convert coco`" in notes
+
+
 def test_the_summary_shows_an_image_with_its_mask(tmp_path):
     write(tmp_path, ["images/a.jpg"], {"masks/a.png": mask(1)})
     assert "For example, images/a.jpg has the mask masks/a.png" in ImageFolder(tmp_path).notes
