@@ -95,13 +95,13 @@ class Tables:
         )
         is_guess = given is None and len(columns) == 1 and not multi_label
         if is_guess and label_column.holds_measurements(table, columns[0]):
-            self._wanted.append(_wanted(table, columns.pop()))
+            self._wanted.append(Wanted.parse(table.as_entry(columns.pop())))
         if columns:
             labels = label_column.read_labels(table, columns, multi_label, given is not None)
             self._labels[table] = labels = devkit.with_synsets(table, labels, self._request)
             self.notes += labels.notes
         if wants_all:
-            self._wanted += [_wanted(table, column) for column in self._unused(table)]
+            self._wanted += [Wanted.parse(table.as_entry(column)) for column in self._unused(table)]
 
     def _label_columns(self, table: Table) -> list[int]:
         return self._labels[table].columns if table in self._labels else []
@@ -173,12 +173,6 @@ class Tables:
                 f"{training.name} has, so the two would number their classes differently; "
                 f"add --classes {training}"
             )
-
-
-def _wanted(table: Table, column: int) -> Wanted:
-    title = table.title(column)
-    is_usable = title and title not in ("image", "mask")
-    return Wanted(title if is_usable else f"column{column + 1}", title or str(column + 1))
 
 
 def _listed(table: Table, columns: Sequence[int]) -> str:

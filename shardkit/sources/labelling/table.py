@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
+from shardkit.core.schema import KEY
 from shardkit.sources.labelling import headers
 from shardkit.sources.labelling.matching import ImageNames, looks_like_a_file
 from shardkit.sources.labelling.rows import Row, read_rows
@@ -84,12 +85,13 @@ class Table:
 
     def as_option(self, *columns: int) -> str:
         """The `--columns` that keeps these columns."""
-        entries = []
-        for column in columns:
-            title = self.title(column)
-            is_usable = re.fullmatch(r"[^,=:]+", title) and title not in ("image", "mask")
-            entries.append(title if is_usable else f"column{column + 1}={column + 1}")
-        return f"--columns {shlex.quote(','.join(entries))}"
+        return f"--columns {shlex.quote(','.join(map(self.as_entry, columns)))}"
+
+    def as_entry(self, column: int) -> str:
+        """The entry of `columns` that keeps a column: its title, if a field can be called so."""
+        title = self.title(column)
+        is_usable = re.fullmatch(r"[^,=:]+", title) and title not in ("image", "mask", KEY)
+        return title if is_usable else f"column{column + 1}={column + 1}"
 
     def listed_columns(self) -> str:
         """The titles, or for want of those the first row, for a message."""
