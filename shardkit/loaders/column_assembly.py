@@ -8,6 +8,7 @@ import numpy as np
 from typing_extensions import override
 
 from shardkit.core.fields import Array, Field, Text
+from shardkit.core.kinds import Kind
 from shardkit.core.schema import KEY, Columns, as_array, as_list
 from shardkit.core.source import Source
 from shardkit.loaders.assembly import Assembler, Batch, Draft, row_bytes, stack_if_alike
@@ -17,7 +18,6 @@ from shardkit.transforms.coordinates import CROP_TERMS
 from shardkit.transforms.finishing import MIRRORS, MIRRORS_ROW, Finishing, Unfinished
 from shardkit.transforms.groups import Group, Member
 from shardkit.transforms.images import require_decodable
-from shardkit.transforms.kinds import Kind
 from shardkit.transforms.pipeline import Dense
 
 _BYTES_AT_ONCE = 4 << 20  # Arrays are transformed while they are still in the CPU's cache.

@@ -8,13 +8,13 @@ from typing_extensions import override
 
 from shardkit.base.errors import TransformError
 from shardkit.base.randomness import Keys, make_key
+from shardkit.core import kinds
 from shardkit.core.fields import Array, Field, Nullable, Scalar
 from shardkit.core.passed_images import is_image
 from shardkit.core.schema import KEY, Columns, Sample
 from shardkit.core.source import Source, stored_sample
 from shardkit.loaders.assembly import Assembler, Batch, Draft, stack_if_alike
 from shardkit.pixels import codec
-from shardkit.transforms import kinds
 from shardkit.transforms.arrangement import Arrangement
 from shardkit.transforms.functions import owned
 from shardkit.transforms.seeding import seeded

@@ -7,13 +7,13 @@ from typing import Any
 from shardkit.base.callers import warn_user
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import make_key
+from shardkit.core import kinds
 from shardkit.core.fields import Image, Nullable
+from shardkit.core.kinds import Kind
 from shardkit.core.schema import KEY, VALID
 from shardkit.core.source import Source
-from shardkit.transforms import kinds
 from shardkit.transforms.forming import GroupFormer
 from shardkit.transforms.groups import Group, Member
-from shardkit.transforms.kinds import Kind
 from shardkit.transforms.steps import Steps, Transform
 from shardkit.transforms.torchvision import moves_pixels
 

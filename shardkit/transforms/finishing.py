@@ -14,8 +14,8 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Keys
+from shardkit.core import layout
 from shardkit.core.fields import Field
-from shardkit.transforms import layout
 from shardkit.transforms.geometry import Geometry
 from shardkit.transforms.pipeline import Dense, FieldPipeline, Lead
 

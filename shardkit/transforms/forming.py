@@ -7,12 +7,13 @@ import numpy as np
 
 from shardkit.base.callers import warn_user
 from shardkit.base.errors import UsageError
+from shardkit.core import kinds, layout
 from shardkit.core.fields import Array, Field, Image, Nullable
+from shardkit.core.kinds import Kind
 from shardkit.core.source import Source
-from shardkit.transforms import coordinates, kinds, layout
+from shardkit.transforms import coordinates
 from shardkit.transforms.geometry import scaled_lengths
 from shardkit.transforms.groups import Group, Member
-from shardkit.transforms.kinds import Kind
 from shardkit.transforms.pipeline import FieldPipeline, Subject
 from shardkit.transforms.steps import Steps, Transform
 from shardkit.transforms.torchvision import moves_pixels

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, TransformError
 from shardkit.base.randomness import Indices, Keys, derive
+from shardkit.core import layout
+from shardkit.core.kinds import Kind
 from shardkit.core.schema import Columns
 from shardkit.pixels import codec
-from shardkit.transforms import coordinates, layout
+from shardkit.transforms import coordinates
 from shardkit.transforms.finishing import MIRRORS, Finishing, HostPipeline
 from shardkit.transforms.geometry import Move
-from shardkit.transforms.kinds import Kind
 from shardkit.transforms.pipeline import Dense, FieldPipeline, Lead
 
 _COARSEST_GRID = 64  # Sizes with no simpler ratio than this share no pixel edges worth keeping.

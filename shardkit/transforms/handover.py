@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardkit.core import layout
 from shardkit.core.fields import Array, Field, Image
+from shardkit.core.kinds import Kind
 from shardkit.core.source import Source, as_source
 from shardkit.core.stored_forms import MEAN, STATIC, STD, VALUES, WithStoredForms, part_name
-from shardkit.transforms import layout
 from shardkit.transforms.arrangement import Arrangement
 from shardkit.transforms.finishing import MIRRORS, Finishing, HostPipeline, Mirroring, Planes
 from shardkit.transforms.geometric import RandomQuarterTurn
 from shardkit.transforms.groups import Group, Member
-from shardkit.transforms.kinds import Kind
 from shardkit.transforms.pipeline import FieldPipeline, Subject
 from shardkit.transforms.steps import Steps
 

@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit.base.acceleration import accelerated
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices, Keys, derive, make_key
+from shardkit.core import layout
 from shardkit.core.fields import Array, Field, Image
 from shardkit.core.lazy import LazyArray
 from shardkit.pixels import codec
 from shardkit.pixels.rendering import AS_PIXELS, Finish, render
 from shardkit.pixels.standardizing import standardize
-from shardkit.transforms import functions, layout
+from shardkit.transforms import functions
 from shardkit.transforms.cuts import Cut
 from shardkit.transforms.geometry import Geometry
 from shardkit.transforms.images import cut_each, empty_results, render_cuts

@@ -12,9 +12,9 @@ import numpy as np
 
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices, Keys, make_key
+from shardkit.core import layout
 from shardkit.core.fields import Array, Field, Image
 from shardkit.pixels.resample import Interpolation
-from shardkit.transforms import layout
 from shardkit.transforms.geometric import Geometric
 from shardkit.transforms.geometry import Geometry
 from shardkit.transforms.normalize import Normalize
