@@ -114,7 +114,7 @@ def _columns_at_spaces(text: str, images: ImageNames) -> list[Row]:
         return []
     first = next((n for n, row in enumerate(rows) if any(map(images.find, row.cells))), 0)
     width = len(rows[first].cells) if first else 0
-    headers = [n for n in range(first) if _may_be_titles(rows[n].cells, width)]
+    headers = [n for n in range(first) if _may_be_titles(rows[n].cells, rows[first].cells)]
     if width < 3 or not headers:
         return []
     header, *body = rows[headers[-1] :]
@@ -125,10 +125,12 @@ def _columns_at_spaces(text: str, images: ImageNames) -> list[Row]:
     return [titles, *body] if has_numbers or '"' in text else []
 
 
-def _may_be_titles(cells: Sequence[str], width: int) -> bool:
-    is_data = any(is_number(cell) or looks_like_a_file(cell) for cell in cells)
-    is_untitled_first = len(cells) == width - 1 and not PATH_TITLE.fullmatch(cells[0])
-    return (len(cells) == width or is_untitled_first) and not (is_data or cells[0].startswith("#"))
+def _may_be_titles(cells: Sequence[str], data: Sequence[str]) -> bool:
+    """Whether some cells could head a row of data, perhaps with no title for its first cell."""
+    if cells[0].startswith("#") or any(is_number(c) or looks_like_a_file(c) for c in cells):
+        return False
+    is_first_titled = PATH_TITLE.fullmatch(cells[0]) and not any(map(looks_like_a_file, data[1:2]))
+    return len(cells) == len(data) or (len(cells) == len(data) - 1 and not is_first_titled)
 
 
 def _has_swallowed_lines(cell: str) -> bool:
