@@ -273,6 +273,11 @@ class Nullable(Field):
         return f"Nullable({self.field!r})"
 
 
+def plain(field: Field) -> Field:
+    """A field without its `Nullable`."""
+    return field.field if isinstance(field, Nullable) else field
+
+
 def field_from_json(description: Mapping[str, Any]) -> Field:
     """The field that `Field.to_json` described."""
     kinds: dict[str, Any] = {cls.kind: cls for cls in (Image, Array, Scalar, Text, Bytes)}

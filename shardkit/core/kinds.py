@@ -4,7 +4,7 @@ import enum
 import re
 
 from shardkit.base.errors import UsageError
-from shardkit.core.fields import BOX_DIMS, Array, Field, Image, Nullable
+from shardkit.core.fields import BOX_DIMS, Array, Field, Image, plain
 
 OBJECTS = BOX_DIMS[0]
 
@@ -25,11 +25,6 @@ class Kind(enum.Enum):
     POINTS = "x and y along the last axis, and perhaps a visibility"
     AFFINE = "the six terms of a tile's transform"
     ROWS = "one row for each object"
-
-
-def plain(field: Field) -> Field:
-    """A field without its `Nullable`."""
-    return field.field if isinstance(field, Nullable) else field
 
 
 def _words(name: str) -> set[str]:

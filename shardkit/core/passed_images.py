@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.core.fields import Field, Image, Nullable
+from shardkit.core.fields import Field, Image, plain
 from shardkit.core.schema import Columns, Sample, Schema
 from shardkit.storage.checksums import checksum_of
 
@@ -41,7 +41,7 @@ class OriginalImages:
 
 def is_image(field: Field | None) -> bool:
     """Whether a field holds images, in every sample or in some."""
-    return isinstance(field.field if isinstance(field, Nullable) else field, Image)
+    return field is not None and isinstance(plain(field), Image)
 
 
 def _signature(pixels: Any) -> tuple[tuple[int, ...], str]:

@@ -9,7 +9,7 @@ from typing_extensions import override
 from shardkit.base.errors import TransformError
 from shardkit.base.randomness import Keys, make_key
 from shardkit.core import kinds
-from shardkit.core.fields import Array, Field, Nullable, Scalar
+from shardkit.core.fields import Array, Field, Nullable, Scalar, plain
 from shardkit.core.passed_images import is_image
 from shardkit.core.schema import KEY, Columns, Sample
 from shardkit.core.source import Source, stored_sample
@@ -104,7 +104,7 @@ class SampleAssembler(Assembler):
 
 def _as_declared(field: Field | None, value: Any) -> Any:
     """A Python number or list in its field's dtype, if it is of that kind and fits."""
-    field = kinds.plain(field) if field else None
+    field = plain(field) if field else None
     if not (isinstance(field, Array | Scalar) and isinstance(value, int | float | list | tuple)):
         return value
     try:

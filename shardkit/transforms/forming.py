@@ -8,7 +8,7 @@ import numpy as np
 from shardkit.base.callers import warn_user
 from shardkit.base.errors import UsageError
 from shardkit.core import kinds, layout
-from shardkit.core.fields import Array, Field, Image, Nullable
+from shardkit.core.fields import Array, Field, Image, Nullable, plain
 from shardkit.core.kinds import Kind
 from shardkit.core.source import Source
 from shardkit.transforms import coordinates
@@ -84,7 +84,7 @@ class GroupFormer:
 
     def _subject(self, source: str) -> Subject:
         declared = self._source.schema[source]
-        field = kinds.plain(declared)
+        field = plain(declared)
         image_size = self._source.fixed_image_size(source) if isinstance(declared, Image) else None
         fill = self._source.attrs.get("ignore") if source in ("label", "mask") else None
         is_for_labels = isinstance(field, Array) and field.dtype.kind in "iu"
