@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from shardkit.base.forks import PerProcess
 from shardkit.base.randomness import Indices
 from shardkit.core.partition import Partition
 from shardkit.core.schema import Columns
+from shardkit.datasets.manifest import replaced_path
 from shardkit.datasets.shards import ShardFile
 from shardkit.formats.base import ShardReader, TableReader
 from shardkit.formats.bulk import BulkPlan, read_in_bulk
@@ -22,6 +24,7 @@ from shardkit.storage.inflating import InflatedFile
 from shardkit.storage.open_files import NoDescriptorsError, OpenFiles, room_for_one_read
 from shardkit.storage.pinning import PinnedFile
 from shardkit.storage.reading import File, RemoteFile
+from shardkit.storage.retries import ChangedError
 from shardkit.storage.urls import Url
 
 _MOST_PACKED_FILES = 64  # Each keeps many states of its decoder.
@@ -111,12 +114,28 @@ def _within_open_files(
         yield indices[group], slots[group]
 
 
+class _RemoteShard(RemoteFile):
+    """A shard in a store, which is followed if an append moves it among the replaced ones."""
+
+    @override
+    def read(self, offset: int, size: int) -> bytes:
+        url = self._url
+        try:
+            return super().read(offset, size)
+        except ChangedError:
+            moved = replaced_path(self.path)  # type: ignore[arg-type]
+            if url == moved or not moved.exists():
+                raise
+        self._url = moved  # type: ignore[assignment]
+        return super().read(offset, size)
+
+
 def _opened(shard: ShardFile, checked: set[int], check: bool, cache: BlockCache) -> File:
     is_remote = isinstance(shard.path, Url)
     expected = unpack_block_checksums(shard.entry.blocks) if check or is_remote else None
     file: File
     if isinstance(shard.path, Url):
-        remote = RemoteFile(shard.path, shard.entry.size, shard.remote_stamp)
+        remote = _RemoteShard(shard.path, shard.entry.size, shard.remote_stamp)
         shows_changes = expected or shard.remote_stamp
         identity = shard.content_id if shows_changes else shard.content_id + cache.unique_name
         file = CachedFile(remote, expected, checked, cache, checksum(identity.encode()))

@@ -23,17 +23,19 @@ from shardkit.datasets.manifest_keys import (
 )
 from shardkit.datasets.manifest_types import Damage, require_types
 from shardkit.datasets.recognising import can_be_listed, is_dataset
-from shardkit.storage.paths import MANIFEST_NAME, Location
+from shardkit.storage.paths import MANIFEST_NAME, STAGING_NAME, Location
 
 __all__ = [
     "FORMAT_VERSION",
     "INDEX_SUFFIX",
+    "REPLACED_NAME",
     "SPLIT_NAME",
     "STATIC_NAME",
     "Manifest",
     "Shard",
     "index_path",
     "is_dataset",
+    "replaced_path",
     "split_folders",
     "splits_beside",
     "to_plain_json",
@@ -42,6 +44,8 @@ __all__ = [
 FORMAT_VERSION = 1
 INDEX_SUFFIX = ".idx"
 STATIC_NAME = "static.npz"
+REPLACED_NAME = ".shardkit-replaced"
+"""The subfolder of shards that an append has replaced, where running loaders still find them."""
 
 _FILE_NAME = re.compile(r"\.(tar|tfrecords?|beton|rec|idx|gz|tgz)$|-of-\d+$")
 # What `json`, and the fields' constructors, raise for content that makes no sense.
@@ -217,15 +221,18 @@ def split_folders(folder: Location) -> list[Location]:
     """
     if (folder / MANIFEST_NAME).exists() or not can_be_listed(folder) or not folder.is_dir():
         return []
-    names = set()
+    found, listed = set(), set()
     for child in folder.iterdir():
         # Ruling out files by name saves a request for each in a store.
         if child.name.startswith(".") or _FILE_NAME.search(child.name):
             continue
         if child.is_dir() and is_dataset(child):
-            names.add(child.name)
-            names.update(splits_beside(folder / child.name))
-    return [folder / name for name in sorted(names)]
+            found.add(child.name)
+            listed.update(splits_beside(folder / child.name))
+    if listed and found - listed and (folder / STAGING_NAME).exists():
+        # A split that is being added to finished ones counts only once it is finished itself.
+        found = {name for name in found if (folder / name / MANIFEST_NAME).exists()}
+    return [folder / name for name in sorted(found | listed)]
 
 
 def splits_beside(folder: Location) -> list[str]:
@@ -242,3 +249,8 @@ def splits_beside(folder: Location) -> list[str]:
 def index_path(shard: Location) -> Location:
     """Where a shard's DALI index lies: beside it, with `.idx` added to its name."""
     return shard.with_name(shard.name + INDEX_SUFFIX)
+
+
+def replaced_path(file: Location) -> Location:
+    """Where a shard or an index goes when an append replaces it."""
+    return file.parent / REPLACED_NAME / file.name

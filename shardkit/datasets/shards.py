@@ -2,16 +2,16 @@
 
 import io
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, ShardError, UsageError, cause_of
-from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, index_path
+from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, index_path, replaced_path
 from shardkit.formats import FORMATS
 from shardkit.formats.base import FileType, Format, Layout, ShardReader
 from shardkit.formats.stored import StoredForm
@@ -20,7 +20,10 @@ from shardkit.storage.open_files import with_descriptors
 from shardkit.storage.paths import MANIFEST_NAME, Location
 from shardkit.storage.pinning import ChangedFileError, Content, Pin, PinnedFile, settled_stamp
 from shardkit.storage.reading import File, MemoryFile, open_file
+from shardkit.storage.retries import DeniedError
 from shardkit.storage.urls import Url
+
+_Opened = TypeVar("_Opened")
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +67,7 @@ class ShardFile:
     def open(self) -> File:
         """The open file. Raises DataError if it is missing, of a wrong size, or has changed."""
         try:
-            file = PinnedFile(self.path, self.pin) if self.pin else open_file(self.path)
+            file = _at_either_place(self.path, self._open_at)
         except FileNotFoundError:
             if self.pin and self.pin.stamps:
                 raise ChangedFileError.of(self.path, "is missing: it was removed") from None
@@ -78,17 +81,23 @@ class ShardFile:
             )
         return file
 
+    def _open_at(self, path: Location) -> File:
+        return PinnedFile(path, self.pin) if self.pin else open_file(path)
+
     def stored_index(self) -> File | None:
         """The index beside the shard, if it is the one that the manifest describes."""
-        path, expected = index_path(self.path), self.entry.index_checksum or ""
         try:
-            if isinstance(path, Url):
-                content = path.read_bytes()
-                return MemoryFile(path, content) if checksum(content) == expected else None
-            pin = Pin(Content(path.stat().st_size, expected))
-            return with_descriptors(lambda: PinnedFile(path, pin))
+            return _at_either_place(index_path(self.path), self._index_at)
         except (FileNotFoundError, ChangedFileError):
             return None
+
+    def _index_at(self, path: Location) -> File | None:
+        expected = self.entry.index_checksum or ""
+        if isinstance(path, Url):
+            content = path.read_bytes()
+            return MemoryFile(path, content) if checksum(content) == expected else None
+        pin = Pin(Content(path.stat().st_size, expected))
+        return with_descriptors(lambda: PinnedFile(path, pin))
 
     def _index_file(self, file: File, given: bytes | None) -> File:
         """The index to read a shard by: the given one, the stored one, or else a new one."""
@@ -122,6 +131,17 @@ class ShardFile:
                 f"{self.entry.samples:,}; {RESTORE}"
             )
         return reader
+
+
+def _at_either_place(path: Location, open_at: Callable[[Location], _Opened]) -> _Opened:
+    """A file at its place, or else where an append has moved it since the dataset was opened."""
+    try:
+        return open_at(path)
+    except FileNotFoundError as missing:
+        try:
+            return open_at(replaced_path(path))
+        except (FileNotFoundError, DeniedError):
+            raise missing from None
 
 
 @dataclass(frozen=True)

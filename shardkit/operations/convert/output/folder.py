@@ -1,14 +1,17 @@
 """Taking one locked folder, or all the splits of a dataset together, from state to state."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from typing_extensions import override
 
 from shardkit.base.errors import DataError, StorageError, UsageError
-from shardkit.datasets.manifest import Manifest, is_dataset
+from shardkit.datasets.manifest import REPLACED_NAME, Manifest, is_dataset, replaced_path
 from shardkit.operations.convert.output.states import (
     ARRAY_SUFFIX,
     BEGUN_NAME,
+    EXTENDED_NAME,
     LOCK_FILES,
     RECEIPT_SUFFIX,
     State,
@@ -26,7 +29,7 @@ from shardkit.storage.writing import TEMPORARY_NAME, make_folder, sync_folder, w
 class Output:
     """The locked folder of one dataset.
 
-    Making one finishes a swap that an earlier run left half done. It raises UsageError if the
+    Making one finishes a commit that an earlier run left half done. It raises UsageError if the
     folder holds anything but shardkit's own files, hidden files and the subfolders `splits`.
 
     Attributes:
@@ -63,15 +66,19 @@ class Output:
         self.target = self.staging if self.finished else folder
 
     def _recover(self) -> tuple[State, set[str]]:
-        """Finish an interrupted swap, and return the folder's state and its entries after that."""
+        """Finish an interrupted commit, and return the folder's state and its entries by then."""
         # In this order, since the marker of another part of a job array comes before its shards.
         names = names_in(self.folder)
         staged = names_in(self.staging)
-        if State.of(names, staged) is State.SWAPPING:
-            self._require_lock()
+        state = State.of(names, staged)
+        if state not in (State.SWAPPING, State.EXTENDING):
+            return state, names
+        self._require_lock()
+        if state is State.SWAPPING:
             self._swap_in(Manifest.read(self.staging))
-            names = names_in(self.folder)
-        return State.of(names, staged), names
+        else:
+            self._extend()
+        return State.REVISING, names_in(self.folder)
 
     def _require_lock(self) -> None:
         if self.is_read_only:
@@ -124,7 +131,8 @@ class Output:
         names = names_in(self.folder)
         unlisted = staged if MANIFEST_NAME in names else {*staged, *names}
         has_shards = any(map(is_data_name, unlisted))
-        return BEGUN_NAME in staged and (has_shards or MANIFEST_NAME in staged)
+        is_committing = MANIFEST_NAME in staged or EXTENDED_NAME in staged
+        return BEGUN_NAME in staged and (has_shards or is_committing)
 
     def _prepare_swap(self, manifest: Manifest | None) -> None:
         """Stage what a later run needs to finish the change. With no manifest it is a removal."""
@@ -149,16 +157,49 @@ class Output:
         It can be repeated from any point. With no manifest, all the data files are removed.
         """
         listed = set(manifest.file_names) if manifest else set()
-        staged = [self.staging / name for name in sorted(listed & names_in(self.staging))]
-        paths.for_each(lambda path: self._move_in(path.name), staged)
+        self._move_in_all(listed)
         _remove(self.folder, data_names_in(self.folder) - listed)
+        self._remove_replaced()
         sync_folder(self.folder)
         if manifest:
             self._move_in(MANIFEST_NAME)
             sync_folder(self.folder)
 
+    def _prepare_extension(self, manifest: Manifest) -> None:
+        self._confirm_lock()
+        sync_folder(self.staging)
+        write_atomically(self.staging / EXTENDED_NAME, manifest.to_bytes())
+        sync_folder(self.staging)
+
+    def _extend(self) -> None:
+        """Make the folder what the extended manifest says. It can be repeated from any point."""
+        extended = self.staging / EXTENDED_NAME
+        content = extended.read_bytes()
+        listed = set(Manifest.parse(content, extended).file_names)
+        self._move_in_all(listed)
+        sync_folder(self.folder)
+        write_atomically(self.folder / MANIFEST_NAME, content)
+        sync_folder(self.folder)
+        for name in sorted(data_names_in(self.folder) - listed):
+            make_folder(self.folder / REPLACED_NAME)
+            _move(self.folder / name, replaced_path(self.folder / name))
+        sync_folder(self.folder)
+        extended.unlink()
+
+    def _remove_replaced(self) -> None:
+        """Remove the shards that appends have replaced, as their names are about to be reused."""
+        replaced = self.folder / REPLACED_NAME
+        _remove(replaced, data_names_in(replaced))
+        if isinstance(replaced, Path):
+            with suppress(OSError):
+                replaced.rmdir()
+
+    def _move_in_all(self, listed: set[str]) -> None:
+        staged = [self.staging / name for name in sorted(listed & names_in(self.staging))]
+        paths.for_each(lambda path: self._move_in(path.name), staged)
+
     def _move_in(self, name: str) -> None:
-        (self.staging / name).replace(self.folder / name)  # type: ignore[arg-type]
+        _move(self.staging / name, self.folder / name)
 
     def _remove_temporary_files(self) -> None:
         for folder in (self.folder, self.staging):
@@ -207,6 +248,22 @@ def commit(
         output.is_committed = True
 
 
+def extend(outputs: Mapping[str, Output], manifests: Mapping[str, Manifest]) -> None:
+    """Publish the manifests of an append, by split. Every split stays readable throughout.
+
+    New splits come first, since the others' manifests name them.
+    """
+    new = {name: outputs[name] for name in manifests if not outputs[name].finished}
+    grown = {name: outputs[name] for name in manifests if name not in new}
+    commit(new, manifests, kept=())
+    for name, output in grown.items():
+        output._prepare_extension(manifests[name])
+    for output in grown.values():
+        output._extend()
+    for output in outputs.values():
+        output.is_committed = True
+
+
 def foreign_file_error(folder: Location, name: str) -> UsageError:
     """The refusal to write into a folder in which `name` is not one of shardkit's files."""
     return UsageError(
@@ -225,6 +282,10 @@ def _read_own_manifest(folder: Location) -> Manifest:
             raise
         # Other tools write files of this name too.
         raise foreign_file_error(folder, MANIFEST_NAME) from None
+
+
+def _move(path: Location, target: Location) -> None:
+    path.replace(target)  # type: ignore[arg-type]
 
 
 def _remove(folder: Location, names: Iterable[str]) -> None:

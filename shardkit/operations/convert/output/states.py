@@ -1,7 +1,7 @@
 """The states of an output folder, and the files by which they are told apart.
 
-Three files decide the state: the folder's manifest, and the `begun` marker and the staged manifest
-in its hidden staging folder. Each transition is one atomic change to one of them:
+Four files decide the state: the folder's manifest, and in its hidden staging folder the `begun`
+marker, the staged manifest and the extended one. Each transition is one atomic change to a file:
 
     From        To          Change
     EMPTY       UNFINISHED  `Output.begin` writes the marker.
@@ -10,6 +10,8 @@ in its hidden staging folder. Each transition is one atomic change to one of the
     REVISING    SWAPPING    `commit` removes the old manifest, after it has staged the new one.
     REVISING    UNFINISHED  `commit` removes the manifest of a dataset that has no successor.
     SWAPPING    REVISING    The swap moves the new manifest in, after all the other files.
+    REVISING    EXTENDING   `extend` stages the extended manifest.
+    EXTENDING   REVISING    `extend` removes that, after the folder has come to be as it says.
     REVISING    FINISHED    `Output.tidy` removes the marker.
     UNFINISHED  EMPTY       `Output.tidy` removes the marker, if no shard is left.
 """
@@ -25,6 +27,8 @@ from shardkit.storage.paths import MANIFEST_NAME, Location
 
 BEGUN_NAME = "begun"
 """The marker in the staging folder. It holds the identity of the conversion that wrote it."""
+EXTENDED_NAME = "extended.json"
+"""The manifest in the staging folder that an append is about to publish."""
 RECEIPT_SUFFIX = ".receipt"
 ARRAY_SUFFIX = ".parts"
 """Of an empty file in the top staging folder, named after the plan that a job array follows."""
@@ -64,9 +68,19 @@ class State(enum.Enum):
     next run finishes the swap before it does anything else.
     """
 
+    EXTENDING = enum.auto()
+    """A manifest and an extended one: appended shards are complete, and are moving in.
+
+    They have new names, and the folder's manifest changes in one step after they have moved. So
+    a kill leaves the old dataset or the new one, perhaps beside shards that it does not list. The
+    next run finishes the change before it does anything else.
+    """
+
     @classmethod
     def of(cls, names: Collection[str], staged: Collection[str]) -> "State":
         """The state of a folder that holds `names`, with `staged` in its staging folder."""
+        if MANIFEST_NAME in names and EXTENDED_NAME in staged:
+            return cls.EXTENDING
         if MANIFEST_NAME in names:
             return cls.REVISING if BEGUN_NAME in staged else cls.FINISHED
         if MANIFEST_NAME in staged:
