@@ -1,9 +1,8 @@
 """Comparing a dataset with the source that it was converted from, key by key."""
 
-import functools
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,29 +14,31 @@ from shardkit.base.randomness import Indices
 from shardkit.core.fields import Field
 from shardkit.core.partition import Partition
 from shardkit.core.passed_images import is_image
-from shardkit.core.schema import KEY
-from shardkit.core.source import Source, stored_sample
+from shardkit.core.schema import KEY, Sample
+from shardkit.core.source import Omitted, Source, sample_error, stored_sample
 from shardkit.datasets.dataset import Dataset
 from shardkit.execution.workers import Report
+from shardkit.operations.key_hashes import all_hashes
 
 Run = Callable[[Callable[[Any, Report], Any], Sequence[Any]], list[Any]]
 """Applies a function to each task, in workers, and returns the results in order."""
 
 NO_PARTNER = -1
 
-_KEYS_AT_ONCE = 4096
-
 
 class Mismatch(NamedTuple):
     """A stored sample that is not what the source gives."""
 
+    row: int
     key: str | None
     cause: str
+    source_error: Exception | None = None
+    """Why the source's sample could not be read, if that is the cause."""
 
 
 class _ShardTask(NamedTuple):
     number: int
-    start: int
+    rows: Indices
     partners: Indices
 
 
@@ -54,11 +55,11 @@ class Pairing:
     @classmethod
     def of(cls, data: Dataset, candidates: Source) -> "Pairing":
         """Read all the keys. Samples that share one are paired in their order."""
-        waiting: defaultdict[str | None, deque[int]] = defaultdict(deque)
-        for index, key in enumerate(_keys(data)):
+        waiting: defaultdict[int, deque[int]] = defaultdict(deque)
+        for index, key in enumerate(all_hashes(data).tolist()):
             waiting[key].append(index)
         partners = np.full(len(data), NO_PARTNER)
-        for candidate, key in enumerate(_keys(candidates)):
+        for candidate, key in enumerate(all_hashes(candidates).tolist()):
             if waiting.get(key):
                 partners[waiting[key].popleft()] = candidate
         return cls(data, candidates, partners)
@@ -68,71 +69,81 @@ class Pairing:
         """The candidates that the dataset lacks."""
         return np.setdiff1d(np.arange(len(self.candidates)), self.partners)
 
-    def first_readable_key(self, indices: Indices) -> str | None:
-        """The key of the first of these candidates that is neither omitted nor faulty."""
-        for index in indices[:, None]:
-            try:
-                return str(self.candidates.read_measured(index)[0][KEY][0])
-            except Exception as error:
-                if not is_samples_fault(error):
-                    raise
-                continue
-        return None
+    def mismatches(
+        self,
+        run: Run,
+        most_in_a_shard: int | None = None,
+        rows: Indices | None = None,
+        names: Sequence[str] | None = None,
+    ) -> list[list[Mismatch]]:
+        """For each shard, its samples that differ from their partners.
 
-    def mismatches(self, run: Run, most_in_a_shard: int | None = None) -> list[list[Mismatch]]:
-        """For each shard, its samples that differ from their partners."""
-        bounds = itertools.pairwise(Partition(self.data.shard_counts).starts.tolist())
+        With `rows` or `names`, only those samples or fields are compared.
+        """
+        shards = Partition(self.data.shard_counts)
+        chosen = np.arange(len(self.data)) if rows is None else rows
         tasks = [
-            _ShardTask(number, start, self.partners[start:stop])
-            for number, (start, stop) in enumerate(bounds)
+            _ShardTask(number, chosen[places], self.partners[chosen[places]])
+            for number, _, places in shards.split(chosen)
         ]
-        work = functools.partial(_compare_shard, self.data, self.candidates, most_in_a_shard)
-        return run(work, tasks)
+        fields = list(self.data.schema if names is None else names)
+        work = _Comparison(self.data, self.candidates, fields, most_in_a_shard)
+        found = dict(zip((task.number for task in tasks), run(work, tasks), strict=True))
+        return [found.get(number, []) for number in range(len(self.data.shards))]
 
 
-def _keys(source: Source) -> Iterator[str | None]:
-    """Each sample's key, or None where it cannot be read."""
-    for start in range(0, len(source), _KEYS_AT_ONCE):
-        yield from _keys_at(source, np.arange(start, min(start + _KEYS_AT_ONCE, len(source))))
-
-
-def _keys_at(source: Source, indices: Indices) -> list[str | None]:
-    try:
-        return list(source.read_columns(indices, [KEY])[KEY])
-    except Exception as error:
-        if not is_samples_fault(error):
-            raise
-        if len(indices) == 1:
-            return [None]
-        return [key for one in indices[:, None] for key in _keys_at(source, one)]
-
-
-def _compare_shard(
-    data: Dataset, source: Source, most: int | None, task: _ShardTask, report: Report
-) -> list[Mismatch]:
-    pairs = enumerate(task.partners.tolist(), task.start)
-    compared = (_compare_sample(data, index, source, partner) for index, partner in pairs)
-    found = list(itertools.islice(filter(None, compared), most))
-    report(1, data.shards[task.number].entry.size)
-    return found
-
-
-def _compare_sample(data: Dataset, index: int, source: Source, partner: int) -> Mismatch | None:
-    key = None
-    try:
-        ours = stored_sample(data, index)
-        key = ours[KEY]
-        if partner == NO_PARTNER:
-            raise DataError("the source has no such sample")
-        theirs = stored_sample(source, partner)
-        for name, field in data.schema.items():
-            if not _are_same(field, ours[name], theirs[name]):
-                raise DataError(f"its {name!r} differs from {source.describe_sample(partner)}")
-    except Exception as error:
-        if not is_samples_fault(error):
-            raise
-        return Mismatch(key, cause_of(error))
+def first_readable_key(candidates: Source, indices: Indices) -> str | None:
+    """The key of the first of these candidates that is neither omitted nor faulty."""
+    for index in indices[:, None]:
+        try:
+            return str(candidates.read_measured(index)[0][KEY][0])
+        except Exception as error:
+            if not is_samples_fault(error):
+                raise
     return None
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """What a worker does: compare some fields of one shard's samples with their partners'."""
+
+    data: Dataset
+    source: Source
+    names: Sequence[str]
+    most: int | None
+
+    def __call__(self, task: _ShardTask, report: Report) -> list[Mismatch]:
+        compared = map(self._compare, task.rows.tolist(), task.partners.tolist())
+        found = list(itertools.islice(filter(None, compared), self.most))
+        report(1, self.data.shards[task.number].entry.size)
+        return found
+
+    def _compare(self, row: int, partner: int) -> Mismatch | None:
+        key = None
+        try:
+            ours = stored_sample(self.data, row, [KEY, *self.names])
+            key = ours[KEY]
+            if partner == NO_PARTNER:
+                raise DataError("the source has no such sample")
+            return self._compare_with_source(row, ours, partner)
+        except Exception as error:
+            if not is_samples_fault(error):
+                raise
+            return Mismatch(row, key, cause_of(error))
+
+    def _compare_with_source(self, row: int, ours: Sample, partner: int) -> Mismatch | None:
+        try:
+            theirs = stored_sample(self.source, partner, [KEY, *self.names])
+        except Exception as error:
+            if not is_samples_fault(error):
+                raise
+            named = sample_error(self.source, partner, error)
+            is_omitted = isinstance(error, Omitted)
+            return Mismatch(row, ours[KEY], cause_of(error), error if is_omitted else named)
+        for name in self.names:
+            if not _are_same(self.data.schema[name], ours[name], theirs[name]):
+                raise DataError(f"its {name!r} differs from {self.source.describe_sample(partner)}")
+        return None
 
 
 def _are_same(field: Field, ours: Any, theirs: Any) -> bool:

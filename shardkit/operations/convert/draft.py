@@ -13,6 +13,7 @@ from typing_extensions import override
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.limits import require_within
 from shardkit.base.version import __version__
+from shardkit.core.attrs import Attrs
 from shardkit.core.extra_statistics import ExtraStatistics
 from shardkit.core.fields import Array
 from shardkit.core.origins import origin_of
@@ -24,6 +25,7 @@ from shardkit.datasets.shards import Folder
 from shardkit.execution.workers import Report
 from shardkit.formats.compression import compressed_fields
 from shardkit.operations.convert.job import Job, ShardResult
+from shardkit.operations.convert.ledger import Entry, Recipe
 from shardkit.operations.convert.options import Options
 from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.plan import estimate_sample_size, plan_tasks
@@ -42,6 +44,7 @@ class Draft(Work):
         shuffle = bool(source.shuffle_on_write if options.shuffle is None else options.shuffle)
         origin = origin_of(source)
         made_by = origin.to_json(hashed=True)  # Before a read can change the source's state.
+        self._recipe = Recipe.of(source)
         candidates = source.for_writing(options.seed if shuffle else None)
         if not len(candidates):
             raise DataError(
@@ -91,7 +94,13 @@ class Draft(Work):
             manifest = self._with_differences(
                 self.job.of_neighbours, manifest, output.target, results
             )
-        return self.outcome(manifest, results)
+        entries = [Entry.of(result, self._recipe) for result in results]
+        return dataclasses.replace(self.outcome(manifest, results), entries=entries)
+
+    def shared_attrs(self, written: Manifest) -> Attrs:
+        """What every split takes over from this one, if it is the training split."""
+        extra = self.extra_statistics
+        return extra.shared_attrs(self.source, written.stats) if extra else {}
 
     def _described(self, results: Sequence[ShardResult]) -> Manifest:
         source, written = self.source, [result for result in results if result.shard]
@@ -126,7 +135,7 @@ class Draft(Work):
         """Add the differences that span two shards, read from those and not from the input."""
         data = Dataset([Folder.of(folder, manifest)])
         seams = list(itertools.pairwise(itertools.accumulate(data.shard_counts)))
-        across = self.options.run("", 0, functools.partial(_measure_seam, extra, data), seams)
+        across = self.options.run("", 0, functools.partial(measure_seam, extra, data), seams)
         parts = [*(result.differences for result in results), *across]
         measured = [part for part in parts if part]
         differences = extra.merge(measured) if measured else {}
@@ -147,8 +156,9 @@ def _packed_static(source: Source) -> bytes:
     return file.getvalue()
 
 
-def _measure_seam(
+def measure_seam(
     extra: ExtraStatistics, data: Dataset, shard: tuple[int, int], report: Report
 ) -> Stats:
+    """The statistics of neighbours between a shard, given by its bounds, and those before it."""
     parts = extra.across_seam(data, *shard)
     return extra.merge(parts) if parts else {}

@@ -36,7 +36,7 @@ class Forecast:
             }
             for name, draft in drafts.items()
         }
-        notes = [note for d in drafts.values() for note in (*d.source.notes, *d.source.faults)]
+        notes = [note for d in drafts.values() for note in (*d.notes, *d.source.faults)]
         first = next(iter(drafts.values())).blank
         unique_notes = list(dict.fromkeys(notes))
         return cls(path, first.format, first.schema, splits, unique_notes, _free_bytes(path))

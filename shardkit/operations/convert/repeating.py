@@ -18,15 +18,16 @@ from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, to_plain_json
 from shardkit.datasets.shards import Folder
 from shardkit.execution.workers import Report
-from shardkit.operations.comparing import Pairing
+from shardkit.operations.comparing import Pairing, first_readable_key
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.job import GUESS, ShardPlan
+from shardkit.operations.convert.ledger import write_ledger
 from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.summary import Outcome
-from shardkit.operations.convert.task import ShardTask, files_of
+from shardkit.operations.convert.task import ShardTask, files_of, lost_among
 from shardkit.storage.checksums import checksum
 from shardkit.storage.derived import CacheEntry
-from shardkit.storage.paths import MANIFEST_NAME, Location, states_of
+from shardkit.storage.paths import MANIFEST_NAME, Location
 from shardkit.storage.writing import write_atomically
 
 _STATIC = "static fields"
@@ -56,6 +57,8 @@ def remember_inputs(output: Output, outcome: Outcome) -> None:
     """Keep the shards' states in the cache folder, since equal datasets must have equal files."""
     with suppress(OSError, StorageError):
         _states_entry(output.folder).write(json.dumps(outcome.states).encode())
+    if outcome.entries:
+        write_ledger(output.folder, outcome.entries)
 
 
 def _states_entry(folder: Location) -> CacheEntry:
@@ -135,7 +138,7 @@ def _settings(manifest: Manifest) -> dict[str, str]:
 def _refusal(folder: Location, how: str) -> str:
     return (
         f"{folder} already holds a dataset that was made {how}; "
-        "pass --overwrite to replace it, or choose another folder"
+        "pass --overwrite to replace it, --append to add to it, or choose another folder"
     )
 
 
@@ -153,7 +156,7 @@ def _confirm_shards(draft: Draft, output: Output, manifest: Manifest) -> Outcome
     ]
 
     work = _Confirmation(ShardTask(job, output.staging, output.staging), output.folder)
-    if not output.is_read_only or any(map(work.is_lost, manifest.shards)):
+    if not output.is_read_only or lost_among(output.folder, manifest.shards):
         output.begin(job.identity)
     runs = draft.options.run(f"Checking {draft.split}", len(job.source), work, tasks)
     confirmed = list(itertools.chain(*runs))
@@ -178,8 +181,8 @@ class _Confirmation:
 
     def _confirm(self, expected: _Expected, report: Report) -> _Confirmed:
         job, plan = self.task.job, expected.plan
-        state = job.state(plan)
-        if expected.shard and self.is_lost(expected.shard):
+        state = job.state(plan).whole
+        if expected.shard and lost_among(self.folder, [expected.shard]):
             self._require_same(expected, self.task.finish(plan, report).shard)
             for file in files_of(self.folder, expected.shard):
                 (self.task.staging / file.name).replace(file)  # type: ignore[arg-type]
@@ -191,10 +194,6 @@ class _Confirmation:
             made, _ = job.write(plan, nowhere, report)
         self._require_same(expected, made.shard)
         return _Confirmed(state)
-
-    def is_lost(self, shard: Shard) -> bool:
-        own, *others = states_of(files_of(self.folder, shard))
-        return own is None or own.size != shard.size or None in others
 
     def _require_same(self, expected: _Expected, made: Shard | None) -> None:
         if made != expected.shard:
@@ -208,7 +207,7 @@ def _holds_same_samples(draft: Draft, folder: Location, manifest: Manifest) -> b
         return False
     pairing = Pairing.of(Dataset([Folder.of(folder, manifest)]), draft.job.source)
     is_in_order = manifest.options.get("shuffle") or (np.diff(pairing.partners) > 0).all()
-    if not is_in_order or pairing.first_readable_key(pairing.unpaired) is not None:
+    if not is_in_order or first_readable_key(pairing.candidates, pairing.unpaired) is not None:
         return False
     run = functools.partial(draft.options.run, "", 0)
     return not any(pairing.mismatches(run, most_in_a_shard=1))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from shardkit.core.fields import Array, Field
 from shardkit.core.schema import Schema
 from shardkit.core.stats import FieldStats
 from shardkit.datasets.manifest import Manifest
+from shardkit.operations.convert.ledger import Entry
 from shardkit.storage.paths import Location
 
 _SKIPS_SHOWN = 5
@@ -32,6 +33,8 @@ class Outcome:
     was_finished: bool = False
     outdated: Sequence[str] = ()
     """What a finished dataset says of its samples that this release would not."""
+    entries: Sequence[Entry] = ()
+    """For the ledger, what the shards were made from."""
 
     def headline(self, path: Location) -> str:
         """One line on what was written."""
@@ -58,12 +61,31 @@ class Outcome:
                 "to drop them, pass overwrite=True"
             )
 
+    def context(self) -> list[str]:
+        """Lines that other splits may have too, and that are shown once."""
+        if self.was_finished:
+            return []
+        return [*describe_fields(self.manifest.schema), *self.manifest.notes]
+
     def remarks(self) -> Iterator[str]:
         """What was kept, and what was found while writing."""
         if self.kept and not self.was_finished:
             yield f"Kept {plural(self.kept, 'shard')} of an earlier run"
         yield from self.doubts()
         yield from _findings(self.manifest)
+
+    def figures(self) -> dict[str, Any]:
+        """The split's part of what `--json` prints."""
+        manifest = self.manifest
+        return {
+            "samples": manifest.samples,
+            "shards": len(manifest.shards),
+            "shards_kept": self.kept,
+            "bytes": manifest.size,
+            "notes": [*manifest.notes, *self.remarks()],
+            "omitted": manifest.omitted,
+            "skipped": manifest.skipped,
+        }
 
 
 @dataclass(frozen=True)
@@ -86,7 +108,7 @@ class Conversion:
 
     def to_json(self) -> dict[str, Any]:
         """The summary, as `--json` prints it."""
-        splits = {name: _figures(outcome) for name, outcome in self.outcomes.items()}
+        splits = {name: outcome.figures() for name, outcome in self.outcomes.items()}
         totals = {
             key: sum(each[key] for each in splits.values())
             for key in ("samples", "shards", "shards_kept", "bytes")
@@ -103,11 +125,9 @@ class Conversion:
         lines: list[str] = []
         said: set[str] = set()
         for name, outcome in self.outcomes.items():
-            details = list(outcome.doubts())
-            if not outcome.was_finished:
-                shared = [*describe_fields(outcome.manifest.schema), *outcome.manifest.notes]
-                details = [line for line in shared if line not in said] + list(outcome.remarks())
-                said.update(shared)
+            details = [line for line in outcome.context() if line not in said]
+            said.update(details)
+            details += outcome.doubts() if outcome.was_finished else outcome.remarks()
             lines.append(outcome.headline(self.path / name))
             lines += [f"  {one_line(line)}" for line in details]
         return "\n".join([*lines, f"Done in {self.seconds:.1f} s"])
@@ -118,30 +138,22 @@ def describe_fields(schema: Schema) -> list[str]:
     return [f"{name}: {field!r:.{_LINE_WIDTH}}" for name, field in schema.items()]
 
 
-def _figures(outcome: Outcome) -> dict[str, Any]:
-    manifest = outcome.manifest
-    return {
-        "samples": manifest.samples,
-        "shards": len(manifest.shards),
-        "shards_kept": outcome.kept,
-        "bytes": manifest.size,
-        "notes": [*manifest.notes, *outcome.remarks()],
-        "omitted": manifest.omitted,
-        "skipped": manifest.skipped,
-    }
-
-
 def _findings(manifest: Manifest) -> Iterator[str]:
     """What was found out only while writing."""
     for name, stats in manifest.stats.items():
         yield from _of_images(name, stats)
         yield from _of_empty_channels(name, manifest.schema[name], stats)
         yield from _of_classes(name, stats)
-    for reason, count in manifest.omitted.items():
+    yield from left_out(manifest.omitted, manifest.skipped)
+
+
+def left_out(omitted: Mapping[str, int], skipped: Sequence[str]) -> Iterator[str]:
+    """Lines on the samples that a source's filters omitted, and on the inputs that were skipped."""
+    for reason, count in omitted.items():
         yield f"Left out {plural(count, 'sample')} {reason}"
-    if manifest.skipped:
-        yield f"Skipped {plural(len(manifest.skipped), 'input')}; the manifest lists all:"
-        yield from manifest.skipped[:_SKIPS_SHOWN]
+    if skipped:
+        yield f"Skipped {plural(len(skipped), 'input')}; the manifest lists all:"
+        yield from skipped[:_SKIPS_SHOWN]
 
 
 def _of_images(name: str, stats: FieldStats) -> Iterator[str]:

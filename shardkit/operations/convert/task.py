@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -28,6 +27,18 @@ def files_of(folder: Location, shard: Shard) -> list[Location]:
     return [path, index_path(path)] if shard.index_checksum else [path]
 
 
+def lost_among(folder: Location, shards: Sequence[Shard]) -> list[Shard]:
+    """The shards that are missing, lack their index, or have another size than they should."""
+    files = [file for shard in shards for file in files_of(folder, shard)]
+    states = dict(zip(files, states_of(files), strict=True))
+
+    def is_lost(shard: Shard) -> bool:
+        own, *others = (states[file] for file in files_of(folder, shard))
+        return own is None or own.size != shard.size or None in others
+
+    return list(filter(is_lost, shards))
+
+
 @dataclass(frozen=True)
 class ShardTask:
     """The writing of a job's shards into `target`, with their receipts in `staging`."""
@@ -44,12 +55,12 @@ class ShardTask:
         """Write a shard, unless a receipt shows that an earlier run wrote just that."""
         receipt = self.staging / f"{plan.number:06d}{RECEIPT_SUFFIX}"
         state = self.job.state(plan)
-        kept = self._kept(receipt, state)
+        kept = self._kept(receipt, state.whole)
         if kept:
             report(plan.stop - plan.start, 0)
             return kept
         result = self._write(plan, report)
-        result.state = state
+        result.state, result.inputs = state
         shard = asdict(result.shard) if result.shard else None
         content = vars(result) | {"shard": shard, "files": self._file_states(result)}
         write_atomically(receipt, json.dumps(content).encode(), durable=False)
@@ -78,7 +89,7 @@ class ShardTask:
         must_fail = result.skipped and self.job.on_error == "fail"
         if must_fail or result.state != state or file_states != self._file_states(result):
             return None
-        result.omitted, result.is_kept = Counter(result.omitted), True
+        result.is_kept = True
         return result
 
     def _file_states(self, result: ShardResult) -> list[str]:

@@ -37,12 +37,21 @@ class Work(ABC):
     def write(self, output: Output) -> Outcome:
         """Write the shards that the output lacks. The manifest is left for the commit."""
 
-    def write_shards(self, output: Output, tasks: Tasks) -> list[ShardResult]:
-        """Write the shards of some of the tasks, but for those that an earlier run wrote."""
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know before anything is written."""
+        return list(self.source.notes)
+
+    def require_no_faults(self) -> None:
+        """Raise if the source has found bad inputs, unless those may be skipped."""
         if self.source.faults and self.options.on_error == "fail":
             raise DataError(
                 f"{self.source.faults[0]}\nTo leave that out and go on, pass --on-error skip."
             )
+
+    def write_shards(self, output: Output, tasks: Tasks) -> list[ShardResult]:
+        """Write the shards of some of the tasks, but for those that an earlier run wrote."""
+        self.require_no_faults()
         _log.info("Planned %d samples in %d shards", samples_in(tasks), sum(map(len, tasks)))
         output.begin(self.job.identity)
         task = ShardTask(self.job, output.target, output.staging)

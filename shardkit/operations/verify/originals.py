@@ -9,7 +9,7 @@ from shardkit.base.errors import DataError, StorageError, UsageError, cause_of
 from shardkit.core.source import Source, as_source, splits_of
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import Manifest, to_plain_json
-from shardkit.operations.comparing import Pairing
+from shardkit.operations.comparing import Pairing, first_readable_key
 from shardkit.operations.verify.decoding import Run
 from shardkit.operations.verify.findings import Finding, capped
 from shardkit.operations.verify.replaying import NotRecorded, RefusedCall, replay
@@ -55,7 +55,7 @@ def compare_with_source(data: Dataset, given: GivenSource | None, run: Run) -> l
     lacking = len(unpaired) - _excused(manifest, source)
     if data.folders[0].is_whole and lacking > 0:
         cause = f"it lacks {lacking:,} of the source's samples"
-        findings.append(Finding(path, cause, _REMEDY, key=pairing.first_readable_key(unpaired)))
+        findings.append(Finding(path, cause, _REMEDY, key=first_readable_key(candidates, unpaired)))
     return findings
 
 
@@ -100,5 +100,5 @@ def _differing_samples(pairing: Pairing, run: Run) -> list[Finding]:
     findings = []
     for shard, mismatches in zip(pairing.data.shards, by_shard, strict=True):
         path = str(shard.path)
-        findings += capped([Finding(path, cause, _REMEDY, key=key) for key, cause in mismatches])
+        findings += capped([Finding(path, m.cause, _REMEDY, key=m.key) for m in mismatches])
     return findings
