@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -35,6 +35,11 @@ class Origin:
     call: str
     arguments: dict[str, Any]
     part: str | None = None
+    whole: Any = field(default=None, repr=False)
+    """The source that the call divided into splits, if it did. A pickled copy lacks it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin, (self.call, self.arguments, self.part)
 
     def to_json(self, hashed: bool = False) -> dict[str, Any]:
         """The call as JSON. What JSON cannot hold shows its type, or with `hashed` its identity."""
@@ -120,7 +125,9 @@ def recorded(make: Maker) -> Maker:
             _record_instance(given[0], recording, arguments)
         elif isinstance(made, Mapping):
             for part, source in made.items():
-                source.origin = Origin(make.__name__, arguments, part)
+                source.origin = Origin(
+                    make.__name__, arguments, part, whole=next(iter(given), None)
+                )
         elif all(made is not each for each in given):  # It may return a source as it is.
             made.origin = Origin(make.__name__, arguments)
         return made
