@@ -36,6 +36,10 @@ class ExtraStatistics(ABC):
     def across_seam(self, written: "Source", start: int, stop: int) -> list[Stats]:
         """What the measurer of the shard from `start` to `stop` missed of the samples before it."""
 
+    def reach(self, written: "Source") -> int:
+        """How many of the samples before a shard `across_seam` looks at."""
+        return 1
+
     def merge(self, parts: Sequence[Stats]) -> Stats:
         """The statistics of several runs together. Override it for figures of your own."""
         return merge_all(parts)

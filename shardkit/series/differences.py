@@ -41,8 +41,12 @@ class StepStatistics(ExtraStatistics):
         return _Differences(source).add
 
     @override
+    def reach(self, written: Source) -> int:
+        return len(written.attrs.get(MEMBERS, [0]))
+
+    @override
     def across_seam(self, written: Source, start: int, stop: int) -> list[Stats]:
-        member_count = len(written.attrs.get(MEMBERS, [0]))
+        member_count = self.reach(written)
         before = np.arange(max(start - member_count, 0), start)
         after = np.arange(start, min(start + member_count, stop))
         differences = _Differences(written)
