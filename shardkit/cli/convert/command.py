@@ -43,8 +43,7 @@ _OUTPUT_OPTIONS = (
     click.option(
         "--format",
         type=click.Choice(["tar", "tfrecord", "beton"]),
-        default="tar",
-        show_default=True,
+        help="The kind of shards.  [default: tar]",
     ),
     click.option("--shard-size", metavar="SIZE", help="Rough size of a shard.  [default: 256MB]"),
     click.option("--shard-samples", type=COUNT, help="The most samples in a shard, instead."),
@@ -71,6 +70,16 @@ _OUTPUT_OPTIONS = (
         help="Stop at a bad sample, or list it in the manifest and go on.",
     ),
     click.option("--overwrite", is_flag=True, help="Replace the dataset in the output folder."),
+    click.option(
+        "--append",
+        is_flag=True,
+        help="Add the samples that the dataset in the output folder lacks, in its format.",
+    ),
+    click.option(
+        "--replace",
+        is_flag=True,
+        help="With --append, replace the stored samples whose content has changed.",
+    ),
     click.option("--fresh", is_flag=True, help="Keep no shard of an earlier run."),
     click.option(
         "--part",

@@ -1,10 +1,8 @@
 """Converting a source into a folder of shards."""
 
-import dataclasses
-import functools
 import time
 from collections.abc import Mapping
-from typing import Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from shardkit.base.errors import UsageError
 from shardkit.base.memory import explaining_memory
@@ -16,17 +14,13 @@ from shardkit.datasets.manifest import SPLIT_NAME
 from shardkit.execution.scheduler import Scheduler
 from shardkit.formats import get_format
 from shardkit.formats.compression import Compression
-from shardkit.operations.convert.draft import Draft
+from shardkit.operations.convert import appending
 from shardkit.operations.convert.forecast import Forecast
 from shardkit.operations.convert.options import LESS_MEMORY, Options, shard_limits
-from shardkit.operations.convert.output import Output, claimed, commit, require_apart, shared
-from shardkit.operations.convert.parts import Part, Share, require_same_plan, write_part
-from shardkit.operations.convert.repeating import (
-    confirm_finished,
-    remember_inputs,
-    require_same_settings,
-)
-from shardkit.operations.convert.summary import Conversion, Outcome
+from shardkit.operations.convert.output import require_apart
+from shardkit.operations.convert.parts import Part, Share
+from shardkit.operations.convert.request import Request
+from shardkit.operations.convert.summary import Conversion
 from shardkit.storage import paths
 
 __all__ = ["Conversion", "Forecast", "Share", "convert"]
@@ -44,6 +38,8 @@ class _Keywords(TypedDict, total=False):
     compression: Compression | None
     on_error: OnError
     overwrite: bool
+    append: bool
+    replace: bool
     fresh: bool
     progress: bool | None
 
@@ -52,7 +48,7 @@ class _Keywords(TypedDict, total=False):
 def convert(
     source: Source | Mapping[str, Source],
     output: paths.PathLike,
-    format: str = ...,
+    format: str | None = ...,
     *,
     part: None = ...,
     dry_run: Literal[False] = ...,
@@ -64,7 +60,7 @@ def convert(
 def convert(
     source: Source | Mapping[str, Source],
     output: paths.PathLike,
-    format: str = ...,
+    format: str | None = ...,
     *,
     part: tuple[int, int],
     dry_run: Literal[False] = ...,
@@ -76,7 +72,7 @@ def convert(
 def convert(
     source: Source | Mapping[str, Source],
     output: paths.PathLike,
-    format: str = ...,
+    format: str | None = ...,
     *,
     part: tuple[int, int] | None = ...,
     dry_run: Literal[True],
@@ -88,7 +84,7 @@ def convert(
 def convert(
     source: Source | Mapping[str, Source],
     output: paths.PathLike,
-    format: str = ...,
+    format: str | None = ...,
     *,
     part: None = ...,
     dry_run: bool,
@@ -100,7 +96,7 @@ def convert(
 def convert(
     source: Source | Mapping[str, Source],
     output: paths.PathLike,
-    format: str = "tar",
+    format: str | None = None,
     *,
     shard_size: int | str | None = None,
     shard_samples: int | None = None,
@@ -111,6 +107,8 @@ def convert(
     compression: Compression | None = None,
     on_error: OnError = "fail",
     overwrite: bool = False,
+    append: bool = False,
+    replace: bool = False,
     fresh: bool = False,
     part: tuple[int, int] | None = None,
     dry_run: bool = False,
@@ -125,7 +123,7 @@ def convert(
         source: Any object with `schema`, `__len__` and `__getitem__`; see `Source`. A dict of
             them gives splits, each a whole dataset in a subfolder of its name.
         output: A new or empty folder, or the URL of one.
-        format: "tar", "tfrecord" or "beton".
+        format: "tar", which is the default, "tfrecord" or "beton".
         shard_size: Roughly how large a shard is, "256MB" by default.
         shard_samples: The most samples in a shard, in place of `shard_size`.
         workers: Processes that each write whole shards; by default one for each usable core.
@@ -135,6 +133,10 @@ def convert(
         compression: "blosc" (fast) or "zstd" (smaller), for arrays of a fixed shape. Lossless.
         on_error: "fail" stops at a bad sample; "skip" lists it in the manifest and goes on.
         overwrite: Replace the dataset in `output`, once the new one is complete.
+        append: Add the samples whose keys the dataset in `output` lacks, in new shards. Its format,
+            compression, shard size and shuffling are the defaults.
+        replace: With `append`, store the new content of a key that has other content. Without
+            it, such a key is an error.
         fresh: Trust nothing of earlier runs. No shard of an unfinished one is kept, and a finished
             dataset is made again and compared, or with `overwrite` replaced.
         part: For a job array, `(number, count)` with numbers from 0. Only that share of the shards
@@ -142,92 +144,49 @@ def convert(
         dry_run: Write nothing, and return a `Forecast` of the counts and sizes.
         progress: Show a bar on stderr; by default only on a terminal.
     """
-    started, folder = time.perf_counter(), paths.locate(output)
+    started, folder, sources = time.perf_counter(), paths.locate(output), _by_split(source)
+    _require_compatible(overwrite, append, replace, fresh, part)
+    require_apart(folder, (path for each in sources.values() for path in origin_of(each).inputs()))
+    defaults: Mapping[str, Any] = {}
+    if append:
+        folder, sources = appending.aimed_at_whole(folder, sources)
+        defaults = appending.inherited_options(folder)
+    if shard_size is None and shard_samples is None:
+        shard_size, shard_samples = defaults.get("shard_size"), defaults.get("shard_samples")
     most_bytes, most_samples = shard_limits(shard_size, shard_samples)
     options = Options(
-        format=get_format(format),
+        format=get_format(defaults.get("format", "tar") if format is None else format),
         shard_size=most_bytes,
         shard_samples=most_samples,
         seed=whole_number("seed", seed, 0),
-        shuffle=shuffle,
-        compression=compression,
+        shuffle=defaults.get("shuffle") if shuffle is None else shuffle,
+        compression=compression or defaults.get("compression"),
         on_error=on_error,
         fresh=fresh,
         workers=workers,
         scheduler=scheduler,
         progress=progress,
     )
-    own_part = None if part is None else Part.checked(part)
-    if own_part and fresh:
-        raise UsageError("--fresh would discard the other parts' shards; leave it out with --part")
-    sources = _by_split(source)
-    require_apart(folder, (path for each in sources.values() for path in origin_of(each).inputs()))
+    request = Request(folder, sources, options, overwrite, append, replace)
     if dry_run:
-        return Forecast.of(folder, _drafts(sources, options))
-    if own_part:
-        look = functools.partial(shared, folder.absolute(), list(sources), overwrite)
-        outputs = look()
-        works = _to_write(_drafts(sources, options), outputs, overwrite)
-        return write_part(own_part, folder, works, outputs, look, started)
-
-    with claimed(folder.absolute(), list(sources), overwrite) as outputs:
-        drafts = _drafts(sources, options)
-        if fresh:
-            for each in outputs.values():
-                each.forget_receipts()
-        outcomes = _carry_out(drafts, outputs, overwrite)
-    return Conversion(
-        folder, {name: outcomes[name] for name in sources}, time.perf_counter() - started
-    )
+        return request.forecast()
+    if part is not None:
+        return request.write_part(Part.checked(part), started)
+    return Conversion(folder, request.carry_out(), time.perf_counter() - started)
 
 
-def _drafts(sources: Mapping[str, Source], options: Options) -> dict[str, Draft]:
-    return {name: Draft(source, options, name) for name, source in sources.items()}
-
-
-def _to_write(
-    drafts: Mapping[str, Draft], outputs: Mapping[str, Output], overwrite: bool
-) -> dict[str, Draft]:
-    """The drafts of the splits that are not finished. The others must have the same settings."""
-    unfinished = {}
-    for name, draft in drafts.items():
-        finished = outputs[name].finished
-        if finished and not overwrite:
-            require_same_settings(draft, outputs[name].folder, finished)
-        else:
-            unfinished[name] = draft
-    return unfinished
-
-
-def _carry_out(
-    drafts: Mapping[str, Draft], outputs: Mapping[str, Output], overwrite: bool
-) -> dict[str, Outcome]:
-    """Confirm the splits that are finished, write the others, and commit those together."""
-    unfinished = _to_write(drafts, outputs, overwrite)
-    if unfinished and not any(draft.options.fresh for draft in unfinished.values()):
-        require_same_plan(outputs[""].folder, unfinished)
-    confirmed: dict[str, Outcome] = {}
-    for name, draft in drafts.items():
-        finished = outputs[name].finished
-        if finished and name not in unfinished:
-            confirmed[name] = confirm_finished(draft, outputs[name], finished)
-    written = {name: draft.write(outputs[name]) for name, draft in unfinished.items()}
-    outcomes = confirmed | written
-
-    shared_attrs = {}
-    train = drafts.get("train")
-    if train and train.extra_statistics:
-        measured = outcomes["train"].manifest.stats
-        shared_attrs = train.extra_statistics.shared_attrs(train.source, measured)
-    splits = sorted(name for name in drafts if name)
-    for outcome in written.values():
-        attrs = outcome.manifest.attrs | shared_attrs
-        outcome.manifest = dataclasses.replace(outcome.manifest, attrs=attrs, splits=splits)
-
-    commit(outputs, {name: each.manifest for name, each in written.items()}, kept=confirmed.keys())
-    for name, outcome in outcomes.items():
-        remember_inputs(outputs[name], outcome)
-    return outcomes
+def _require_compatible(
+    overwrite: bool, append: bool, replace: bool, fresh: bool, part: object
+) -> None:
+    if part is not None and fresh:
+        raise UsageError("--fresh would discard the other parts' shards; leave it out with --part")
+    if overwrite and append:
+        raise UsageError(
+            "--overwrite replaces the dataset, and --append adds to it; choose one. "
+            "To append and replace the samples that have changed, pass --append --replace"
+        )
+    if replace and not append:
+        raise UsageError("--replace goes with --append; to replace all, pass --overwrite")
 
 
 def _by_split(source: Source | Mapping[str, Source]) -> dict[str, Source]:

@@ -1,1 +1,19 @@
-"""Adding to a finished dataset."""
+"""Adding to a finished dataset, at a cost that follows the new data.
+
+The steps, each in a module of its own:
+
+1. `sides` reads the keys of the dataset and of the source, and `matching` pairs them.
+2. `changes` compares the pairs that the ledger does not show to be unchanged.
+3. `layout` places the new samples, and `addition` writes them, in the form that `fitting` gives.
+4. `statistics` and `history` bring the manifest up to date, and `output.extend` publishes it.
+"""
+
+from shardkit.operations.convert.appending.planning import Append
+from shardkit.operations.convert.appending.target import (
+    aimed_at_whole,
+    finished_splits,
+    first_manifest,
+    inherited_options,
+)
+
+__all__ = ["Append", "aimed_at_whole", "finished_splits", "first_manifest", "inherited_options"]

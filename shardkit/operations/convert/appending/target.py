@@ -1,0 +1,91 @@
+"""The dataset that an append is aimed at, and the options that the append takes over from it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from shardkit.base.errors import UsageError
+from shardkit.core.source import Source
+from shardkit.datasets.manifest import Manifest, is_dataset, split_folders, splits_beside
+from shardkit.operations.convert.appending.layout import is_in_time_order
+from shardkit.operations.convert.options import Options
+from shardkit.operations.convert.output import Output
+from shardkit.storage.paths import MANIFEST_NAME, Location
+
+
+def aimed_at_whole(
+    output: Location, sources: dict[str, Source]
+) -> tuple[Location, dict[str, Source]]:
+    """The folder, and the sources by split. A split stands for all, since they share classes."""
+    split = output.resolve()
+    siblings = splits_beside(split) if (split / MANIFEST_NAME).exists() else []
+    if split.name not in siblings or not all(is_dataset(split.parent / name) for name in siblings):
+        return output, sources
+    if list(sources) != [""]:
+        raise UsageError(
+            f"{output} is one split, and the input has the splits {', '.join(sources)}; "
+            f"append to {split.parent}"
+        )
+    is_named_plainly = output.parent.resolve() / output.name == split
+    return (output if is_named_plainly else split).parent, {split.name: sources[""]}
+
+
+def inherited_options(folder: Location) -> dict[str, Any]:
+    """The arguments of `convert` that a dataset was made with; none if there is none yet."""
+    manifest = first_manifest(folder)
+    if manifest is None:
+        return {}
+    return {**manifest.options, "format": manifest.format, "compression": _compression(manifest)}
+
+
+def first_manifest(folder: Location) -> Manifest | None:
+    """The manifest of a dataset or of its first finished split, if there is one."""
+    places = [folder, *split_folders(folder)]
+    finished = next((place for place in places if (place / MANIFEST_NAME).exists()), None)
+    return None if finished is None else Manifest.read(finished)
+
+
+def _compression(manifest: Manifest) -> str | None:
+    return next(iter(manifest.compressed.values()), None)
+
+
+def finished_splits(
+    outputs: Mapping[str, Output], offered: Mapping[str, Source]
+) -> dict[str, Manifest]:
+    """The manifests of a dataset by split. Raises if the offered splits are not of its kind."""
+    top = outputs[""]
+    splits = [name for name in outputs if name and outputs[name].has_data]
+    if top.has_data and "" not in offered:
+        raise UsageError(
+            f"{top.folder} has no splits, and the input has {', '.join(offered)}; "
+            "give the input of one split, or choose another folder"
+        )
+    if splits and "" in offered:
+        raise UsageError(
+            f"{top.folder} has the splits {', '.join(splits)}, and the input has none; "
+            f"say which it joins, as with -o {top.folder / splits[0]}"
+        )
+    for name in splits:
+        if not outputs[name].finished and name not in offered:
+            raise UsageError(
+                f"{outputs[name].folder} is unfinished; run the command that began it again, "
+                "or delete it"
+            )
+    return {name: output.finished for name, output in outputs.items() if output.finished}
+
+
+def options_for(manifest: Manifest, options: Options, folder: Location) -> Options:
+    """The options for adding to a dataset. Raises if they ask for shards of another kind."""
+    kinds = {
+        "format": (options.format.name, manifest.format),
+        "compression": (options.compression, _compression(manifest)),
+    }
+    for option, (asked, stored) in kinds.items():
+        if asked != stored:
+            raise UsageError(
+                f"{folder} has the {option} {stored}, not {asked}; leave --{option} out to append, "
+                "or change it with `shardkit convert shards`"
+            )
+    if options.shuffle and is_in_time_order(manifest):
+        raise UsageError(f"{folder} is in order of time, and stays so; leave --shuffle out")
+    return dataclasses.replace(options, shuffle=bool(options.shuffle))

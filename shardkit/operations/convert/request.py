@@ -1,0 +1,118 @@
+"""One call of `convert`, with its arguments checked: forecast, written in part, or carried out."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from shardkit.core.source import Source
+from shardkit.operations.convert.appending import Append, finished_splits
+from shardkit.operations.convert.draft import Draft
+from shardkit.operations.convert.forecast import Forecast
+from shardkit.operations.convert.options import Options
+from shardkit.operations.convert.output import Output, claimed, commit, shared
+from shardkit.operations.convert.parts import Part, Share, require_same_plan, write_part
+from shardkit.operations.convert.repeating import (
+    confirm_finished,
+    remember_inputs,
+    require_same_settings,
+)
+from shardkit.operations.convert.summary import Outcome
+from shardkit.storage.paths import Location
+
+
+@dataclass(frozen=True)
+class Request:
+    """Sources by split, and what to do with them in a folder."""
+
+    folder: Location
+    sources: Mapping[str, Source]
+    options: Options
+    overwrite: bool
+    append: bool
+    replace: bool
+
+    def forecast(self) -> Forecast:
+        """What would be written."""
+        plan = self._plan_append(self._look()) if self.append else None
+        return Forecast.of(self.folder, plan.works if plan else self._drafts())
+
+    def write_part(self, part: Part, started: float) -> Share:
+        """Write one share of the shards, and leave the commit to another run."""
+        outputs = self._look()
+        plan = self._plan_append(outputs)
+        works = plan.works if plan else self._unfinished(self._drafts(), outputs)
+        return write_part(part, self.folder, works, outputs, self._look, started)
+
+    def carry_out(self) -> dict[str, Outcome]:
+        """Lock the folder, write what it lacks, and commit."""
+        with claimed(*self._claim) as outputs:
+            plan = self._plan_append(outputs)
+            drafts = {} if plan else self._drafts()
+            if self.options.fresh:
+                for each in outputs.values():
+                    each.forget_receipts()
+            if plan is None:
+                outcomes = self._write_and_commit(drafts, outputs)
+                return {name: outcomes[name] for name in self.sources}
+            if not self.options.fresh:
+                require_same_plan(outputs[""].folder, plan.works)
+            return plan.carry_out()
+
+    @property
+    def _claim(self) -> tuple[Location, list[str], bool]:
+        """The folder, the splits, and whether it may hold other splits too."""
+        return self.folder.absolute(), list(self.sources), self.overwrite or self.append
+
+    def _look(self) -> dict[str, Output]:
+        return shared(*self._claim)
+
+    def _plan_append(self, outputs: Mapping[str, Output]) -> Append | None:
+        """None unless there is a dataset to append to. An append to nothing is a conversion."""
+        finished = finished_splits(outputs, self.sources) if self.append else {}
+        if not finished:
+            return None
+        return Append(self.sources, outputs, finished, self.options, self.replace)
+
+    def _drafts(self) -> dict[str, Draft]:
+        return {name: Draft(source, self.options, name) for name, source in self.sources.items()}
+
+    def _unfinished(
+        self, drafts: Mapping[str, Draft], outputs: Mapping[str, Output]
+    ) -> dict[str, Draft]:
+        """The drafts of the splits to write. The finished ones must have the same settings."""
+        unfinished = {}
+        for name, draft in drafts.items():
+            finished = outputs[name].finished
+            if finished and not self.overwrite:
+                require_same_settings(draft, outputs[name].folder, finished)
+            else:
+                unfinished[name] = draft
+        return unfinished
+
+    def _write_and_commit(
+        self, drafts: Mapping[str, Draft], outputs: Mapping[str, Output]
+    ) -> dict[str, Outcome]:
+        """Confirm the splits that are finished, write the others, and commit those together."""
+        unfinished = self._unfinished(drafts, outputs)
+        if unfinished and not self.options.fresh:
+            require_same_plan(outputs[""].folder, unfinished)
+        confirmed: dict[str, Outcome] = {}
+        for name, draft in drafts.items():
+            finished = outputs[name].finished
+            if finished and name not in unfinished:
+                confirmed[name] = confirm_finished(draft, outputs[name], finished)
+        written = {name: draft.write(outputs[name]) for name, draft in unfinished.items()}
+        outcomes = confirmed | written
+
+        train = drafts.get("train")
+        shared_attrs = train.shared_attrs(outcomes["train"].manifest) if train else {}
+        splits = sorted(name for name in drafts if name)
+        for outcome in written.values():
+            attrs = outcome.manifest.attrs | shared_attrs
+            outcome.manifest = dataclasses.replace(outcome.manifest, attrs=attrs, splits=splits)
+
+        manifests = {name: each.manifest for name, each in written.items()}
+        commit(outputs, manifests, kept=confirmed.keys())
+        for name, outcome in outcomes.items():
+            remember_inputs(outputs[name], outcome)
+        return outcomes
