@@ -20,6 +20,7 @@ TRAINING = "training_normalization"
 """In every split, the mean and std of the "train" split."""
 TRAINING_DIFFERENCES = "diff_std_in_training"
 """In every split, the std of the "train" split's one-step differences."""
+FROM_TRAINING = (TRAINING, TRAINING_DIFFERENCES)
 INPUT_NAMES = "input_names"
 """By channel, its variable's name in the input and its level, if its own name does not tell."""
 STEP = "step_seconds"

@@ -10,7 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import override
 
-from shardkit.core.attrs import MAPPED_SINCE_STORED, STEP, TRAINING, TRAINING_DIFFERENCES
+from shardkit.core.attrs import (
+    FROM_TRAINING,
+    MAPPED_SINCE_STORED,
+    STEP,
+    TRAINING,
+    TRAINING_DIFFERENCES,
+)
 from shardkit.core.extra_statistics import ExtraStatistics, Measurer
 from shardkit.core.fields import Array
 from shardkit.core.schema import Columns
@@ -28,7 +34,7 @@ _Frame = NDArray[Any]
 class StepStatistics(ExtraStatistics):
     """The `ExtraStatistics` of frames with named channels that are a usual time apart."""
 
-    shared_names = (TRAINING, TRAINING_DIFFERENCES)
+    shared_names = FROM_TRAINING
 
     @override
     def suits(self, source: Source) -> bool:

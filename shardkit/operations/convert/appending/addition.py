@@ -14,7 +14,7 @@ from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
 from shardkit.base.version import __version__
-from shardkit.core.attrs import MEANINGS, PROVISIONAL, STEP, TRAINING, Attrs, are_alike
+from shardkit.core.attrs import FROM_TRAINING, MEANINGS, PROVISIONAL, STEP, Attrs, are_alike
 from shardkit.core.joins import Concatenation
 from shardkit.core.origins import origin_of
 from shardkit.core.partition import Partition
@@ -238,7 +238,7 @@ class Addition(Work):
         """The dataset's attrs, without those that the new samples make untrue."""
         attrs = dict(self.blank.attrs)
         theirs = self._offer.source.attrs if self._offer and self.tasks else {}
-        own_rules = {TRAINING, PROVISIONAL, STEP, "category_ids"}
+        own_rules = {*FROM_TRAINING, PROVISIONAL, STEP, "category_ids"}
         own_rules |= {name for name, meaning in MEANINGS.items() if meaning.must_agree}
         for name in theirs.keys() & attrs.keys() - own_rules:
             if self._is_covered:

@@ -7,7 +7,7 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import MEANINGS, STEP, STORED, Attrs, are_alike
+from shardkit.core.attrs import FIELD_ATTRS, MEANINGS, STEP, STORED, Attrs, are_alike
 from shardkit.core.description import Description, joined_static
 from shardkit.core.fields import Array, Field, Nullable, plain
 from shardkit.core.schema import KEY, Column, Columns, Schema, scatter
@@ -16,7 +16,7 @@ from shardkit.core.stats import Stats, measure
 from shardkit.core.view import FieldView
 from shardkit.operations.convert.appending.classes import CLASSES, renumbered_fields
 
-_ALSO_MUST_AGREE = ("units", "members")
+_ALSO_MUST_AGREE = ("units", "members", FIELD_ATTRS)
 _ALIKE = "convert the input with the options that `shardkit info` shows for the dataset"
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from shardkit.base.units import plural
-from shardkit.core.attrs import TRAINING, Attrs
+from shardkit.core.attrs import FROM_TRAINING, TRAINING, Attrs
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source
 from shardkit.core.views import Subset
@@ -99,8 +99,8 @@ class Append:
     def _plan_new_split(self, offer: Offer) -> Draft:
         source, new = offer.source, self._matching.unmatched(offer)
         attrs = {**source.attrs, **self._classes_of(source.attrs)}
-        if TRAINING in self._model.manifest.attrs:
-            attrs[TRAINING] = self._model.manifest.attrs[TRAINING]
+        stored = self._model.manifest.attrs
+        attrs |= {name: stored[name] for name in FROM_TRAINING if name in stored}
         if len(new) < len(offer.keys):
             source = Subset(offer.candidates, new)
         fitted = Fitted(source, source.schema, attrs)
