@@ -221,6 +221,7 @@ def _alpha(file):
         ({"values": holed(-9999.9, "float32"), "nodata": -9999.9}, {}),
         ({"values": holed(-9999.9, "float32")}, {"nodata": -9999.9}),
         ({"values": holed(np.finfo("f4").min, "float32")}, {"nodata": -3.40282e38}),
+        ({"values": holed(-3.402823e38, "float32")}, {"nodata": -3.40282e38}),
         ({"values": holed(np.nan, "float32")}, {}),
         ({"values": holed(-np.inf, "float32"), "nodata": -1}, {}),
         ({"values": holed(np.inf, "float64")}, {}),
@@ -235,6 +236,37 @@ def test_nodata_in_every_form(tmp_path, saved, options):
     source = GeoTiffs(scene(tmp_path / "a.tif", **saved), mask=True, fill=7, **options)
     assert np.array_equal(source[0]["mask"], ~HOLE)
     assert np.array_equal(source[0]["image"], np.where(HOLE, 7, pixels()))
+
+
+ARCGIS, ISIS = -3.4028230607370965e38, -3.4028226550889045e38
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("nodata", [ARCGIS, ISIS, -ARCGIS, -3.40282e38, -9999, 1e-30])
+def test_validity_equals_gdals_mask_around_a_float_nodata(tmp_path, dtype, nodata):
+    near = nodata * (1 - np.array([0, 1e-7, 3e-7, 6e-7, 1e-4, 0.5]))
+    values = np.array([[*near, np.finfo("f4").min, np.finfo("f4").max, 0, 1]], dtype)
+    path = scene(tmp_path / "a.tif", values, nodata=nodata)
+    source = GeoTiffs(path, mask=True)
+    with rasterio.open(path) as original:
+        assert np.array_equal(source[0]["mask"], original.read_masks(1) > 0)
+        assert source.attrs["nodata"] == pytest.approx(original.nodata, rel=2e-6)
+    assert source[0]["mask"][0, [0, -1]].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"values": holed(1, "uint8"), "nodata": 1.5},
+        {"values": holed(-1 + 2j, "complex64"), "nodata": -1},
+        {"values": holed(0, "uint8"), "edit": lambda f: f.update_tags(NODATA_VALUES="0 0 0")},
+    ],
+)
+def test_validity_equals_gdals_mask_for_unusual_declarations(tmp_path, saved):
+    with rasterio.open(scene(tmp_path / "a.tif", **saved)) as original:
+        expected = original.read_masks().all(0)
+    assert not expected[HOLE].any()
+    assert np.array_equal(GeoTiffs(tmp_path, mask=True)[0]["mask"], expected)
 
 
 def test_a_mask_for_each_band(tmp_path):

@@ -27,6 +27,8 @@ BandName = int | str
 """A number from 1, or a description."""
 
 _HEADERS_IN_A_TASK = 256
+_NEAR = 1e-5  # Relative, and wider than what GDAL takes for equal to a nodata value.
+_HUGE = 1e30  # From here on, the sum by which GDAL compares two floats may overflow.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Band:
     offset: float
     is_alpha: bool
     mask_from: int | None
-    """The band to ask GDAL for this one's mask, if it has a stored one."""
+    """The band to ask GDAL for this one's mask, if its values alone do not tell."""
     known_as: int | None = None
     """For a band that is a file of its own, the number in its name: 4 for B04."""
 
@@ -128,15 +130,23 @@ def _describe(file: RasterFile, opened: Any) -> Raster:
 def _bands(described: tuple[tuple[Any, ...], ...]) -> tuple[Band, ...]:
     bands = []
     for number, (text, dtype, nodata, scale, offset, colour, flags) in enumerate(described, 1):
+        dtype = np.dtype("complex64" if dtype == "complex_int16" else dtype)
         mask_from = None
         if not flags:  # The band has a mask of its own.
             mask_from = number
-        elif flags == (MaskFlags.per_dataset,):
+        elif MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags:
             mask_from = 1
-        dtype = np.dtype("complex64" if dtype == "complex_int16" else dtype)
+        elif MaskFlags.nodata in flags and not _is_comparable(nodata, dtype):
+            mask_from = number
         is_alpha = colour == ColorInterp.alpha
         bands.append(Band(number, text or None, dtype, nodata, scale, offset, is_alpha, mask_from))
     return tuple(bands)
+
+
+def _is_comparable(nodata: float | None, dtype: np.dtype[Any]) -> bool:
+    """Whether comparing with a nodata value finds the pixels that GDAL's mask does."""
+    is_exact = dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize < 8)
+    return is_exact and in_dtype(nodata, dtype) is not None
 
 
 def in_dtype(value: float | None, dtype: np.dtype[Any]) -> Any:
@@ -148,9 +158,14 @@ def in_dtype(value: float | None, dtype: np.dtype[Any]) -> Any:
         fits = limits.min <= value <= limits.max and value == int(value)
         return dtype.type(value) if fits else None
     largest = float(np.finfo(dtype).max)
-    if abs(abs(value) / largest - 1) < 1e-5:  # People copy it from gdalinfo as -3.40282e+38.
+    is_rounded = float(f"{value:.7e}") == value  # People copy it from gdalinfo as -3.40282e+38.
+    if _is_near_limit(value, dtype) and (is_rounded or abs(value) > largest):
         return dtype.type(np.copysign(largest, value))
-    return dtype.type(value) if abs(value) < largest or not np.isfinite(value) else None
+    return dtype.type(value) if abs(value) <= largest or not np.isfinite(value) else None
+
+
+def _is_near_limit(value: float, dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" and abs(abs(value) / float(np.finfo(dtype).max) - 1) < _NEAR
 
 
 class Reader:
@@ -180,15 +195,38 @@ def _read(
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     values = opened.read([band.number for band in bands], window=window)
     missing = ~np.isfinite(values) if values.dtype.kind in "fc" else np.zeros(values.shape, bool)
-    stored_mask = functools.cache(lambda number: opened.read_masks(number, window=window) == 0)
+    gdal_mask = functools.cache(lambda number: opened.read_masks(number, window=window) == 0)
     for band, plane, absent in zip(bands, values, missing, strict=True):
-        for marker in (in_dtype(band.nodata, band.dtype), in_dtype(nodata, band.dtype)):
-            if marker is not None and np.isfinite(marker):
-                absent |= plane == marker
+        declared, given = in_dtype(band.nodata, band.dtype), in_dtype(nodata, band.dtype)
+        if declared is not None and np.isfinite(declared):
+            is_equal = plane == declared
+            absent |= is_equal
+            if _has_near_misses(plane, declared, is_equal):
+                absent |= gdal_mask(band.number)
+        if given is not None and np.isfinite(given):
+            is_limit = _is_near_limit(given.real.item(), band.dtype)
+            absent |= _is_near(plane, given) if is_limit else plane == given
         if band.mask_from:
-            absent |= stored_mask(band.mask_from)
+            absent |= gdal_mask(band.mask_from)
     # GDAL's own mask heeds alpha only in 2 or 4 bands, and only if there is no nodata value.
     for alpha in (band for band in raster.bands if band.is_alpha):
         missing |= opened.read(alpha.number, window=window) == 0
     remote.raise_pending_failure()
     return values, missing
+
+
+def _is_near(plane: NDArray[Any], value: np.floating[Any]) -> NDArray[np.bool_]:
+    largest, slack = float(np.finfo(plane.dtype).max), abs(float(value)) * _NEAR
+    low, high = max(float(value) - slack, -largest), min(float(value) + slack, largest)
+    return (plane >= low) & (plane <= high)
+
+
+def _has_near_misses(plane: NDArray[Any], nodata: Any, is_equal: NDArray[np.bool_]) -> bool:
+    """Whether GDAL, which allows floats some rounding, may take further pixels for `nodata`."""
+    if plane.dtype.kind != "f" or nodata == 0:
+        return False
+    if abs(nodata) >= _HUGE:
+        suspects = plane >= _HUGE if nodata > 0 else plane <= -_HUGE
+    else:
+        suspects = _is_near(plane, nodata)
+    return np.count_nonzero(suspects) > np.count_nonzero(is_equal)
