@@ -10,8 +10,8 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.layers import Layer
+from shardkit.sources.geotiff.layout.stacks import FileBand, Stack
 from shardkit.sources.geotiff.rasters import Band, BandName, Raster, in_dtype
-from shardkit.sources.geotiff.stacks import FileBand, Stack
 from shardkit.sources.pairing import pair_by_name
 
 

@@ -1,0 +1,1 @@
+"""What the names and places of files say: which are bands, dates and labels of which scene."""
