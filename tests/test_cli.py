@@ -1,6 +1,9 @@
 import json
+import re
 
+import click
 import pytest
+from click.testing import CliRunner
 
 import shardkit
 from shardkit.cli import main
@@ -68,6 +71,19 @@ def test_every_command_has_examples():
     commands = [main, *main.commands.values(), *main.commands["convert"].commands.values()]
     assert len(commands) == 12
     assert [command.name for command in commands if "Examples:" not in command.help] == []
+
+
+def test_the_options_of_convert_geotiff_stand_under_headings_with_a_sentence_each():
+    text = CliRunner().invoke(main, ["convert", "geotiff", "--help"]).stdout
+    _, *parts = re.split(r"^(\w+):\n", text, flags=re.MULTILINE)
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    assert list(sections) == ["Input", "Tiles", "Values", "Labels", "Splits", "Output"]
+    assert "--stride" in sections["Tiles"]
+    assert "--help" in sections["Output"]
+    for option in main.commands["convert"].commands["geotiff"].params:
+        if isinstance(option, click.Option):
+            assert re.match(r"[A-Z]\w+ .*\.", option.help), option.name
+            assert option.opts[-1] in text
 
 
 def test_version_says_which_path_is_in_use(monkeypatch):

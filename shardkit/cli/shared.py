@@ -64,7 +64,7 @@ scheduler_option = click.option(
 )
 indexes_option = click.option("--indexes", metavar="FOLDER", help="Where other tools' indexes lie.")
 workers_option = click.option(
-    "--workers", type=COUNT, help="Worker processes.  [default: all usable cores]"
+    "--workers", type=COUNT, help="Run this many worker processes.  [default: all usable cores]"
 )
 progress_option = click.option(
     "--progress/--no-progress",

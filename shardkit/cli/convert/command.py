@@ -12,6 +12,7 @@ import shardkit
 from shardkit.base.errors import DataError
 from shardkit.cli.convert.config import load_config
 from shardkit.cli.convert.guessing import likely_command
+from shardkit.cli.headings import HeadedCommand, heading
 from shardkit.cli.shared import (
     COUNT,
     finish,
@@ -38,19 +39,29 @@ def _part(
 _OUTPUT_OPTIONS = (
     click.argument("inputs", nargs=-1, required=True, metavar="INPUT..."),
     click.option(
-        "-o", "--output", required=True, metavar="FOLDER", help="A new or empty folder, or a URL."
+        "-o",
+        "--output",
+        required=True,
+        metavar="FOLDER",
+        help="Write to this new or empty folder, or URL.",
     ),
     click.option(
         "--format",
         type=click.Choice(["tar", "tfrecord", "beton"]),
-        help="The kind of shards.  [default: tar]",
+        help="Write shards for WebDataset, TensorFlow or FFCV.  [default: tar]",
     ),
-    click.option("--shard-size", metavar="SIZE", help="Rough size of a shard.  [default: 256MB]"),
-    click.option("--shard-samples", type=COUNT, help="The most samples in a shard, instead."),
+    click.option(
+        "--shard-size", metavar="SIZE", help="Make shards of about this size.  [default: 256MB]"
+    ),
+    click.option("--shard-samples", type=COUNT, help="Put at most this many samples in a shard."),
     workers_option,
     scheduler_option,
     click.option(
-        "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For the shuffle."
+        "--seed",
+        type=click.IntRange(min=0),
+        default=0,
+        show_default=True,
+        help="Seed the shuffle and the splits.",
     ),
     click.option(
         "--shuffle/--no-shuffle",
@@ -96,7 +107,7 @@ _OUTPUT_OPTIONS = (
         is_eager=True,
         expose_value=False,
         callback=load_config,
-        help="Options from a file, under the same names.",
+        help="Read options from this file, under the same names.",
     ),
     progress_option,
     output_options,
@@ -145,6 +156,8 @@ def source_command(make_source: Callable[..., Any]) -> click.Command:
             ) from None
         finish(result, as_json)
 
+    heading("Options")(run)  # For those of its own that have none.
     for option in reversed(_OUTPUT_OPTIONS):
         option(run)
-    return convert.command()(run)
+    heading("Output", is_last=True)(run)
+    return convert.command(cls=HeadedCommand)(run)

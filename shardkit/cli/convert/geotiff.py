@@ -7,6 +7,7 @@ import click
 
 from shardkit import sources
 from shardkit.cli.convert.command import source_command
+from shardkit.cli.headings import heading
 from shardkit.cli.shared import COUNT, CommaList, Splits, split_option
 
 if TYPE_CHECKING:  # `--help` must not wait for NumPy.
@@ -14,50 +15,100 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
 
 
 @source_command
-@click.option("--tile", type=COUNT, help="Side of a tile in pixels.  [default: whole scenes]")
-@click.option("--stride", type=COUNT, help="Pixels between tiles.  [default: the tile]")
+@heading("Input")
+@click.option(
+    "--bands",
+    metavar="1,2,nir",
+    help="Take these bands, by number from 1 or by name.  [default: all]",
+)
+@click.option(
+    "--stack/--no-stack",
+    default=None,
+    help="Say whether each band is a file of its own.  [default: the names tell]",
+)
+@heading("Tiles")
+@click.option(
+    "--tile", type=COUNT, help="Cut tiles of this many pixels a side.  [default: whole scenes]"
+)
+@click.option(
+    "--stride", type=COUNT, help="Start tiles this many pixels apart.  [default: the tile]"
+)
 @click.option(
     "--edge",
     type=click.Choice(["drop", "pad", "shift"]),
     default="drop",
     show_default=True,
-    help="What to do with tiles that cross a scene's edge.",
-)
-@click.option("--bands", metavar="1,2,nir", help="Numbers from 1, or names.  [default: all]")
-@click.option("--stack/--no-stack", default=None, help="Each band is a file.  [default: by names]")
-@click.option("--nodata", type=float, help="A missing value that the files do not declare.")
-@click.option("--fill", type=float, help="What missing pixels become.")
-@click.option("--mask", is_flag=True, help="Store which pixels are valid.")
-@click.option(
-    "--missing-in",
-    type=click.Choice(["any", "all"]),
-    default="any",
-    show_default=True,
-    help="The bands in which a pixel must be missing to be invalid.",
+    help="Drop a tile that crosses the scene's edge, pad it, or shift it back inside.",
 )
 @click.option(
     "--min-valid",
     type=click.FloatRange(0, 1),
     default=0.0,
     metavar="FRACTION",
-    help="Leave out emptier tiles.",
+    help="Leave out tiles with a smaller share of valid pixels.",
 )
-@click.option("--apply-scale", is_flag=True, help="Apply the files' own scale and offset.")
-@click.option("--clip", metavar="[BANDS=]LOW:HIGH,...", help="Limit the values.")
-@click.option("--scale", metavar="[BANDS=]LOW:HIGH,...", help="Map the values onto [0, 1].")
-@click.option("--dtype", help="Of the image; values that it cannot hold are an error.")
-@click.option("--labels", metavar="PATH", multiple=True, help="Rasters paired by name, or one.")
-@click.option("--label-suffix", metavar="_label", help="Inputs named like this are the labels.")
-@click.option("--label-band", metavar="BAND", help="Of --labels, or else of the scene itself.")
-@click.option("--class-map", metavar="1=0,9=ignore", help="Codes to classes; others are an error.")
-@click.option("--classes", type=CommaList(), help="Names of the classes.")
-@click.option("--ignore", type=int, default=-1, show_default=True, help="The label of no class.")
-@click.option("--label-dtype", help="[default: the smallest integer type]")
-@split_option("NAME=0.8|NAME=GROUP,...", "Splits by fraction, or by names; * takes the rest.")
+@heading("Values")
 @click.option(
-    "--split-by", metavar="scene|folder|block|REGEX", help="What stays together.  [default: scene]"
+    "--nodata", type=float, help="Treat this value as missing, as well as the declared one."
 )
-@click.option("--block-size", type=COUNT, help="Side of a block in pixels.  [default: 8 strides]")
+@click.option(
+    "--missing-in",
+    type=click.Choice(["any", "all"]),
+    default="any",
+    show_default=True,
+    help="Count a pixel as invalid if it is missing in any band, or only if in all.",
+)
+@click.option("--fill", type=float, help="Replace missing pixels with this value.")
+@click.option("--mask", is_flag=True, help="Store which pixels are valid, as the field mask.")
+@click.option(
+    "--apply-scale", is_flag=True, help="Apply the scale and offset that the files declare."
+)
+@click.option("--clip", metavar="[BANDS=]LOW:HIGH,...", help="Limit the values to this range.")
+@click.option("--scale", metavar="[BANDS=]LOW:HIGH,...", help="Map this range onto [0, 1].")
+@click.option(
+    "--dtype", help="Store the image in this type. A value that it cannot hold is an error."
+)
+@heading("Labels")
+@click.option(
+    "--labels",
+    metavar="PATH",
+    multiple=True,
+    help="Take the labels from these rasters, or from one under all the scenes.",
+)
+@click.option(
+    "--label-suffix", metavar="_label", help="Take the inputs whose names end so as the labels."
+)
+@click.option(
+    "--label-band",
+    metavar="BAND",
+    help="Take the labels from this band of --labels, or else of the scene.",
+)
+@click.option(
+    "--class-map",
+    metavar="1=0,9=ignore",
+    help="Turn codes into classes. Any other code is an error.",
+)
+@click.option("--classes", type=CommaList(), help="Give the classes these names.")
+@click.option(
+    "--ignore",
+    type=int,
+    default=-1,
+    show_default=True,
+    help="Give this label to pixels with no class.",
+)
+@click.option(
+    "--label-dtype", help="Store labels in this type.  [default: the smallest integer type]"
+)
+@heading("Splits")
+@split_option("NAME=0.8|NAME=GROUP,...", "Split by fractions, or by names, where * takes the rest.")
+@click.option(
+    "--split-by",
+    metavar="scene|folder|block|REGEX",
+    help="Keep each such group within one split.  [default: scene]",
+)
+@click.option(
+    "--block-size", type=COUNT, help="Make blocks of this many pixels a side.  [default: 8 strides]"
+)
 def geotiff(
     split: Splits, split_by: str | None, block_size: int | None, seed: int, **options: Any
 ) -> "Source | Mapping[str, Source]":
