@@ -2,17 +2,16 @@
 
 import posixpath
 import tarfile
-import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from shardkit.base.errors import DataError
 from shardkit.base.messages import without_secrets
 from shardkit.pixels.codec import TIFF_STARTS
+from shardkit.sources.geotiff.tars import read_tar
 from shardkit.storage import paths, trees
-from shardkit.storage.reading import File, open_file
+from shardkit.storage.reading import open_file
 from shardkit.storage.snapshots import Snapshot
 from shardkit.storage.urls import Url
 
@@ -21,7 +20,6 @@ LABEL_SUFFIXES = (*SCENE_SUFFIXES, ".png")
 
 _SIDECARS = (".msk", ".ovr", ".aux.xml", ".aux", ".tfw", ".tifw", ".j2w", ".pgw", ".wld", ".prj")
 _TARS = (".tar", ".tar.gz", ".tgz")
-_END_MARKER = bytes(2 * tarfile.BLOCKSIZE)
 
 
 @dataclass(frozen=True)
@@ -66,14 +64,6 @@ class Listing:
     files: list[RasterFile] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-
-
-class _TarContents(NamedTuple):
-    members: list[tarfile.TarInfo]
-    """The files that are there in full."""
-    is_compressed: bool
-    fault: str | None
-    """Why the tar could not be read to its end."""
 
 
 def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXES) -> Listing:
@@ -126,7 +116,7 @@ def _starts_like_tiff(path: str) -> bool:
 def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listing) -> None:
     """Add a tar's members to `listing`, named as if they lay in `folder`."""
     snapshot = Snapshot() if paths.is_remote(path) else None
-    members, is_compressed, fault = _read_tar(
+    members, is_compressed, fault = read_tar(
         path, snapshot.open(path) if snapshot else open_file(path)
     )
     if fault:
@@ -165,39 +155,6 @@ def _spans(name: str, members: Mapping[str, tarfile.TarInfo]) -> tuple[tuple[str
         (posixpath.basename(each), members[each].offset_data, members[each].size)
         for each in present
     )
-
-
-def _read_tar(path: str, file: File) -> _TarContents:
-    """List a tar's files as far as it is whole. Raises if it holds a link."""
-    members: list[tarfile.TarInfo] = []
-    is_compressed = file.head(2) == b"\x1f\x8b"
-    stream = file.stream(buffer=1 << 22 if is_compressed else 1 << 12)
-    try:
-        with tarfile.open(fileobj=stream, mode="r:gz" if is_compressed else "r:") as tar:
-            fault = _collect_members(path, tar, members)
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        fault = str(error)
-    return _TarContents(members, is_compressed, fault)
-
-
-def _collect_members(path: str, tar: tarfile.TarFile, members: list[tarfile.TarInfo]) -> str | None:
-    """Add each whole file to `members`. Return what is wrong with the tar's end, if anything."""
-    while member := tar.next():
-        if member.isfile():
-            tar.fileobj.seek(member.offset_data + member.size - 1)
-            if not tar.fileobj.read(1):
-                return f"it ends inside {member.name}"
-            members.append(member)
-        elif member.issym() or member.islnk():
-            raise DataError(
-                f"{path} ({member.name}) is a link; make the tar with --dereference "
-                "--hard-dereference"
-            )
-    # tarfile takes a cut between members, or a damaged header, for the end.
-    tar.fileobj.seek(tar.offset)
-    if tar.fileobj.read(len(_END_MARKER)) != _END_MARKER:
-        return f"no end marker at offset {tar.offset}"
-    return None
 
 
 def _without_suffixes(files: list[RasterFile], suffixes: tuple[str, ...]) -> list[RasterFile]:

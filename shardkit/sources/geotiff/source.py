@@ -12,13 +12,15 @@ from shardkit.core.adapting import obeying_subclass
 from shardkit.core.origins import recorded
 from shardkit.core.source import Source
 from shardkit.core.views import Filtered
+from shardkit.sources.geotiff.building import BandChoice, build_scenes
+from shardkit.sources.geotiff.channels import common_channels
 from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, find_rasters
 from shardkit.sources.geotiff.labels import Labels
 from shardkit.sources.geotiff.layout.stacks import find_stacks
 from shardkit.sources.geotiff.notation import Ranges, expand_names, parse_ranges
 from shardkit.sources.geotiff.rasters import BandName, Raster, read_headers
-from shardkit.sources.geotiff.scenes import BandChoice, Scene, build_scenes, common_channels
+from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.splits import Splits, split_tiles
 from shardkit.sources.geotiff.tiles import MissingIn, Tiles, Validity
 from shardkit.sources.geotiff.tiling import Edge, Tiling

@@ -10,10 +10,11 @@ from numpy.typing import DTypeLike, NDArray
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.precision import loss_in
 from shardkit.core.fields import Scalar
+from shardkit.sources.geotiff.channels import distinct_kinds
 from shardkit.sources.geotiff.layers import Layer, Patch
 from shardkit.sources.geotiff.notation import Range, RangesByBand
 from shardkit.sources.geotiff.rasters import Band, in_dtype
-from shardkit.sources.geotiff.scenes import Scene, distinct_kinds
+from shardkit.sources.geotiff.scenes import Scene
 
 
 class BandValues:
