@@ -8,9 +8,10 @@ import numpy as np
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
+from shardkit.sources.geotiff.aligning import beside, onto, require_overlap
 from shardkit.sources.geotiff.layers import Layer
 from shardkit.sources.geotiff.layout.stacks import FileBand, Stack
-from shardkit.sources.geotiff.rasters import BandName, Raster, in_dtype
+from shardkit.sources.geotiff.rasters import Band, BandName, Raster, in_dtype
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.pairing import pair_by_name
 
@@ -76,18 +77,24 @@ def _scene(stack: Stack, partners: Sequence[Raster] | None, choice: BandChoice) 
     image = []
     for (raster, _), run in itertools.groupby(chosen, lambda each: (each.raster, each.band.dtype)):
         _require_same_ground(base, raster)
-        image.append(Layer.over(base, raster, [each.band for each in run], choice.nodata))
+        image.append(_over(base, raster, [each.band for each in run], choice.nodata))
     if partners is None:
         labels = {
-            name: Layer.over(base, raster, [band], choice.nodata)
+            name: _over(base, raster, [band], choice.nodata)
             for name, (raster, band) in own_labels.items()
         }
     else:
         raster = _only(stack, partners, choice)
         label_band = 1 if choice.label is None else choice.label
         names = (label_band, *choice.consulted)
-        labels = {name: Layer.over(base, raster, [raster.band(name)], None) for name in names}
+        labels = {name: _over(base, raster, [raster.band(name)], None) for name in names}
     return Scene(stack.name, base, image, labels)
+
+
+def _over(base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | None) -> Layer:
+    stored = beside(base, raster, bands, nodata)
+    require_overlap(base, stored)
+    return onto(base.grid, stored)
 
 
 def _image_bands(stack: Stack, choice: BandChoice, labels: Collection[FileBand]) -> list[FileBand]:

@@ -31,6 +31,10 @@ class Box(NamedTuple):
         width = min(self.column + self.width, other.column + other.width) - column
         return Box(row, column, height, width) if height > 0 and width > 0 else None
 
+    def moved(self, down: int, across: int) -> "Box":
+        """A box of the same size, this many rows and columns further on."""
+        return Box(self.row + down, self.column + across, self.height, self.width)
+
     def slices_in(self, outer: "Box") -> tuple[slice, slice]:
         """The rows and columns of this box in an array that holds `outer`."""
         row, column = self.row - outer.row, self.column - outer.column
@@ -65,6 +69,12 @@ class Grid:
     def is_placed(self) -> bool:
         """Whether it is georeferenced. GDAL gives a plain image the identity transform."""
         return not self.transform.is_identity
+
+    def meets(self, other: "Grid") -> bool:
+        """Whether the two share some ground. One with no coordinates may lie anywhere."""
+        if self == other or not (self.is_placed and other.is_placed):
+            return True
+        return self.footprint_in(other) is not None
 
     def part(self, box: Box) -> "Grid":
         """The grid of a box of these pixels."""

@@ -1,13 +1,13 @@
-"""Bands of a raster as they fall on a scene's grid."""
+"""Bands of rasters as they fall on a grid: as stored, shifted or warped."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
-from shardkit.base.errors import DataError
 from shardkit.sources.geotiff.grid import Box, Grid
 from shardkit.sources.geotiff.rasters import Band, Raster, Reader
 
@@ -16,7 +16,7 @@ _WARP_MARGIN = 2
 
 
 class Patch(NamedTuple):
-    """A layer's pixels in one box of the scene's grid."""
+    """A layer's pixels in one box of its grid."""
 
     values: NDArray[Any]
     """(bands, height, width)."""
@@ -37,76 +37,117 @@ class Patch(NamedTuple):
             whole[..., *where] = piece
 
 
-@dataclass(frozen=True)
-class Layer:
-    """Bands of one file that share a dtype, with how that file lies on the scene's grid."""
+class Layer(ABC):
+    """Bands that share a dtype, to be read in the pixels of one grid."""
 
     raster: Raster
+    """The file that it is read from, or the first of several."""
     bands: tuple[Band, ...]
-    grid: Grid
-    """The scene's."""
-    offset: tuple[int, int] | None
-    """The raster's row and column at the scene's first pixel; None if it must be warped."""
     nodata: float | None
     """A value that means missing, beside what the file declares."""
+    grid: Grid
+    covered: Box | None
+    """The part of the grid beyond which it has no pixels."""
 
-    @classmethod
-    def over(
-        cls, base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | None
-    ) -> "Layer":
-        """Lay bands of `raster` over the grid of `base`. Raises if the two cannot be aligned."""
-        grid, own = base.grid, raster.grid
-        if own == grid:
-            return cls(raster, tuple(bands), grid, (0, 0), nodata)
-        if not (grid.is_placed and own.is_placed):
-            if own.box != grid.box:
-                raise DataError(
-                    f"{raster.file} has {own.height}x{own.width} pixels and {base.file} has "
-                    f"{grid.height}x{grid.width}, and one has no coordinates to align them by; "
-                    "georeference both, or export them at one size"
-                )
-            return cls(raster, tuple(bands), grid, (0, 0), nodata)
-        if not grid.footprint_in(own):
-            raise DataError(
-                f"{raster.file} does not overlap {base.file}; check their coordinates and CRS, "
-                "and that they belong together"
-            )
-        return cls(raster, tuple(bands), grid, grid.offset_in(own), nodata)
+    @abstractmethod
+    def _read_covered(self, reader: Reader, box: Box) -> Patch:
+        """The pixels in a box that lies within `covered`."""
+
+    @abstractmethod
+    def steps(self) -> list["Layer"]:
+        """This layer, and all that it is made from."""
 
     def read(self, reader: Reader, box: Box) -> Patch:
-        """The pixels in a box of the scene's grid, which may reach outside scene and file."""
-        inside = box.overlap(self.grid.box)
-        if inside and self.offset:
-            down, across = self.offset
-            covered = self.raster.grid.box._replace(row=-down, column=-across)
-            inside = inside.overlap(covered)
+        """The pixels in a box of the grid, which may reach outside grid and file."""
+        inside = box.overlap(self.covered) if self.covered else None
         if inside == box:
-            return self._copied(reader, box) if self.offset else self._warped(reader, box)
+            return self._read_covered(reader, box)
         patch = Patch.blank(self.bands, box)
         if inside:
-            patch.paste(inside.slices_in(box), self.read(reader, inside))
+            patch.paste(inside.slices_in(box), self._read_covered(reader, inside))
         return patch
 
-    def _copied(self, reader: Reader, box: Box) -> Patch:
-        down, across = self.offset or (0, 0)
-        own = box._replace(row=box.row + down, column=box.column + across)
-        values, missing = reader.read(self.raster, self.bands, own, self.nodata)
+    @property
+    def stored(self) -> list["Stored"]:
+        """The bands of files that it reads."""
+        return [step for step in self.steps() if isinstance(step, Stored)]
+
+    def has_step(self, kind: type["Layer"]) -> bool:
+        """Whether it is, or is made from, a layer of this kind."""
+        return any(isinstance(step, kind) for step in self.steps())
+
+
+class Stored(Layer):
+    """Bands as their file holds them. `grid` is the file's, or one that it borrows."""
+
+    def __init__(
+        self, raster: Raster, bands: Sequence[Band], nodata: float | None, grid: Grid
+    ) -> None:
+        self.raster, self.bands, self.nodata = raster, tuple(bands), nodata
+        self.grid, self.covered = grid, grid.box
+
+    @override
+    def steps(self) -> list[Layer]:
+        return [self]
+
+    @override
+    def _read_covered(self, reader: Reader, box: Box) -> Patch:
+        values, missing = reader.read(self.raster, self.bands, box, self.nodata)
         return Patch(values, missing, np.zeros(values.shape[1:], bool))
 
-    def _warped(self, reader: Reader, box: Box) -> Patch:
-        """Resample by nearest neighbour, in halves while too much of the file lies under `box`."""
+
+class _Derived(Layer):
+    """A layer that is made from others, and has the bands of the first."""
+
+    def __init__(self, parts: Sequence[Layer], grid: Grid, covered: Box | None) -> None:
+        self._parts, self._inner = parts, parts[0]
+        self.raster, self.bands, self.nodata = parts[0].raster, parts[0].bands, parts[0].nodata
+        self.grid, self.covered = grid, covered
+
+    @override
+    def steps(self) -> list[Layer]:
+        return [self, *(step for part in self._parts for step in part.steps())]
+
+
+class Shifted(_Derived):
+    """A layer on a grid whose pixels coincide with its own.
+
+    `offset` is the layer's own row and column at that grid's first pixel.
+    """
+
+    def __init__(self, inner: Layer, grid: Grid, offset: tuple[int, int]) -> None:
+        self._down, self._across = offset
+        covered = inner.grid.box.moved(-self._down, -self._across)
+        super().__init__([inner], grid, covered.overlap(grid.box))
+
+    @override
+    def _read_covered(self, reader: Reader, box: Box) -> Patch:
+        return self._inner.read(reader, box.moved(self._down, self._across))
+
+
+class Warped(_Derived):
+    """A layer resampled onto another grid."""
+
+    def __init__(self, inner: Layer, grid: Grid) -> None:
+        super().__init__([inner], grid, grid.box)
+
+    @override
+    def _read_covered(self, reader: Reader, box: Box) -> Patch:
+        """Resample a box, in halves while too much of the inner layer lies under it."""
         target = self.grid.part(box)
-        under = target.footprint_in(self.raster.grid, _WARP_MARGIN)
+        under = target.footprint_in(self._inner.grid, _WARP_MARGIN)
         if under is None:
             return Patch.blank(self.bands, box)
         if under.height * under.width > _PIXELS_IN_A_WARP and box.height * box.width > 1:
             patch = Patch.blank(self.bands, box)
             for half in box.halves():
-                patch.paste(half.slices_in(box), self._warped(reader, half))
+                patch.paste(half.slices_in(box), self._read_covered(reader, half))
             return patch
-        nearest = target.nearest_in(self.raster.grid.part(under))
-        outside = nearest < 0
-        values, missing = reader.read(self.raster, self.bands, under, self.nodata)
-        values = values.reshape(len(self.bands), -1)[:, nearest]
-        missing = missing.reshape(len(self.bands), -1)[:, nearest]
-        return Patch(values, missing | outside, outside)
+        source, given = self._inner.grid.part(under), self._inner.read(reader, under)
+        nearest = target.nearest_in(source)
+        values, missing, outside = (
+            array.reshape(*array.shape[:-2], -1)[..., nearest] for array in given
+        )
+        outside |= nearest < 0
+        missing |= outside
+        return Patch(values, missing, outside)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardkit.sources.geotiff.grid import Grid
-from shardkit.sources.geotiff.layers import Layer
+from shardkit.sources.geotiff.layers import Layer, Warped
 from shardkit.sources.geotiff.rasters import Band, BandName, Raster
 
 
@@ -37,4 +37,4 @@ class Scene:
     @property
     def has_warped_labels(self) -> bool:
         """Whether the labels' pixels do not coincide with the image's, and are resampled."""
-        return any(layer.offset is None for layer in self.labels.values())
+        return any(layer.has_step(Warped) for layer in self.labels.values())
