@@ -12,7 +12,7 @@ from shardkit.sources.geotiff.aligning import beside, onto, require_overlap
 from shardkit.sources.geotiff.layers import Layer
 from shardkit.sources.geotiff.layout.stacks import FileBand, Stack
 from shardkit.sources.geotiff.rasters import Band, BandName, Raster, in_dtype
-from shardkit.sources.geotiff.scenes import Scene
+from shardkit.sources.geotiff.scenes import IMAGE, Picture, Scene
 from shardkit.sources.pairing import pair_by_name
 
 
@@ -88,7 +88,7 @@ def _scene(stack: Stack, partners: Sequence[Raster] | None, choice: BandChoice) 
         label_band = 1 if choice.label is None else choice.label
         names = (label_band, *choice.consulted)
         labels = {name: _over(base, raster, [raster.band(name)], None) for name in names}
-    return Scene(stack.name, base, image, labels)
+    return Scene(stack.name, base, base.grid, {IMAGE: [Picture(image)]}, labels)
 
 
 def _over(base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | None) -> Layer:

@@ -4,29 +4,29 @@ from collections.abc import Sequence
 
 from shardkit.base.errors import DataError
 from shardkit.sources.geotiff.rasters import Band
-from shardkit.sources.geotiff.scenes import Scene
+from shardkit.sources.geotiff.scenes import Picture
 
 
-def distinct_kinds(scenes: Sequence[Scene]) -> list[Scene]:
-    """The first scene with each set of bands."""
-    kinds: dict[tuple[Band, ...], Scene] = {}
-    for scene in scenes:
-        kinds.setdefault(tuple(scene.bands), scene)
+def distinct_kinds(pictures: Sequence[Picture]) -> list[Picture]:
+    """The first picture with each set of bands."""
+    kinds: dict[tuple[Band, ...], Picture] = {}
+    for picture in pictures:
+        kinds.setdefault(tuple(picture.bands), picture)
     return list(kinds.values())
 
 
-def common_channels(scenes: Sequence[Scene], chosen: bool, applies_scale: bool) -> list[str]:
-    """Distinct names for the image's channels. Raises if two scenes disagree on what they hold.
+def common_channels(pictures: Sequence[Picture], chosen: bool, applies_scale: bool) -> list[str]:
+    """Distinct names for a field's channels. Raises if two scenes disagree on what they hold.
 
     `chosen` says whether the user chose the bands.
     """
-    kinds = distinct_kinds(scenes)
+    kinds = distinct_kinds(pictures)
     # Against the best described, since a scene with no descriptions agrees with any.
     model = max(kinds, key=_count_descriptions)
-    for scene in kinds:
-        _require_alike(model, scene, chosen, applies_scale)
+    for picture in kinds:
+        _require_alike(model, picture, chosen, applies_scale)
     channels = []
-    for bands in zip(*(scene.bands for scene in kinds), strict=True):
+    for bands in zip(*(picture.bands for picture in kinds), strict=True):
         names = {band.description for band in bands if band.description}
         channels.append(names.pop() if len(names) == 1 else f"band_{bands[0].number}")
     return [
@@ -35,19 +35,19 @@ def common_channels(scenes: Sequence[Scene], chosen: bool, applies_scale: bool) 
     ]
 
 
-def _count_descriptions(scene: Scene) -> int:
-    return len([band for band in scene.bands if band.description])
+def _count_descriptions(picture: Picture) -> int:
+    return len([band for band in picture.bands if band.description])
 
 
-def _descriptions_in_files(scene: Scene) -> set[str | None]:
-    """The descriptions of all the bands in the image's files, chosen or not."""
-    return {band.description for layer in scene.image for band in layer.raster.bands}
+def _descriptions_in_files(picture: Picture) -> set[str | None]:
+    """The descriptions of all the bands in its files, chosen or not."""
+    return {band.description for layer in picture.layers for band in layer.raster.bands}
 
 
-def _require_alike(a: Scene, b: Scene, chosen: bool, applies_scale: bool) -> None:
+def _require_alike(a: Picture, b: Picture, chosen: bool, applies_scale: bool) -> None:
     def differ(what: str, ours: object, theirs: object, remedy: str) -> DataError:
         return DataError(
-            f"the scenes differ in their {what}: {a.base.file} has {ours}, and {b.base.file} has "
+            f"the scenes differ in their {what}: {a.file} has {ours}, and {b.file} has "
             f"{theirs}; {remedy}, or convert them separately"
         )
 

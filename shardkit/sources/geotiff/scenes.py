@@ -1,40 +1,57 @@
 """Scenes: the chosen bands and their labels, on one grid."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shardkit.sources.geotiff.grid import Grid
-from shardkit.sources.geotiff.layers import Layer, Warped
-from shardkit.sources.geotiff.rasters import Band, BandName, Raster
+from shardkit.sources.geotiff.files import RasterFile
+from shardkit.sources.geotiff.grid import Box, Grid
+from shardkit.sources.geotiff.layers import Layer, Patch
+from shardkit.sources.geotiff.rasters import Band, BandName, Raster, Reader
+
+IMAGE = "image"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The bands of one field at one date, on a scene's grid."""
+
+    layers: Sequence[Layer]
+
+    @property
+    def bands(self) -> list[Band]:
+        """Its bands, in the order of the field's channels."""
+        return [band for layer in self.layers for band in layer.bands]
+
+    @property
+    def file(self) -> RasterFile:
+        """One of its files, to stand for all."""
+        return self.layers[0].raster.file
+
+    def read(self, reader: Reader, box: Box) -> list[Patch]:
+        """The pixels of each of its layers in a box of the grid."""
+        return [layer.read(reader, box) for layer in self.layers]
 
 
 @dataclass(frozen=True)
 class Scene:
-    """One place and time: the layers of its image and of its labels, all on one grid."""
+    """One place: its pictures and its labels, all on one grid."""
 
     name: str
     base: Raster
-    """The file with the finest of its bands, which sets the grid."""
-    image: Sequence[Layer]
-    labels: dict[BandName, Layer]
+    """The file with the finest of the image's bands."""
+    grid: Grid
+    pictures: Mapping[str, Sequence[Picture]]
+    """By the name of their field."""
+    labels: Mapping[BandName, Layer]
     """By the names that the user gave. The first is the label itself."""
 
     @property
-    def grid(self) -> Grid:
-        """The grid that all the layers are read onto."""
-        return self.base.grid
-
-    @property
-    def bands(self) -> list[Band]:
-        """The image's bands, in the order of its channels."""
-        return [band for layer in self.image for band in layer.bands]
-
-    @property
     def layers(self) -> list[Layer]:
-        """The layers of the image, and then those of the labels."""
-        return [*self.image, *self.labels.values()]
+        """All that is read for it."""
+        pictures = [picture for each in self.pictures.values() for picture in each]
+        return [*(layer for each in pictures for layer in each.layers), *self.labels.values()]
 
     @property
-    def has_warped_labels(self) -> bool:
-        """Whether the labels' pixels do not coincide with the image's, and are resampled."""
-        return any(layer.has_step(Warped) for layer in self.labels.values())
+    def rasters(self) -> list[Raster]:
+        """The files that it is read from, some more than once."""
+        return [stored.raster for layer in self.layers for stored in layer.stored]

@@ -1,26 +1,26 @@
 """The GeoTIFF source: its arguments, and the steps from files to tiles."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.base.units import plural
 from shardkit.core.adapting import obeying_subclass
 from shardkit.core.origins import recorded
 from shardkit.core.source import Source
 from shardkit.core.views import Filtered
+from shardkit.sources.geotiff.band_fields import BandField, pictures_of
 from shardkit.sources.geotiff.building import BandChoice, build_scenes
 from shardkit.sources.geotiff.channels import common_channels
 from shardkit.sources.geotiff.class_map import ClassMap
-from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, find_rasters
 from shardkit.sources.geotiff.labels import Labels
+from shardkit.sources.geotiff.layout.finding import find
 from shardkit.sources.geotiff.layout.stacks import find_stacks
 from shardkit.sources.geotiff.notation import Ranges, expand_names, parse_ranges
-from shardkit.sources.geotiff.rasters import BandName, Raster, read_headers
-from shardkit.sources.geotiff.scenes import Scene
+from shardkit.sources.geotiff.notes import scene_notes
+from shardkit.sources.geotiff.rasters import BandName
+from shardkit.sources.geotiff.scenes import IMAGE
 from shardkit.sources.geotiff.splits import Splits, split_tiles
 from shardkit.sources.geotiff.tiles import MissingIn, Tiles, Validity
 from shardkit.sources.geotiff.tiling import Edge, Tiling
@@ -104,23 +104,24 @@ class GeoTiffs(Filtered):
 
         notes: list[str] = []
         faults: list[str] = []
-        images, masks = _find(inputs, labels, label_suffix, notes, faults)
+        images, masks = find(inputs, labels, label_suffix, notes, faults)
         stacks = find_stacks(images, choice.names, stack, notes)
         scenes = build_scenes(stacks, masks, choice, notes, faults)
-        channels = common_channels(scenes, bands is not None, apply_scale)
-        values = BandValues(scenes[0].bands, channels, apply_scale, clips, scales, fill, dtype)
+        pictures = pictures_of(scenes, IMAGE)
+        channels = common_channels(pictures, bands is not None, apply_scale)
+        values = BandValues(pictures[0].bands, channels, apply_scale, clips, scales, fill, dtype)
         labelling = Labels(scenes, mapping, ignore, label_dtype) if has_labels else None
 
         validity = Validity(missing_in, min_valid, is_stored=mask)
-        tiles = Tiles(scenes, tiling, channels, values, labelling, validity)
+        tiles = Tiles(scenes, tiling, [BandField(IMAGE, channels, values)], labelling, validity)
         if not len(tiles):
             grid = max((scene.grid for scene in scenes), key=lambda g: min(g.height, g.width))
             raise DataError(
                 f"no tile of {tile} pixels fits into {scenes[0].base.file} or any other scene, at "
                 f"most {grid.height}x{grid.width}; choose a smaller --tile, or --edge pad"
             )
-        tiles.attrs = values.attrs(scenes)
-        tiles.notes = [*notes, *_scene_notes(scenes, tiling), *values.notes(scenes)]
+        tiles.attrs = values.attrs(pictures)
+        tiles.notes = [*notes, *scene_notes(scenes, tiling), *values.notes(pictures)]
         if labelling:
             tiles.attrs |= labelling.attrs()
             tiles.notes += labelling.notes()
@@ -146,50 +147,3 @@ class GeoTiffs(Filtered):
         assert isinstance(self.parent, Tiles)
         parts = split_tiles(self.parent, splits, by, block_size, seed)
         return obeying_subclass(self, {name: self.over(tiles) for name, tiles in parts.items()})
-
-
-def _find(
-    inputs: paths.Inputs,
-    labels: paths.Inputs | None,
-    label_suffix: str | None,
-    notes: list[str],
-    faults: list[str],
-) -> tuple[list[Raster], list[Raster] | None]:
-    """The scenes' rasters and the labels'. Labels may lie among the scenes."""
-    found, marked = find_rasters(inputs), Listing()
-    if labels or label_suffix:
-        marked = find_rasters(labels or inputs, LABEL_SUFFIXES)
-        marked.files = [file for file in marked.files if file.name.endswith(label_suffix or "")]
-        if not marked.files:
-            raise DataError(f"no raster's name ends with {label_suffix!r}; check --label-suffix")
-    shown = {file.shown for file in marked.files}
-    files = [file for file in found.files if file.shown not in shown]
-    if not files:
-        raise UsageError("every input is among the labels; tell them apart with --label-suffix")
-    faults += dict.fromkeys(found.faults + marked.faults)
-    # A PNG can be a label but not a scene, so the search for scenes passed those over.
-    others = sorted(set(found.others) - {f"{file.name}.png" for file in marked.files})
-    if others:
-        notes.append(f"Passed over {plural(len(others), 'other file')}, such as {others[0]}")
-    images, masks = read_headers(files, faults), read_headers(marked.files, faults)
-    if not images or (marked.files and not masks):
-        raise DataError(faults[-1])
-    return images, masks or None
-
-
-def _scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
-    left_out = sum(tiling.pixels_left_out(scene.grid) for scene in scenes)
-    if left_out:
-        share = left_out / np.sum([scene.grid.height * scene.grid.width for scene in scenes])
-        remedy = "; --edge pad or shift keeps the edges" if tiling.edge == "drop" else ""
-        yield f"Left out {plural(left_out, 'pixel')} ({share:.1%}) that no tile covers{remedy}"
-    small = [scene for scene in scenes if not tiling.fits(scene.grid)]
-    without_crs = [scene for scene in scenes if not scene.grid.crs]
-    warped = [scene for scene in scenes if scene.has_warped_labels]
-    for found, text in (
-        (small, "Smaller than a tile, and left out"),
-        (without_crs, "With no CRS"),
-        (warped, "With labels warped onto the image's grid"),
-    ):
-        if found:
-            yield f"{text}: {plural(len(found), 'scene')}, such as {found[0].base.file}"

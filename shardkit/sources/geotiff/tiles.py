@@ -1,7 +1,7 @@
 """Tiles as samples."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,19 +13,20 @@ from shardkit.base.randomness import Indices
 from shardkit.core.fields import Array, Field, Text
 from shardkit.core.schema import KEY, Columns, Schema
 from shardkit.core.source import ColumnSource, InputState, Omitted, Source, digest
-from shardkit.core.stats import Stats, channel_stats, merge_all
+from shardkit.core.stats import Stats, merge_all
+from shardkit.sources.geotiff.band_fields import BandField, Size
 from shardkit.sources.geotiff.gdal import gdal_settings
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.labels import Labels
 from shardkit.sources.geotiff.locality import OPEN_FILES, PoolOrder, Regions
 from shardkit.sources.geotiff.rasters import Reader
-from shardkit.sources.geotiff.scenes import Scene
+from shardkit.sources.geotiff.scenes import IMAGE, Scene
 from shardkit.sources.geotiff.tiling import Tiling
-from shardkit.sources.geotiff.values import BandValues
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import states_of
 
 MissingIn = Literal["any", "all"]
+_Missing = dict[str, NDArray[np.bool_]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,17 @@ class Validity:
     missing_in: MissingIn
     min_valid: float
     is_stored: bool
+
+    def of(self, missing: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Which pixels are valid, given where each band is missing."""
+        combine = np.logical_or if self.missing_in == "any" else np.logical_and
+        valid: NDArray[np.bool_] = ~combine.reduce(missing, axis=-3)
+        return valid
+
+    def require_enough(self, valid: NDArray[np.bool_]) -> None:
+        """Raise `Omitted` if a tile has too few valid pixels."""
+        if np.count_nonzero(valid) / valid.size < self.min_valid:
+            raise Omitted(f"with under {100 * self.min_valid:g}% valid pixels")
 
 
 class Tiles(ColumnSource):
@@ -46,28 +58,25 @@ class Tiles(ColumnSource):
         self,
         scenes: Sequence[Scene],
         tiling: Tiling,
-        channels: Sequence[str],
-        values: BandValues,
+        band_fields: Sequence[BandField],
         labels: Labels | None,
         validity: Validity,
     ) -> None:
         self.scenes, self.tiling, self.regions = scenes, tiling, Regions(scenes, tiling)
-        self._values, self._labels, self._validity = values, labels, validity
+        self._band_fields, self._labels, self._validity = band_fields, labels, validity
         self._reader = Reader(OPEN_FILES)
         self._chosen: Indices | None = None
 
         sizes = {(scene.grid.height, scene.grid.width) for scene in scenes}
         if tiling.tile:
             sizes = {(tiling.tile, tiling.tile)}
-        size = sizes.pop() if len(sizes) == 1 else (None, None)
-        dims = ("channel", "y", "x")
-        fields: dict[str, Field] = {
-            "image": Array(values.dtype, (len(channels), *size), dims, channels)
-        }
+        size: Size = sizes.pop() if len(sizes) == 1 else (None, None)
+        fields: dict[str, Field] = {field.name: field.declared(size) for field in band_fields}
         if labels:
-            fields["label"] = Array(labels.dtype, size, dims[1:])
+            fields["label"] = Array(labels.dtype, size, ("y", "x"))
         if validity.is_stored:
-            fields["mask"] = Array(bool, size, dims[1:])
+            fields["mask"] = Array(bool, size, ("y", "x"))
+        self._pixel_fields = set(fields)
         self.schema = Schema(
             fields,
             transform=Array("float64", (6,)),
@@ -116,16 +125,17 @@ class Tiles(ColumnSource):
     ) -> list[Stats]:
         """Fill the columns. With `measures`, return each tile's statistics."""
         stats = []
-        needs_pixels = columns.keys() & {"image", "label", "mask"}
-        # Images of one size are made in their column, and need no copy.
-        is_in_place = "image" in columns and not isinstance(columns["image"], list)
-        copied = [name for name in columns if not (name == "image" and is_in_place)]
+        needs_pixels = columns.keys() & self._pixel_fields
+        # Values of one size are made in their column, and need no copy.
+        names = [field.name for field in self._band_fields if field.name in columns]
+        in_place = [name for name in names if not isinstance(columns[name], list)]
+        copied = [name for name in columns if name not in in_place]
         with gdal_settings(self.regions.cache_bytes):
             for (scene, box), slot in zip(self._places(indices), slots.tolist(), strict=True):
                 sample = self._georeferencing(scene, box)
                 if needs_pixels:
-                    image = columns["image"][slot] if is_in_place else None
-                    pixels, missing = self._pixels(scene, box, image)
+                    targets = {name: columns[name][slot] for name in in_place}
+                    pixels, missing = self._pixels(scene, box, targets)
                     sample |= pixels
                     if measures:
                         stats.append(self._measure(pixels, missing))
@@ -143,30 +153,28 @@ class Tiles(ColumnSource):
         }
 
     def _pixels(
-        self, scene: Scene, box: Box, image: NDArray[Any] | None
-    ) -> tuple[dict[str, Any], NDArray[np.bool_]]:
-        """The fields that hold pixels, and where each band is missing. Fills `image` if given."""
-        patches = [layer.read(self._reader, box) for layer in scene.image]
-        missing = np.concatenate([patch.missing for patch in patches])
-        combine = np.logical_or if self._validity.missing_in == "any" else np.logical_and
-        valid = ~combine.reduce(missing)
-        if np.count_nonzero(valid) / valid.size < self._validity.min_valid:
-            raise Omitted(f"with under {100 * self._validity.min_valid:g}% valid pixels")
-        if image is None:
-            image = np.empty(missing.shape, self._values.dtype)
-        first = 0
-        for layer, patch in zip(scene.image, patches, strict=True):
-            self._values.store(layer, patch, first, image)
-            first += len(layer.bands)
-        pixels = {"image": image, "mask": valid}
+        self, scene: Scene, box: Box, targets: Mapping[str, NDArray[Any]]
+    ) -> tuple[dict[str, Any], _Missing]:
+        """The fields that hold pixels, and where their bands are missing. Fills `targets`."""
+        pixels: dict[str, Any] = {}
+        missing: _Missing = {}
+        for field in self._band_fields:
+            reading = field.read(self._reader, scene, box)
+            if field.name == IMAGE:
+                pixels["mask"] = self._validity.of(reading.missing)
+                self._validity.require_enough(pixels["mask"])
+            pixels[field.name] = field.value_of(reading, targets.get(field.name))
+            missing[field.name] = reading.missing
         if self._labels:
-            pixels["label"] = self._labels.read(self._reader, scene, box, valid)
+            pixels["label"] = self._labels.read(self._reader, scene, box, pixels["mask"])
         return pixels, missing
 
-    def _measure(self, pixels: dict[str, Any], missing: NDArray[np.bool_]) -> Stats:
-        stats: Stats = {}
-        if pixels["image"].dtype.kind != "c":
-            stats["image"] = channel_stats(pixels["image"], ~missing)
+    def _measure(self, pixels: dict[str, Any], missing: _Missing) -> Stats:
+        stats: Stats = {
+            field.name: field.measure(pixels[field.name], missing[field.name])
+            for field in self._band_fields
+            if field.values.dtype.kind != "c"
+        }
         if self._labels and self._labels.dtype.kind != "f":
             stats["label"] = self._labels.measure(pixels["label"])
         return stats
@@ -197,7 +205,7 @@ class Tiles(ColumnSource):
     def input_state(self, indices: Indices) -> InputState:
         places = self._places(indices)
         scenes = {scene.name: scene for scene, _ in places}
-        rasters = {layer.raster for scene in scenes.values() for layer in scene.layers}
+        rasters = {raster for scene in scenes.values() for raster in scene.rasters}
         files = sorted({path for each in rasters for path in (*each.file.stored_in, *each.parts)})
         absent = {path for each in rasters for path in each.file.stored_in if each.file.lacks(path)}
         asked = [path for path in files if path not in absent]

@@ -14,11 +14,11 @@ from shardkit.sources.geotiff.channels import distinct_kinds
 from shardkit.sources.geotiff.layers import Layer, Patch
 from shardkit.sources.geotiff.notation import Range, RangesByBand
 from shardkit.sources.geotiff.rasters import Band, in_dtype
-from shardkit.sources.geotiff.scenes import Scene
+from shardkit.sources.geotiff.scenes import Picture
 
 
 class BandValues:
-    """How a scene's values become those of `image`, and what stands for a missing one.
+    """How a scene's values become those of a field, and what stands for a missing one.
 
     The steps are the file's own scale and offset, then `clip`, then `scale` onto [0, 1], and then
     the cast to `dtype`. A value that the cast would lose is an error.
@@ -49,7 +49,7 @@ class BandValues:
                 f"{self.dtype} cannot hold the fill value {fill}; choose another --dtype"
             )
 
-    def attrs(self, scenes: Sequence[Scene]) -> dict[str, Any]:
+    def attrs(self, pictures: Sequence[Picture]) -> dict[str, Any]:
         """The source's attributes that say what was done to the values, and what marks nodata."""
         attrs: dict[str, Any] = {}
         scaling = {
@@ -59,11 +59,11 @@ class BandValues:
         }
         if any(scaling.values()):
             attrs["band_scaling"] = scaling
-        bands = scenes[0].bands
+        bands = pictures[0].bands
         if self._has_unapplied_scale(bands):
             attrs["scales"] = [band.scale for band in bands]
             attrs["offsets"] = [band.offset for band in bands]
-        markers = self._markers(scenes)
+        markers = self._markers(pictures)
         if len(markers) == 1 and markers[0] is not None:
             name = "nodata" if self._fill is None else "fill"
             attrs[name] = markers[0].item().real
@@ -73,11 +73,11 @@ class BandValues:
         pairs = zip(self._channels, ranges, strict=True)
         return {channel: list(limits) for channel, limits in pairs if limits}
 
-    def notes(self, scenes: Sequence[Scene]) -> Iterator[str]:
+    def notes(self, pictures: Sequence[Picture]) -> Iterator[str]:
         """Notes on a declared scale that is not applied, and on nodata values that differ."""
-        if self._has_unapplied_scale(scenes[0].bands):
+        if self._has_unapplied_scale(pictures[0].bands):
             yield "The files declare a scale and offset, which only --apply-scale applies"
-        markers = self._markers(scenes)
+        markers = self._markers(pictures)
         if len(markers) > 1:
             listed = ", ".join(map(str, markers))
             yield f"Missing pixels are marked in different ways ({listed}); see --fill and --mask"
@@ -85,12 +85,12 @@ class BandValues:
     def _has_unapplied_scale(self, bands: Sequence[Band]) -> bool:
         return not self._apply_scale and any((band.scale, band.offset) != (1, 0) for band in bands)
 
-    def _markers(self, scenes: Sequence[Scene]) -> list[Any]:
-        """The distinct markers of all the scenes' bands."""
+    def _markers(self, pictures: Sequence[Picture]) -> list[Any]:
+        """The distinct markers of all the pictures' bands."""
         markers = {}
-        for scene in distinct_kinds(scenes):
-            for channel, band in enumerate(scene.bands):
-                marker = self._marker(channel, band, scene.image[0].nodata)
+        for picture in distinct_kinds(pictures):
+            for channel, band in enumerate(picture.bands):
+                marker = self._marker(channel, band, picture.layers[0].nodata)
                 markers[str(marker)] = marker  # By their text, since NaN does not equal itself.
         return list(markers.values())
 

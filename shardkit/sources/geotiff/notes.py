@@ -1,0 +1,34 @@
+"""What the summary of a conversion says about the scenes."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from shardkit.base.units import plural
+from shardkit.sources.geotiff.layers import Warped
+from shardkit.sources.geotiff.scenes import Scene
+from shardkit.sources.geotiff.tiling import Tiling
+
+
+def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
+    """Notes on what was left out, resampled or assumed."""
+    yield from _pixels_left_out(scenes, tiling)
+    for text, applies in (
+        ("Smaller than a tile, and left out", lambda scene: not tiling.fits(scene.grid)),
+        ("With no CRS", lambda scene: not scene.grid.crs),
+        ("With labels warped onto the image's grid", _has_warped_labels),
+    ):
+        if found := list(filter(applies, scenes)):
+            yield f"{text}: {plural(len(found), 'scene')}, such as {found[0].base.file}"
+
+
+def _pixels_left_out(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
+    left_out = sum(tiling.pixels_left_out(scene.grid) for scene in scenes)
+    if left_out:
+        share = left_out / np.sum([scene.grid.height * scene.grid.width for scene in scenes])
+        remedy = "; --edge pad or shift keeps the edges" if tiling.edge == "drop" else ""
+        yield f"Left out {plural(left_out, 'pixel')} ({share:.1%}) that no tile covers{remedy}"
+
+
+def _has_warped_labels(scene: Scene) -> bool:
+    return any(layer.has_step(Warped) for layer in scene.labels.values())
