@@ -3,6 +3,7 @@
 import tarfile
 
 import numpy as np
+import PIL.Image
 import rasterio
 from rasterio import Affine
 
@@ -27,6 +28,12 @@ def scene(path, values=None, descriptions=None, edit=None, **profile):
         if edit:
             edit(file)
         file.write(values)
+    return path
+
+
+def paged(path, planes):
+    first, *others = map(PIL.Image.fromarray, planes)
+    first.save(path, save_all=True, append_images=others)
     return path
 
 

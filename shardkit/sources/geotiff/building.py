@@ -10,8 +10,8 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.sources.geotiff.aligning import beside, onto, require_overlap
 from shardkit.sources.geotiff.layers import Layer
-from shardkit.sources.geotiff.layout.stacks import FileBand, Stack
-from shardkit.sources.geotiff.rasters import Band, BandName, Raster, in_dtype
+from shardkit.sources.geotiff.layout.stacks import Stack
+from shardkit.sources.geotiff.rasters import Band, BandName, FileBand, Raster, in_dtype
 from shardkit.sources.geotiff.scenes import IMAGE, Picture, Scene
 from shardkit.sources.pairing import pair_by_name
 
@@ -87,7 +87,8 @@ def _scene(stack: Stack, partners: Sequence[Raster] | None, choice: BandChoice) 
         raster = _only(stack, partners, choice)
         label_band = 1 if choice.label is None else choice.label
         names = (label_band, *choice.consulted)
-        labels = {name: _over(base, raster, [raster.band(name)], None) for name in names}
+        bands = {name: raster.band(name) for name in names}
+        labels = {name: _over(base, page, [band], None) for name, (page, band) in bands.items()}
     return Scene(stack.name, base, base.grid, {IMAGE: [Picture(image)]}, labels)
 
 
@@ -98,9 +99,10 @@ def _over(base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | N
 
 
 def _image_bands(stack: Stack, choice: BandChoice, labels: Collection[FileBand]) -> list[FileBand]:
-    chosen = [stack.band(name) for name in choice.image or stack.all_bands()]
-    if not choice.image:  # A model must not find its answer among its inputs.
-        chosen = [each for each in chosen if each not in labels]
+    if choice.image:
+        chosen = [each for name in choice.image for each in stack.bands(name)]
+    else:  # A model must not find its answer among its inputs.
+        chosen = [each for each in stack.all_bands() if each not in labels]
     if not chosen:
         raise UsageError(f"{stack} has no band left for the image; choose some with --bands")
     if choice.nodata is not None:
@@ -137,10 +139,10 @@ def _only(stack: Stack, partners: Sequence[Raster], choice: BandChoice) -> Raste
         raise DataError(
             f"{stack} fits both {partners[0].file} and {partners[1].file}; rename or remove one"
         )
-    data_bands = [band for band in partners[0].bands if not band.is_alpha]
+    data_bands = [band for _, band in partners[0].all_bands() if not band.is_alpha]
     if choice.label is None and len(data_bands) > 1:
         raise UsageError(
-            f"{partners[0].file} has {len(partners[0].bands)} bands; say which holds the labels "
+            f"{partners[0].file} has {len(data_bands)} bands; say which holds the labels "
             "with --label-band"
         )
     return partners[0]

@@ -28,7 +28,9 @@ def common_channels(pictures: Sequence[Picture], chosen: bool, applies_scale: bo
     channels = []
     for bands in zip(*(picture.bands for picture in kinds), strict=True):
         names = {band.description for band in bands if band.description}
-        channels.append(names.pop() if len(names) == 1 else f"band_{bands[0].number}")
+        channels.append(
+            names.pop() if len(names) == 1 else f"band_{bands[0].known_as or bands[0].number}"
+        )
     return [
         name if channels.count(name) == 1 else f"{name}_{place}"
         for place, name in enumerate(channels, 1)

@@ -38,6 +38,7 @@ class RasterFile:
     """In a remote tar: the name, offset and size of itself and of its sidecars."""
     snapshot: Snapshot | None = field(default=None, compare=False, repr=False)
     """For a remote one, the states of the files that its header was read from."""
+    page: int = 1
 
     @property
     def stored_in(self) -> list[str]:

@@ -16,6 +16,8 @@ def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
     for text, applies in (
         ("Smaller than a tile, and left out", lambda scene: not tiling.fits(scene.grid)),
         ("With no CRS", lambda scene: not scene.grid.crs),
+        ("With the pages of a TIFF taken as bands", _has_pages),
+        ("With pages of another size or place, which are left out", _has_other_pages),
         ("With labels warped onto the image's grid", _has_warped_labels),
     ):
         if found := list(filter(applies, scenes)):
@@ -32,3 +34,11 @@ def _pixels_left_out(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
 
 def _has_warped_labels(scene: Scene) -> bool:
     return any(layer.has_step(Warped) for layer in scene.labels.values())
+
+
+def _has_pages(scene: Scene) -> bool:
+    return bool(scene.base.pages) or scene.base.file.page > 1
+
+
+def _has_other_pages(scene: Scene) -> bool:
+    return any(raster.other_pages for raster in scene.rasters)

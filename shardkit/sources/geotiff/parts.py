@@ -31,7 +31,8 @@ _MOST_URLS = 1000  # Each is asked for its state again for every shard.
 def parts_of(file: RasterFile, opened: Any) -> tuple[str, ...]:
     """The paths and URLs of the files that an open raster depends on, at any depth, each once."""
     if opened.driver != "VRT":
-        return () if file.container else tuple(_sidecars(file, opened, with_overviews=False))
+        has_own = not file.container and file.page == 1
+        return tuple(_sidecars(file, opened, with_overviews=False)) if has_own else ()
     seen = {_identity(file.path)}
     parts: list[str] = []
     level = _unseen(_named_in_vrt(file, opened), seen)

@@ -4,8 +4,8 @@ import functools
 import math
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ class Band:
     mask_from: int | None
     """The band to ask GDAL for this one's mask, if its values alone do not tell."""
     known_as: int | None = None
-    """For a band that is a file of its own, the number in its name: 4 for B04."""
+    """The number that users know it by, if it is a file (4 for B04) or on a later page."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,35 @@ class Raster:
     """Whether a block holds all the bands."""
     parts: tuple[str, ...]
     """The other files that it depends on: its sidecars, and all that lies under a VRT."""
+    pages: tuple["Raster", ...] = ()
+    """The further pages of a TIFF, whose bands follow its own."""
+    other_pages: int = 0
+    """How many more pages it has, of another size or place."""
 
-    def band(self, name: BandName) -> Band:
+    def all_bands(self) -> list["FileBand"]:
+        """The bands of all its pages, numbered through."""
+        found = [FileBand(self, band) for band in self.bands]
+        for page in self.pages:
+            for band in page.bands:
+                found.append(FileBand(page, replace(band, known_as=len(found) + 1)))
+        return found
+
+    def band(self, name: BandName) -> "FileBand":
         """The band of a number or a description. Raises UsageError unless just one fits."""
-        found = [band for band in self.bands if name in (band.number, band.description)]
+        numbered = list(enumerate(self.all_bands(), 1))
+        found = [each for number, each in numbered if name in (number, each.band.description)]
         if len(found) == 1:
             return found[0]
-        labels = (f"{band.number} {band.description or ''}".strip() for band in self.bands)
+        labels = (f"{number} {each.band.description or ''}".strip() for number, each in numbered)
         how_many = "more than one" if found else "no"
         raise UsageError(f"{self.file} has {how_many} band {name!r}; it has {', '.join(labels)}")
+
+
+class FileBand(NamedTuple):
+    """A band, and the raster that holds it."""
+
+    raster: Raster
+    band: Band
 
 
 def _unreadable(file: RasterFile, error: BaseException) -> DataError:
@@ -94,11 +114,26 @@ def _headers(files: Sequence[RasterFile], report: Report) -> list[Raster | str]:
         for file in files:
             try:
                 with open_raster(file) as opened:
-                    found.append(_describe(file, opened))
+                    found.append(_with_pages(_describe(file, opened), opened))
                 remote.raise_pending_failure()
             except (RasterioError, ValueError) as error:
                 found.append(str(_unreadable(file, error)))
     return found
+
+
+def _with_pages(first: Raster, opened: Any) -> Raster:
+    """A TIFF with its further pages. GDAL does not count overviews and masks among them."""
+    count = len(opened.subdatasets) if opened.driver == "GTiff" else 1
+    if count <= 1:
+        return first
+    pages = []
+    for number in range(2, count + 1):
+        file = replace(first.file, page=number)
+        with open_raster(file) as opened_page:
+            page = _describe(file, opened_page)
+        if page.grid == first.grid or (page.grid.box == first.grid.box and not page.grid.is_placed):
+            pages.append(replace(page, grid=first.grid, parts=()))
+    return replace(first, pages=tuple(pages), other_pages=count - 1 - len(pages))
 
 
 def _describe(file: RasterFile, opened: Any) -> Raster:
@@ -183,7 +218,8 @@ class Reader:
             if box == raster.grid.box:
                 with open_raster(raster.file) as opened:
                     return _read(opened, raster, bands, window, nodata)
-            key = raster.file.path, threading.get_ident()  # A handle is not for two threads.
+            # A handle is not for two threads.
+            key = raster.file.path, raster.file.page, threading.get_ident()
             opened = self._opened.get(key, lambda: open_raster(raster.file))
             return _read(opened, raster, bands, window, nodata)
         except RasterioError as error:

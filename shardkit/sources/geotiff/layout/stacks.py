@@ -4,21 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
-from shardkit.sources.geotiff.rasters import Band, BandName, Raster
+from shardkit.sources.geotiff.rasters import BandName, FileBand, Raster
 
 _USUAL_BAND = r"B\d{1,2}A?"
+_NUMBERED_BAND = re.compile(r"(?:S[RT]_)?[Bb]?(\d+)")
 _RESOLUTION = re.compile(r"(^|/)R\d+m(?=/)|[_-]\d+m(?![^\W_])")
-
-
-class FileBand(NamedTuple):
-    """A band, and the raster that holds it."""
-
-    raster: Raster
-    band: Band
 
 
 @dataclass(frozen=True)
@@ -30,32 +23,53 @@ class Stack:
     """By band name. A file with all the bands stands alone, under the empty name."""
 
     def __str__(self) -> str:
-        return str(next(iter(self.rasters.values())).file)
+        return str(self.first.file)
 
-    def all_bands(self) -> list[BandName]:
+    @property
+    def first(self) -> Raster:
+        """One of its files, to stand for all."""
+        return next(iter(self.rasters.values()))
+
+    def all_bands(self) -> list[FileBand]:
         """The bands taken by default: all of a single file's, or the files named like B04."""
         if "" in self.rasters:
-            return [band.number for band in self.rasters[""].bands]
+            return self.first.all_bands()
         usual = [name for name in self.rasters if re.fullmatch(_USUAL_BAND, name)]
         usual.sort(key=lambda name: (int(name.strip("BA")), name))
-        return [*usual]
+        return [each for name in usual for each in self.bands(name)]
 
     def band(self, name: BandName) -> FileBand:
-        """Find a band by its name or number. Among band files, 4 means B4 or B04."""
+        """One band by its name or number."""
+        first, *others = self.bands(name)
+        if others:
+            raise UsageError(f"{first.raster.file} has several bands, and {name!r} must be one")
+        return first
+
+    def bands(self, name: BandName) -> list[FileBand]:
+        """A band, or all those of a band file. Among band files, 4 means B4, B04 or SR_B4."""
         if "" in self.rasters:
-            whole = self.rasters[""]
-            return FileBand(whole, whole.band(name))
+            return [self.first.band(name)]
         spellings = [name] if isinstance(name, str) else [f"B{name}", f"B{name:02}"]
         for spelling in spellings:
             if spelling in self.rasters:
-                raster = self.rasters[spelling]
-                number = int(spelling[1:]) if re.fullmatch(r"B\d+", spelling) else 0
-                band = replace(raster.bands[0], description=spelling, known_as=number)
-                return FileBand(raster, band)
+                return _named(self.rasters[spelling], spelling)
         raise DataError(
             f"{self} has no file for band {spellings[0]} beside it, only "
             f"{', '.join(self.rasters)}; add it, or choose other bands"
         )
+
+
+def _named(raster: Raster, name: str) -> list[FileBand]:
+    """The bands of a band file, called after it."""
+    found = raster.all_bands()
+    match = _NUMBERED_BAND.fullmatch(name)
+    if len(found) == 1:
+        number = int(match[1]) if match else 0
+        return [FileBand(raster, replace(found[0].band, description=name, known_as=number))]
+    return [
+        FileBand(page, replace(band, description=f"{name}_{place}", known_as=0))
+        for place, (page, band) in enumerate(found, 1)
+    ]
 
 
 def find_stacks(
