@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import rasterio
+from rasterio import Affine
 
 from shardkit.sources import GeoTiffs
-from tests.support.scenes import paged, pixels, scene, tarred
+from tests.support.scenes import moved, paged, pixels, reassembled, scene, tarred
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -32,3 +33,17 @@ def test_overviews_are_no_pages_and_a_thumbnail_is_reported(tmp_path):
     source = GeoTiffs(paged(tmp_path / "b.tif", [pixels()[0], pixels((4, 6))]))
     assert np.array_equal(source[0]["image"], pixels()[:1])
     assert "pages of another size" in " ".join(source.notes)
+
+
+@pytest.mark.parametrize("shift", [(-2.5, -2.5), (2.25, -4), (0, 0)])
+@pytest.mark.parametrize("cut", [{}, {"tile": 9}])
+def test_a_coarse_band_that_ends_short_repeats_its_edge(tmp_path, shift, cut):
+    coarse = pixels((6, 6))
+    scene(tmp_path / "B2.tif", pixels((36, 36)))
+    scene(tmp_path / "B1.tif", coarse, transform=moved(*shift) @ Affine.scale(6))
+    source = GeoTiffs(tmp_path, mask=True, **cut)
+    columns, rows = (((np.arange(36) + 0.5 - by) // 6).astype(int).clip(0, 5) for by in shift)
+    with rasterio.open(tmp_path / "B2.tif") as fine:
+        assert np.array_equal(reassembled(source, fine)[0][0], coarse[rows][:, columns])
+        assert reassembled(source, fine, "mask")[0].all()
+    assert ("repeat their last pixels" in " ".join(source.notes)) == any(shift)

@@ -4,11 +4,9 @@ import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
-from shardkit.sources.geotiff.aligning import beside, onto, require_overlap
+from shardkit.sources.geotiff.aligning import beside, onto, reaching_edges_of, require_overlap
 from shardkit.sources.geotiff.layers import Layer
 from shardkit.sources.geotiff.layout.stacks import Stack
 from shardkit.sources.geotiff.rasters import Band, BandName, FileBand, Raster, in_dtype
@@ -76,8 +74,8 @@ def _scene(stack: Stack, partners: Sequence[Raster] | None, choice: BandChoice) 
     base = max((each.raster for each in chosen), key=lambda raster: raster.grid.width)
     image = []
     for (raster, _), run in itertools.groupby(chosen, lambda each: (each.raster, each.band.dtype)):
-        _require_same_ground(base, raster)
-        image.append(_over(base, raster, [each.band for each in run], choice.nodata))
+        stored = beside(base, raster, [each.band for each in run], choice.nodata)
+        image.append(onto(base.grid, reaching_edges_of(base, stored)))
     if partners is None:
         labels = {
             name: _over(base, raster, [band], choice.nodata)
@@ -110,22 +108,6 @@ def _image_bands(stack: Stack, choice: BandChoice, labels: Collection[FileBand])
         if all(in_dtype(choice.nodata, dtype) is None for dtype in dtypes):
             raise UsageError(f"{stack} is {dtypes[0]}, which cannot hold --nodata {choice.nodata}")
     return chosen
-
-
-def _require_same_ground(base: Raster, raster: Raster) -> None:
-    """Raise unless the corners of two band files agree to within a pixel."""
-    if raster.grid == base.grid or not raster.grid.is_placed:
-        return
-    outline = base.grid.outline_in(raster.grid)
-    if len(outline):
-        corners = np.array([outline.min(axis=0), outline.max(axis=0)])
-        expected = [(0, 0), (raster.grid.height, raster.grid.width)]
-        if np.abs(corners - expected).max() <= 1:
-            return
-    raise DataError(
-        f"{base.file} and {raster.file} are named like bands of one scene, but cover "
-        "different ground; if they are separate scenes, pass --no-stack"
-    )
 
 
 def _only(stack: Stack, partners: Sequence[Raster], choice: BandChoice) -> Raster:

@@ -125,6 +125,24 @@ class Shifted(_Derived):
         return self._inner.read(reader, box.moved(self._down, self._across))
 
 
+class Extended(_Derived):
+    """A layer with its outermost pixels repeated once on every side."""
+
+    def __init__(self, inner: Layer) -> None:
+        grid = inner.grid.part(Box(-1, -1, inner.grid.height + 2, inner.grid.width + 2))
+        super().__init__([inner], grid, grid.box)
+
+    @override
+    def _read_covered(self, reader: Reader, box: Box) -> Patch:
+        own = self._inner.grid
+        rows = (np.arange(box.height) + box.row - 1).clip(0, own.height - 1)
+        columns = (np.arange(box.width) + box.column - 1).clip(0, own.width - 1)
+        top, left = int(rows[0]), int(columns[0])
+        under = Box(top, left, int(rows[-1]) - top + 1, int(columns[-1]) - left + 1)
+        patch = self._inner.read(reader, under)
+        return Patch(*(array.take(rows - top, -2).take(columns - left, -1) for array in patch))
+
+
 class Warped(_Derived):
     """A layer resampled onto another grid."""
 

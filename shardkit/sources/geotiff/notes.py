@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardkit.base.units import plural
-from shardkit.sources.geotiff.layers import Warped
+from shardkit.sources.geotiff.layers import Extended, Warped
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiling import Tiling
 
@@ -18,6 +18,7 @@ def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
         ("With no CRS", lambda scene: not scene.grid.crs),
         ("With the pages of a TIFF taken as bands", _has_pages),
         ("With pages of another size or place, which are left out", _has_other_pages),
+        ("With bands that end just short of the edge, and repeat their last pixels", _is_extended),
         ("With labels warped onto the image's grid", _has_warped_labels),
     ):
         if found := list(filter(applies, scenes)):
@@ -42,3 +43,7 @@ def _has_pages(scene: Scene) -> bool:
 
 def _has_other_pages(scene: Scene) -> bool:
     return any(raster.other_pages for raster in scene.rasters)
+
+
+def _is_extended(scene: Scene) -> bool:
+    return any(layer.has_step(Extended) for layer in scene.layers)
