@@ -47,3 +47,18 @@ def test_a_coarse_band_that_ends_short_repeats_its_edge(tmp_path, shift, cut):
         assert np.array_equal(reassembled(source, fine)[0][0], coarse[rows][:, columns])
         assert reassembled(source, fine, "mask")[0].all()
     assert ("repeat their last pixels" in " ".join(source.notes)) == any(shift)
+
+
+def test_masking_by_alpha_is_reported_and_can_be_switched_off(tmp_path):
+    values = pixels((4, 20, 30), "uint8")
+    values[3, :8] = 0
+    path = scene(tmp_path / "a.tif", values)  # GDAL tags the fourth byte as alpha.
+    masked = GeoTiffs(path, bands="1..3", mask=True)
+    with rasterio.open(path) as original:
+        assert np.array_equal(masked[0]["mask"], original.read_masks(1) > 0)
+    assert "Band 4 of" in masked.notes[0]
+    assert "--no-alpha" in masked.notes[0]
+    whole = GeoTiffs(path, alpha=False, label_band=1, bands="1..4", scale=(0, 2))
+    assert np.array_equal(whole[0]["image"], values / 2)
+    assert np.array_equal(whole[0]["label"], values[0])
+    assert whole.notes == []

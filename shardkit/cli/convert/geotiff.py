@@ -52,6 +52,11 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
     "--nodata", type=float, help="Treat this value as missing, as well as the declared one."
 )
 @click.option(
+    "--alpha/--no-alpha",
+    default=True,
+    help="Say whether a band tagged as alpha masks the others.  [default: it does]",
+)
+@click.option(
     "--missing-in",
     type=click.Choice(["any", "all"]),
     default="any",

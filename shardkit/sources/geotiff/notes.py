@@ -1,5 +1,6 @@
 """What the summary of a conversion says about the scenes."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from shardkit.sources.geotiff.tiling import Tiling
 def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
     """Notes on what was left out, resampled or assumed."""
     yield from _pixels_left_out(scenes, tiling)
+    yield from _masking_by_alpha(scenes)
     for text, applies in (
         ("Smaller than a tile, and left out", lambda scene: not tiling.fits(scene.grid)),
         ("With no CRS", lambda scene: not scene.grid.crs),
@@ -31,6 +33,16 @@ def _pixels_left_out(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
         share = left_out / np.sum([scene.grid.height * scene.grid.width for scene in scenes])
         remedy = "; --edge pad or shift keeps the edges" if tiling.edge == "drop" else ""
         yield f"Left out {plural(left_out, 'pixel')} ({share:.1%}) that no tile covers{remedy}"
+
+
+def _masking_by_alpha(scenes: Sequence[Scene]) -> Iterator[str]:
+    layers = (layer for scene in scenes for layer in scene.picture_layers)
+    alphas = ((each.raster, band) for each in layers for band in each.raster.bands if band.is_alpha)
+    for raster, band in itertools.islice(alphas, 1):
+        yield (
+            f"Band {band.number} of {raster.file} is tagged as alpha, so all bands are missing "
+            "where it is 0; if it holds infrared or other data, pass --no-alpha"
+        )
 
 
 def _has_warped_labels(scene: Scene) -> bool:

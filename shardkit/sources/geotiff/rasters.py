@@ -92,6 +92,15 @@ class FileBand(NamedTuple):
     band: Band
 
 
+class Heeded(NamedTuple):
+    """Which of the things that a header may declare are taken at their word."""
+
+    alpha: bool = True
+
+
+_EVERYTHING = Heeded()
+
+
 def _unreadable(file: RasterFile, error: BaseException) -> DataError:
     remote.raise_pending_failure()
     while error.__cause__:  # rasterio says only "read failed"; GDAL's first error says why.
@@ -99,29 +108,32 @@ def _unreadable(file: RasterFile, error: BaseException) -> DataError:
     return DataError(f"{file} is damaged, cut short or no raster ({error}); export it again")
 
 
-def read_headers(files: Sequence[RasterFile], faults: list[str]) -> list[Raster]:
+def read_headers(
+    files: Sequence[RasterFile], faults: list[str], heeded: Heeded = _EVERYTHING
+) -> list[Raster]:
     """The rasters that can be opened. A message for each of the others is added to `faults`."""
     tasks = [files[at : at + _HEADERS_IN_A_TASK] for at in range(0, len(files), _HEADERS_IN_A_TASK)]
-    results = run_tasks(_headers, tasks, workers=None, report=lambda items, size: None)
+    read = functools.partial(_headers, heeded)
+    results = run_tasks(read, tasks, workers=None, report=lambda items, size: None)
     found = [each for result in results for each in result]
     faults += [each for each in found if isinstance(each, str)]
     return [each for each in found if isinstance(each, Raster)]
 
 
-def _headers(files: Sequence[RasterFile], report: Report) -> list[Raster | str]:
+def _headers(heeded: Heeded, files: Sequence[RasterFile], report: Report) -> list[Raster | str]:
     found: list[Raster | str] = []
     with gdal_settings():
         for file in files:
             try:
                 with open_raster(file) as opened:
-                    found.append(_with_pages(_describe(file, opened), opened))
+                    found.append(_with_pages(_describe(file, opened, heeded), opened, heeded))
                 remote.raise_pending_failure()
             except (RasterioError, ValueError) as error:
                 found.append(str(_unreadable(file, error)))
     return found
 
 
-def _with_pages(first: Raster, opened: Any) -> Raster:
+def _with_pages(first: Raster, opened: Any, heeded: Heeded) -> Raster:
     """A TIFF with its further pages. GDAL does not count overviews and masks among them."""
     count = len(opened.subdatasets) if opened.driver == "GTiff" else 1
     if count <= 1:
@@ -130,13 +142,13 @@ def _with_pages(first: Raster, opened: Any) -> Raster:
     for number in range(2, count + 1):
         file = replace(first.file, page=number)
         with open_raster(file) as opened_page:
-            page = _describe(file, opened_page)
+            page = _describe(file, opened_page, heeded)
         if page.grid == first.grid or (page.grid.box == first.grid.box and not page.grid.is_placed):
             pages.append(replace(page, grid=first.grid, parts=()))
     return replace(first, pages=tuple(pages), other_pages=count - 1 - len(pages))
 
 
-def _describe(file: RasterFile, opened: Any) -> Raster:
+def _describe(file: RasterFile, opened: Any, heeded: Heeded) -> Raster:
     if not opened.count or opened.transform.is_degenerate:
         raise ValueError("it has no bands, or pixels of no size")
     # One NaN object for all, since only then do equal bands compare equal.
@@ -154,7 +166,7 @@ def _describe(file: RasterFile, opened: Any) -> Raster:
     return Raster(
         file=file,
         grid=Grid(opened.height, opened.width, opened.transform, crs_text(opened.crs)),
-        bands=_bands(tuple(described)),
+        bands=_bands(tuple(described), heeded.alpha),
         block=opened.block_shapes[0],
         is_interleaved=opened.interleaving == Interleaving.pixel,
         parts=parts_of(file, opened),
@@ -162,7 +174,7 @@ def _describe(file: RasterFile, opened: Any) -> Raster:
 
 
 @functools.lru_cache(64)  # Scenes that are alike share one tuple.
-def _bands(described: tuple[tuple[Any, ...], ...]) -> tuple[Band, ...]:
+def _bands(described: tuple[tuple[Any, ...], ...], heeds_alpha: bool) -> tuple[Band, ...]:
     bands = []
     for number, (text, dtype, nodata, scale, offset, colour, flags) in enumerate(described, 1):
         dtype = np.dtype("complex64" if dtype == "complex_int16" else dtype)
@@ -173,7 +185,7 @@ def _bands(described: tuple[tuple[Any, ...], ...]) -> tuple[Band, ...]:
             mask_from = 1
         elif MaskFlags.nodata in flags and not _is_comparable(nodata, dtype):
             mask_from = number
-        is_alpha = colour == ColorInterp.alpha
+        is_alpha = heeds_alpha and colour == ColorInterp.alpha
         bands.append(Band(number, text or None, dtype, nodata, scale, offset, is_alpha, mask_from))
     return tuple(bands)
 

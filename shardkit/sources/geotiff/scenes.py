@@ -46,10 +46,15 @@ class Scene:
     """By the names that the user gave. The first is the label itself."""
 
     @property
+    def picture_layers(self) -> list[Layer]:
+        """The layers of all its pictures."""
+        pictures = [picture for each in self.pictures.values() for picture in each]
+        return [layer for picture in pictures for layer in picture.layers]
+
+    @property
     def layers(self) -> list[Layer]:
         """All that is read for it."""
-        pictures = [picture for each in self.pictures.values() for picture in each]
-        return [*(layer for each in pictures for layer in each.layers), *self.labels.values()]
+        return [*self.picture_layers, *self.labels.values()]
 
     @property
     def rasters(self) -> list[Raster]:

@@ -19,7 +19,7 @@ from shardkit.sources.geotiff.layout.finding import find
 from shardkit.sources.geotiff.layout.stacks import find_stacks
 from shardkit.sources.geotiff.notation import Ranges, expand_names, parse_ranges
 from shardkit.sources.geotiff.notes import scene_notes
-from shardkit.sources.geotiff.rasters import BandName
+from shardkit.sources.geotiff.rasters import BandName, Heeded
 from shardkit.sources.geotiff.scenes import IMAGE
 from shardkit.sources.geotiff.splits import Splits, split_tiles
 from shardkit.sources.geotiff.tiles import MissingIn, Tiles, Validity
@@ -43,6 +43,7 @@ class GeoTiffs(Filtered):
         bands: By default all, but for those that hold labels.
         stack: Whether each band is a file of its own; by default their names tell.
         nodata: A value that means missing, beside what the files declare.
+        alpha: Whether a band that is tagged as alpha masks the others. Often it is infrared.
         fill: What missing pixels become.
         mask: Add the field `mask`, true where the pixel is valid.
         missing_in: A pixel is invalid if it is missing in "any" band, or only if in "all".
@@ -86,6 +87,7 @@ class GeoTiffs(Filtered):
         classes: Sequence[str] | None = None,
         ignore: int = -1,
         label_dtype: DTypeLike | None = None,
+        alpha: bool = True,
     ) -> None:
         tiling = Tiling.checked(tile, stride, edge)
         if missing_in not in ("any", "all") or not 0 <= min_valid <= 1:
@@ -104,7 +106,7 @@ class GeoTiffs(Filtered):
 
         notes: list[str] = []
         faults: list[str] = []
-        images, masks = find(inputs, labels, label_suffix, notes, faults)
+        images, masks = find(inputs, labels, label_suffix, Heeded(alpha), notes, faults)
         stacks = find_stacks(images, choice.names, stack, notes)
         scenes = build_scenes(stacks, masks, choice, notes, faults)
         pictures = pictures_of(scenes, IMAGE)

@@ -3,7 +3,7 @@
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, find_rasters
-from shardkit.sources.geotiff.rasters import Raster, read_headers
+from shardkit.sources.geotiff.rasters import Heeded, Raster, read_headers
 from shardkit.storage import paths
 
 
@@ -11,6 +11,7 @@ def find(
     inputs: paths.Inputs,
     labels: paths.Inputs | None,
     label_suffix: str | None,
+    heeded: Heeded,
     notes: list[str],
     faults: list[str],
 ) -> tuple[list[Raster], list[Raster] | None]:
@@ -30,7 +31,7 @@ def find(
     others = sorted(set(found.others) - {f"{file.name}.png" for file in marked.files})
     if others:
         notes.append(f"Passed over {plural(len(others), 'other file')}, such as {others[0]}")
-    images, masks = read_headers(files, faults), read_headers(marked.files, faults)
+    images, masks = read_headers(files, faults, heeded), read_headers(marked.files, faults)
     if not images or (marked.files and not masks):
         raise DataError(faults[-1])
     return images, masks or None
