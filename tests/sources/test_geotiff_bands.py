@@ -62,3 +62,12 @@ def test_masking_by_alpha_is_reported_and_can_be_switched_off(tmp_path):
     assert np.array_equal(whole[0]["image"], values / 2)
     assert np.array_equal(whole[0]["label"], values[0])
     assert whole.notes == []
+
+
+def test_apply_scale_says_which_files_declare_none(tmp_path):
+    path = scene(tmp_path / "a.tif", edit=lambda file: setattr(file, "scales", [0.5] * 3))
+    assert GeoTiffs(path, apply_scale=True).notes == []
+    scene(tmp_path / "b.tif")
+    (note,) = GeoTiffs(tmp_path, apply_scale=True).notes
+    assert note.startswith("With no declared scale")
+    assert note.endswith(f"1 of 2 scenes, such as {tmp_path}/b.tif")

@@ -47,6 +47,11 @@ class Band:
     known_as: int | None = None
     """The number that users know it by, if it is a file (4 for B04) or on a later page."""
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether it declares a scale or an offset."""
+        return (self.scale, self.offset) != (1, 0)
+
 
 @dataclass(frozen=True)
 class Raster:

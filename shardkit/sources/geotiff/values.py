@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.precision import loss_in
+from shardkit.base.units import plural
 from shardkit.core.fields import Scalar
 from shardkit.sources.geotiff.channels import distinct_kinds
 from shardkit.sources.geotiff.layers import Layer, Patch
@@ -77,13 +78,15 @@ class BandValues:
         """Notes on a declared scale that is not applied, and on nodata values that differ."""
         if self._has_unapplied_scale(pictures[0].bands):
             yield "The files declare a scale and offset, which only --apply-scale applies"
+        if self._apply_scale:
+            yield from _undeclared_scales(pictures)
         markers = self._markers(pictures)
         if len(markers) > 1:
             listed = ", ".join(map(str, markers))
             yield f"Missing pixels are marked in different ways ({listed}); see --fill and --mask"
 
     def _has_unapplied_scale(self, bands: Sequence[Band]) -> bool:
-        return not self._apply_scale and any((band.scale, band.offset) != (1, 0) for band in bands)
+        return not self._apply_scale and any(band.is_scaled for band in bands)
 
     def _markers(self, pictures: Sequence[Picture]) -> list[Any]:
         """The distinct markers of all the pictures' bands."""
@@ -145,6 +148,15 @@ class BandValues:
             wide -= scale[0]
             wide /= scale[1] - scale[0]
         return wide
+
+
+def _undeclared_scales(pictures: Sequence[Picture]) -> Iterator[str]:
+    plain = [each for each in pictures if not any(band.is_scaled for band in each.bands)]
+    if plain:
+        yield (
+            f"With no declared scale or offset, so --apply-scale leaves the values as they are: "
+            f"{len(plain):,} of {plural(len(pictures), 'scene')}, such as {plain[0].file}"
+        )
 
 
 def _output_dtype(stored: np.dtype[Any], given: DTypeLike | None, is_scaled: bool) -> np.dtype[Any]:
