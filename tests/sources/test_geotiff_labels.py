@@ -175,3 +175,35 @@ def test_flips_and_turns_move_image_and_label_alike(tmp_path):
     (batch,) = Loader(source, 60, shuffle=False, transforms={"image": moves, "label": moves})
     assert np.array_equal(batch["image"][:, 0], batch["label"])
     assert sum((a != b["label"]).any() for a, b in zip(batch["label"], source, strict=True)) > 40
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(
+    ("ours", "other", "profile"),
+    [
+        ("2020", "2023", {}),
+        ("train", "test", {}),
+        ("train", "test", {"crs": None, "transform": None}),
+        ("north", "south", {}),
+    ],
+)
+def test_a_scene_does_not_take_the_labels_of_its_namesake(tmp_path, ours, other, profile, count):
+    for number in range(count):
+        for folder in (f"in/{ours}", f"in/{other}", f"masks/{ours}"):
+            scene(tmp_path / f"{folder}/t{number}.tif", CODES + number, **profile)
+    source = GeoTiffs(tmp_path / "in", labels=tmp_path / "masks")
+    assert len(source.faults) == count
+    assert all(f"in/{other}/t" in fault and "no label file" in fault for fault in source.faults)
+    if other != "south":
+        with pytest.raises(DataError, match="no label file"):
+            GeoTiffs(tmp_path / "in" / other, labels=tmp_path / "masks")
+
+
+def test_dates_may_share_their_labels_and_the_summary_says_so(tmp_path):
+    for name in ("in/2020/a", "in/2023/a", "in/2020/b", "masks/a", "masks/b"):
+        scene(tmp_path / f"{name}.tif", CODES)
+    source = GeoTiffs(tmp_path / "in", labels=tmp_path / "masks")
+    assert len(source) == 3
+    assert source.notes[0].startswith("Paired 2 label files with the scenes by name, such as")
+    assert "as 2020/a and 2023/a do" in source.notes[1]

@@ -38,7 +38,15 @@ class RasterFile:
     """In a remote tar: the name, offset and size of itself and of its sidecars."""
     snapshot: Snapshot | None = field(default=None, compare=False, repr=False)
     """For a remote one, the states of the files that its header was read from."""
+    member: str = ""
+    """Its path in the tar."""
     page: int = 1
+
+    @property
+    def address(self) -> str:
+        """Its whole path or URL, with an archive as one of the folders."""
+        outer = paths.without_query(self.container or self.path)
+        return f"{outer}/{self.member}" if self.container else outer
 
     @property
     def stored_in(self) -> list[str]:
@@ -144,7 +152,9 @@ def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listin
         else:
             place = f"/vsisubfile/{member.offset_data}_{member.size},{path}"
         shown = f"{path} ({name})"
-        listing.files.append(RasterFile(place, shown, f"{folder}/{name}", path, spans, snapshot))
+        listing.files.append(
+            RasterFile(place, shown, f"{folder}/{name}", path, spans, snapshot, name)
+        )
 
 
 def _spans(name: str, members: Mapping[str, tarfile.TarInfo]) -> tuple[tuple[str, int, int], ...]:

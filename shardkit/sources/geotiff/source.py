@@ -11,12 +11,12 @@ from shardkit.core.origins import recorded
 from shardkit.core.source import Source
 from shardkit.core.views import Filtered
 from shardkit.sources.geotiff.band_fields import BandField, pictures_of
-from shardkit.sources.geotiff.building import BandChoice, build_scenes
+from shardkit.sources.geotiff.building import SceneBuilder
 from shardkit.sources.geotiff.channels import common_channels
+from shardkit.sources.geotiff.choosing import BandChoice
 from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.labels import Labels
-from shardkit.sources.geotiff.layout.finding import find
-from shardkit.sources.geotiff.layout.stacks import find_stacks
+from shardkit.sources.geotiff.layout.finding import Search, find_layout
 from shardkit.sources.geotiff.notation import Ranges, expand_names, parse_ranges
 from shardkit.sources.geotiff.notes import scene_notes
 from shardkit.sources.geotiff.rasters import BandName, Heeded
@@ -103,12 +103,17 @@ class GeoTiffs(Filtered):
             consulted=mapping.bands if mapping else [],
             nodata=nodata,
         )
+        search = Search(
+            inputs=inputs,
+            stack=stack,
+            band_names=choice.names,
+            labels=labels,
+            label_suffix=label_suffix,
+            heeded=Heeded(alpha),
+        )
 
-        notes: list[str] = []
-        faults: list[str] = []
-        images, masks = find(inputs, labels, label_suffix, Heeded(alpha), notes, faults)
-        stacks = find_stacks(images, choice.names, stack, notes)
-        scenes = build_scenes(stacks, masks, choice, notes, faults)
+        layout = find_layout(search)
+        scenes = SceneBuilder(layout, choice).build()
         pictures = pictures_of(scenes, IMAGE)
         channels = common_channels(pictures, bands is not None, apply_scale)
         values = BandValues(pictures[0].bands, channels, apply_scale, clips, scales, fill, dtype)
@@ -123,13 +128,13 @@ class GeoTiffs(Filtered):
                 f"most {grid.height}x{grid.width}; choose a smaller --tile, or --edge pad"
             )
         tiles.attrs = values.attrs(pictures)
-        tiles.notes = [*notes, *scene_notes(scenes, tiling), *values.notes(pictures)]
+        tiles.notes = [*layout.notes, *scene_notes(scenes, tiling), *values.notes(pictures)]
         if labelling:
             tiles.attrs |= labelling.attrs()
             tiles.notes += labelling.notes()
         if classes:
             tiles.attrs |= {"classes": list(classes)}
-        tiles.faults = faults
+        tiles.faults = layout.faults
         super().__init__(tiles, may_omit=min_valid > 0)
 
     @recorded

@@ -1,37 +1,94 @@
-"""From the paths that the user gave to the rasters of the scenes and of their labels."""
+"""From the paths that the user gave to the files of each scene."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
-from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, find_rasters
+from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, RasterFile, find_rasters
+from shardkit.sources.geotiff.layout.partners import Partners
+from shardkit.sources.geotiff.layout.places import Place, plain_places
+from shardkit.sources.geotiff.layout.stacks import Stack, find_stacks
 from shardkit.sources.geotiff.rasters import Heeded, Raster, read_headers
 from shardkit.storage import paths
 
+LABEL = "label"
 
-def find(
-    inputs: paths.Inputs,
-    labels: paths.Inputs | None,
-    label_suffix: str | None,
-    heeded: Heeded,
-    notes: list[str],
-    faults: list[str],
-) -> tuple[list[Raster], list[Raster] | None]:
-    """The scenes' rasters and the labels'. Labels may lie among the scenes."""
-    found, marked = find_rasters(inputs), Listing()
-    if labels or label_suffix:
-        marked = find_rasters(labels or inputs, LABEL_SUFFIXES)
-        marked.files = [file for file in marked.files if file.name.endswith(label_suffix or "")]
-        if not marked.files:
-            raise DataError(f"no raster's name ends with {label_suffix!r}; check --label-suffix")
-    shown = {file.shown for file in marked.files}
-    files = [file for file in found.files if file.shown not in shown]
+
+@dataclass(frozen=True)
+class Search:
+    """Where to look, and how to read the names. The members are the arguments of `GeoTiffs`."""
+
+    inputs: paths.Inputs
+    stack: bool | None
+    band_names: Sequence[str]
+    """The bands that the user named, which may be files."""
+    labels: paths.Inputs | None
+    label_suffix: str | None
+    heeded: Heeded
+
+
+@dataclass
+class Layout:
+    """The files of each scene, with what was decided and what was wrong on the way."""
+
+    places: list[Place] = field(default_factory=list)
+    partners: dict[str, Partners] = field(default_factory=dict)
+    """By the name of their field."""
+    notes: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+def find_layout(search: Search) -> Layout:
+    """List the files, read their headers, and group them. Labels may lie among the scenes."""
+    layout = Layout()
+    of_scenes = find_rasters(search.inputs)
+    of_fields: dict[str, Listing] = {}
+    if search.labels or search.label_suffix:
+        of_fields[LABEL] = _label_files(search)
+    listings = (of_scenes, *of_fields.values())
+    layout.faults += dict.fromkeys(fault for each in listings for fault in each.faults)
+    taken = [file for listing in of_fields.values() for file in listing.files]
+    layout.places = _places(search, _scene_files(of_scenes, taken, layout), layout)
+    for name, listing in of_fields.items():
+        rasters = _headers(listing.files, Heeded(), layout)
+        stacks = [Stack(raster.file.name, {"": raster}) for raster in rasters]
+        layout.partners[name] = Partners(layout.places, stacks, name)
+        layout.notes += layout.partners[name].notes()
+    return layout
+
+
+def _label_files(search: Search) -> Listing:
+    suffix = search.label_suffix or ""
+    listing = find_rasters(search.labels or search.inputs, LABEL_SUFFIXES)
+    listing.files = [file for file in listing.files if file.name.endswith(suffix)]
+    if not listing.files:
+        raise DataError(f"no raster's name ends with {suffix!r}; check --label-suffix")
+    return listing
+
+
+def _scene_files(listing: Listing, taken: Sequence[RasterFile], layout: Layout) -> list[RasterFile]:
+    """The inputs that are not `taken` for another field."""
+    addresses = {file.address for file in taken}
+    files = [file for file in listing.files if not addresses or file.address not in addresses]
     if not files:
         raise UsageError("every input is among the labels; tell them apart with --label-suffix")
-    faults += dict.fromkeys(found.faults + marked.faults)
     # A PNG can be a label but not a scene, so the search for scenes passed those over.
-    others = sorted(set(found.others) - {f"{file.name}.png" for file in marked.files})
+    others = sorted(set(listing.others) - {f"{file.name}.png" for file in taken})
     if others:
-        notes.append(f"Passed over {plural(len(others), 'other file')}, such as {others[0]}")
-    images, masks = read_headers(files, faults, heeded), read_headers(marked.files, faults)
-    if not images or (marked.files and not masks):
-        raise DataError(faults[-1])
-    return images, masks or None
+        count = plural(len(others), "other file")
+        layout.notes.append(f"Passed over {count}, such as {others[0]}")
+    return files
+
+
+def _places(search: Search, files: Sequence[RasterFile], layout: Layout) -> list[Place]:
+    rasters = _headers(files, search.heeded, layout)
+    return plain_places(find_stacks(rasters, search.band_names, search.stack, layout.notes))
+
+
+def _headers(files: Sequence[RasterFile], heeded: Heeded, layout: Layout) -> list[Raster]:
+    """The rasters that can be opened. Raises if none can."""
+    rasters = read_headers(files, layout.faults, heeded)
+    if not rasters:
+        raise DataError(layout.faults[-1])
+    return rasters

@@ -30,6 +30,11 @@ class Stack:
         """One of its files, to stand for all."""
         return next(iter(self.rasters.values()))
 
+    @property
+    def finest(self) -> Raster:
+        """Its file with the smallest pixels."""
+        return max(self.rasters.values(), key=lambda raster: raster.grid.width)
+
     def all_bands(self) -> list[FileBand]:
         """The bands taken by default: all of a single file's, or the files named like B04."""
         if "" in self.rasters:

@@ -1,0 +1,54 @@
+"""Which of the bands in a scene's files are its image, and which its labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardkit.base.errors import UsageError
+from shardkit.sources.geotiff.layout.stacks import Stack
+from shardkit.sources.geotiff.rasters import BandName, FileBand, in_dtype
+
+
+@dataclass(frozen=True)
+class BandChoice:
+    """The bands that the user chose for the image and the labels. None means the default."""
+
+    image: Sequence[BandName] | None
+    label: BandName | None
+    consulted: Sequence[BandName]
+    """Further bands of the labels' raster that the class map reads."""
+    nodata: float | None
+
+    @property
+    def names(self) -> list[str]:
+        """All the bands that were chosen by name and not by number."""
+        chosen = [*(self.image or ()), self.label, *self.consulted]
+        return [band for band in chosen if isinstance(band, str)]
+
+    def of_image(self, stack: Stack, has_label_files: bool) -> list[FileBand]:
+        """The bands of the image in a stack."""
+        if self.image:
+            chosen = [each for name in self.image for each in stack.bands(name)]
+        else:  # A model must not find its answer among its inputs.
+            labels = {} if has_label_files else self.of_own_labels(stack)
+            chosen = [each for each in stack.all_bands() if each not in labels.values()]
+        if not chosen:
+            raise UsageError(f"{stack} has no band left for the image; choose some with --bands")
+        dtypes = [each.band.dtype for each in chosen]
+        if self.nodata is not None and all(in_dtype(self.nodata, each) is None for each in dtypes):
+            raise UsageError(f"{stack} is {dtypes[0]}, which cannot hold --nodata {self.nodata}")
+        return chosen
+
+    def of_own_labels(self, stack: Stack) -> dict[BandName, FileBand]:
+        """The bands of a scene itself that its labels are made from, if any."""
+        names = () if self.label is None else (self.label, *self.consulted)
+        return {name: stack.band(name) for name in names}
+
+    def of_label_file(self, stack: Stack) -> dict[BandName, FileBand]:
+        """The bands of a label file that the labels are made from."""
+        count = sum(not each.band.is_alpha for each in stack.all_bands())
+        if self.label is None and count > 1:
+            raise UsageError(
+                f"{stack} has {count} bands; say which holds the labels with --label-band"
+            )
+        names = (1 if self.label is None else self.label, *self.consulted)
+        return {name: stack.band(name) for name in names}
