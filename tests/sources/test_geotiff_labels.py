@@ -207,3 +207,27 @@ def test_dates_may_share_their_labels_and_the_summary_says_so(tmp_path):
     assert len(source) == 3
     assert source.notes[0].startswith("Paired 2 label files with the scenes by name, such as")
     assert "as 2020/a and 2023/a do" in source.notes[1]
+
+
+def test_label_files_of_other_names_are_found_by_footprint_and_joined(tmp_path):
+    codes = pixels((20, 60), "uint8")
+    for name, left in (("west", 0), ("east", 30)):
+        scene(tmp_path / f"in/{name}.tif", transform=moved(left))
+    for number, left in enumerate((0, 20, 40)):
+        scene(tmp_path / f"masks/sheet{number}.tif", codes[:, left:][:, :20], transform=moved(left))
+    scene(tmp_path / "masks/far.tif", codes, transform=moved(900))
+    source = GeoTiffs(tmp_path / "in", labels=tmp_path / "masks")
+    assert np.array_equal(np.hstack([source[1]["label"], source[0]["label"]]), codes)
+    assert "Paired 3 label files with the scenes by footprint" in source.notes[1]
+    with pytest.raises(DataError, match="no label file"):
+        GeoTiffs(tmp_path / "in", labels=tmp_path / "masks", pair_by="name")
+
+
+def test_two_label_files_on_the_same_ground_are_joined_only_when_asked(tmp_path):
+    path = scene(tmp_path / "in/a.tif")
+    scene(tmp_path / "masks/early.tif", np.where(CODES < 50, 0, CODES), nodata=0)
+    scene(tmp_path / "masks/late.tif", CODES + 100)
+    with pytest.raises(DataError, match=r"may be of two dates.*--pair-by label=footprint"):
+        GeoTiffs(path, labels=tmp_path / "masks")
+    (sample,) = GeoTiffs(path, labels=tmp_path / "masks", pair_by="label=footprint")
+    assert np.array_equal(sample["label"], np.where(CODES < 50, CODES + 100, CODES))

@@ -26,6 +26,11 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
     default=None,
     help="Say whether each band is a file of its own.  [default: the names tell]",
 )
+@click.option(
+    "--pair-by",
+    metavar="[FIELD=]name|footprint",
+    help="Say how labels and layers find their scenes.  [default: footprint if no name fits]",
+)
 @heading("Tiles")
 @click.option(
     "--tile", type=COUNT, help="Cut tiles of this many pixels a side.  [default: whole scenes]"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardkit.base.errors import DataError
-from shardkit.sources.geotiff.grid import Grid
-from shardkit.sources.geotiff.layers import Extended, Layer, Shifted, Stored, Warped
+from shardkit.sources.geotiff.grid import Box, Grid
+from shardkit.sources.geotiff.layers import Extended, Layer, Mosaic, Shifted, Stored, Warped
 from shardkit.sources.geotiff.rasters import Band, Raster
 
 _HALF_A_PIXEL = 0.5
@@ -48,18 +48,60 @@ def reaching_edges_of(base: Raster, band_file: Stored) -> Layer:
     )
 
 
-def require_overlap(base: Raster, layer: Layer) -> None:
-    """Raise unless a layer has some pixel over `base`."""
-    if not base.grid.meets(layer.grid):
+def over(base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | None) -> Stored:
+    """`beside`, which raises unless the bands have some pixel over `base`."""
+    stored = beside(base, raster, bands, nodata)
+    if not base.grid.meets(stored.grid):
         raise DataError(
-            f"{layer.raster.file} does not overlap {base.file}; check their coordinates and CRS, "
-            "and that they belong together"
+            f"{raster.file} does not overlap {base.file}; check their coordinates and CRS, and "
+            "that they belong together"
         )
+    return stored
 
 
-def onto(grid: Grid, layer: Layer) -> Layer:
-    """A layer on a grid."""
+def onto(grid: Grid, layers: Sequence[Layer]) -> Layer:
+    """One layer on a grid, or the mosaic of several, of which the earlier lie on top."""
+    if len(layers) == 1:
+        return _moved(grid, layers[0])
+    _require_alike(layers)
+    # Neighbours whose pixels line up are joined first, so that interpolation crosses their seams.
+    runs = [[layers[0]]]
+    for layer in layers[1:]:
+        if layer.grid.offset_in(runs[-1][0].grid) is None:
+            runs.append([])
+        runs[-1].append(layer)
+    return Mosaic([_moved(grid, _joined(run)) for run in runs])
+
+
+def _moved(grid: Grid, layer: Layer) -> Layer:
     if layer.grid == grid:
         return layer
     offset = grid.offset_in(layer.grid)
     return Warped(layer, grid) if offset is None else Shifted(layer, grid, offset)
+
+
+def _joined(layers: Sequence[Layer]) -> Layer:
+    """The mosaic of layers whose pixels line up, on the smallest grid that holds them all."""
+    if len(layers) == 1:
+        return layers[0]
+    first = layers[0].grid
+    starts = np.array([layer.grid.offset_in(first) for layer in layers])
+    ends = starts + np.array([(layer.grid.height, layer.grid.width) for layer in layers])
+    corner = starts.min(axis=0)
+    whole = first.part(Box(*corner.tolist(), *(ends.max(axis=0) - corner).tolist()))
+    offsets = (corner - starts).tolist()
+    pairs = zip(layers, offsets, strict=True)
+    return Mosaic([Shifted(layer, whole, (down, across)) for layer, (down, across) in pairs])
+
+
+def _require_alike(layers: Sequence[Layer]) -> None:
+    def meaning(layer: Layer) -> list[tuple[str, float, float]]:
+        return [(band.dtype.name, band.scale, band.offset) for band in layer.bands]
+
+    for layer in layers[1:]:
+        if meaning(layer) != meaning(layers[0]):
+            raise DataError(
+                f"{layers[0].raster.file} and {layer.raster.file} cannot form a mosaic: the dtype, "
+                f"scale and offset of their bands are {meaning(layers[0])} and {meaning(layer)}; "
+                "export them alike"
+            )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardkit.base.errors import DataError
-from shardkit.sources.geotiff.aligning import beside, onto, reaching_edges_of, require_overlap
+from shardkit.sources.geotiff.aligning import beside, onto, over, reaching_edges_of
 from shardkit.sources.geotiff.choosing import BandChoice
 from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.layers import Layer
@@ -47,22 +47,20 @@ class SceneBuilder:
             bands, lambda each: (each.raster, each.band.dtype)
         ):
             stored = beside(base, raster, [each.band for each in run], self.choice.nodata)
-            layers.append(onto(grid, reaching_edges_of(base, stored)))
+            layers.append(onto(grid, [reaching_edges_of(base, stored)]))
         return Picture(layers)
 
     def _labels(self, number: int, base: Raster, grid: Grid) -> dict[BandName, Layer]:
         partners, nodata = self.layout.partners.get(LABEL), None
         if partners:
-            (stack,) = partners.of(number)
-            bands = self.choice.of_label_file(stack)
+            files = [self.choice.of_label_file(stack) for stack in partners.of(number)]
         else:
-            bands = self.choice.of_own_labels(self.layout.places[number].stacks[0])
+            files = [self.choice.of_own_labels(self.layout.places[number].stacks[0])]
             nodata = self.choice.nodata
         labels = {}
-        for name, (raster, band) in bands.items():
-            stored = beside(base, raster, [band], nodata)
-            require_overlap(base, stored)
-            labels[name] = onto(grid, stored)
+        for name in files[0]:
+            parts = [over(base, bands[name].raster, [bands[name].band], nodata) for bands in files]
+            labels[name] = onto(grid, parts)
         return labels
 
 

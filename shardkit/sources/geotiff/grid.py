@@ -76,6 +76,11 @@ class Grid:
             return True
         return self.footprint_in(other) is not None
 
+    def share_within(self, other: "Grid") -> float:
+        """About what share of this grid the other covers."""
+        under = other.footprint_in(self)
+        return under.height * under.width / (self.height * self.width) if under else 0
+
     def part(self, box: Box) -> "Grid":
         """The grid of a box of these pixels."""
         moved = self.transform @ Affine.translation(box.column, box.row)

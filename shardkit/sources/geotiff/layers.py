@@ -1,4 +1,4 @@
-"""Bands of rasters as they fall on a grid: as stored, shifted or warped."""
+"""Bands of rasters as they fall on a grid: as stored, shifted, warped, or several as a mosaic."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from typing_extensions import override
 
 from shardkit.sources.geotiff.grid import Box, Grid
-from shardkit.sources.geotiff.rasters import Band, Raster, Reader
+from shardkit.sources.geotiff.rasters import Band, Raster, Reader, in_dtype
 
 _PIXELS_IN_A_WARP = 1 << 22
 _WARP_MARGIN = 2
@@ -169,3 +169,31 @@ class Warped(_Derived):
         outside |= nearest < 0
         missing |= outside
         return Patch(values, missing, outside)
+
+
+class Mosaic(_Derived):
+    """Layers on one grid. Each pixel comes from the first in which it is not missing."""
+
+    def __init__(self, parts: Sequence[Layer]) -> None:
+        super().__init__(parts, parts[0].grid, parts[0].grid.box)
+
+    @override
+    def _read_covered(self, reader: Reader, box: Box) -> Patch:
+        whole = Patch.blank(self.bands, box)
+        for part in self._parts:
+            inside = box.overlap(part.covered) if part.covered else None
+            if not inside:
+                continue
+            values, missing, outside = (array[..., *inside.slices_in(box)] for array in whole)
+            if not missing.any():
+                continue
+            patch = part.read(reader, inside)
+            np.copyto(values, patch.values, where=outside | (missing & ~patch.missing))
+            missing &= patch.missing
+            outside &= patch.outside
+        # The files may have different nodata values, and the layer declares the first one's.
+        for band, plane, absent in zip(self.bands, whole.values, whole.missing, strict=True):
+            marker = in_dtype(band.nodata, band.dtype)
+            if marker is not None:
+                plane[absent] = marker
+        return whole

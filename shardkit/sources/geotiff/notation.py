@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shardkit.base.errors import UsageError
@@ -13,6 +13,8 @@ Ranges = str | Range | Mapping[Any, Range]
 """One range for all bands, or ranges by band: `{range(1, 7): (0, 1e4)}`, or "1..6=0:10000"."""
 RangesByBand = dict[BandName | None, Range]
 """Parsed ranges. None stands for the bands that are not named."""
+ByField = str | Mapping[str, str]
+"""One choice for all fields, or choices by field: `{"dem": "cubic"}`, or "dem=cubic"."""
 
 _NUMBERS = re.compile(r"(-?\d+)(?:\s*(?:\.\.|-)\s*(-?\d+))?")
 _LONGEST_RUN = 1 << 16
@@ -76,3 +78,21 @@ def _range(limits: Iterable[float | str]) -> Range | None:
     except (TypeError, ValueError):
         return None
     return (low, high) if low < high else None
+
+
+def parse_by_field(
+    option: str, given: ByField | None, choices: Sequence[str], fields: Sequence[str]
+) -> dict[str, str]:
+    """The choice for each of the fields that has one. `option` is its name, for the error."""
+    if isinstance(given, str):
+        entries = (entry.rpartition("=") for entry in given.split(","))
+        given = {name.strip(): choice.strip() for name, _, choice in entries}
+    chosen = dict(given or {})
+    for name, choice in chosen.items():
+        if choice not in choices:
+            raise UsageError(f"{option} is one of {', '.join(choices)}; not {choice!r}")
+        if not fields or name not in ("", *fields):
+            known = ", ".join(fields) or "--labels and --layer"
+            raise UsageError(f"{option} can be chosen only for {known}; got {given}")
+    for_all = dict.fromkeys(fields, chosen.pop("")) if "" in chosen else {}
+    return for_all | chosen

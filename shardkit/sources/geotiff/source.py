@@ -17,7 +17,7 @@ from shardkit.sources.geotiff.choosing import BandChoice
 from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.labels import Labels
 from shardkit.sources.geotiff.layout.finding import Search, find_layout
-from shardkit.sources.geotiff.notation import Ranges, expand_names, parse_ranges
+from shardkit.sources.geotiff.notation import ByField, Ranges, expand_names, parse_ranges
 from shardkit.sources.geotiff.notes import scene_notes
 from shardkit.sources.geotiff.rasters import BandName, Heeded
 from shardkit.sources.geotiff.scenes import IMAGE
@@ -52,7 +52,8 @@ class GeoTiffs(Filtered):
         clip: (low, high), for all bands or in a dict by band.
         scale: The same, for the values that become 0 and 1.
         dtype: Of `image`. A value that it cannot hold is an error.
-        labels: Rasters that are paired with the scenes by name, or one raster for them all.
+        labels: Rasters that are paired with the scenes, or one raster for them all.
+        pair_by: "name" or "footprint". By default, footprints are used only if no name fits.
         label_suffix: Inputs whose names end like this, such as "_label", are the labels.
         label_band: The band that holds the labels: of `labels` if given, or else of the scene.
         class_map: Codes to classes, as `{1: 0, 9: "ignore"}` or "1=0,9=ignore". See `ByBand`.
@@ -88,6 +89,7 @@ class GeoTiffs(Filtered):
         ignore: int = -1,
         label_dtype: DTypeLike | None = None,
         alpha: bool = True,
+        pair_by: ByField | None = None,
     ) -> None:
         tiling = Tiling.checked(tile, stride, edge)
         if missing_in not in ("any", "all") or not 0 <= min_valid <= 1:
@@ -109,6 +111,7 @@ class GeoTiffs(Filtered):
             band_names=choice.names,
             labels=labels,
             label_suffix=label_suffix,
+            pair_by=pair_by,
             heeded=Heeded(alpha),
         )
 

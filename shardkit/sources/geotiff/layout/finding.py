@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, RasterFile, find_rasters
-from shardkit.sources.geotiff.layout.partners import Partners
+from shardkit.sources.geotiff.layout.partners import PAIRINGS, Partners
 from shardkit.sources.geotiff.layout.places import Place, plain_places
 from shardkit.sources.geotiff.layout.stacks import Stack, find_stacks
+from shardkit.sources.geotiff.notation import ByField, parse_by_field
 from shardkit.sources.geotiff.rasters import Heeded, Raster, read_headers
 from shardkit.storage import paths
 
@@ -25,6 +26,7 @@ class Search:
     """The bands that the user named, which may be files."""
     labels: paths.Inputs | None
     label_suffix: str | None
+    pair_by: ByField | None
     heeded: Heeded
 
 
@@ -46,6 +48,7 @@ def find_layout(search: Search) -> Layout:
     of_fields: dict[str, Listing] = {}
     if search.labels or search.label_suffix:
         of_fields[LABEL] = _label_files(search)
+    pair_by = parse_by_field("pair_by", search.pair_by, PAIRINGS, list(of_fields))
     listings = (of_scenes, *of_fields.values())
     layout.faults += dict.fromkeys(fault for each in listings for fault in each.faults)
     taken = [file for listing in of_fields.values() for file in listing.files]
@@ -53,7 +56,7 @@ def find_layout(search: Search) -> Layout:
     for name, listing in of_fields.items():
         rasters = _headers(listing.files, Heeded(), layout)
         stacks = [Stack(raster.file.name, {"": raster}) for raster in rasters]
-        layout.partners[name] = Partners(layout.places, stacks, name)
+        layout.partners[name] = Partners(layout.places, stacks, name, pair_by.get(name))
         layout.notes += layout.partners[name].notes()
     return layout
 
