@@ -5,6 +5,7 @@ import tarfile
 import numpy as np
 import PIL.Image
 import rasterio
+import rasterio.warp
 from rasterio import Affine
 
 GRID = Affine(10, 0, 400_000, 0, -10, 5_800_000)
@@ -46,6 +47,27 @@ def tarred(path, files, mode="w"):
         for file in files:
             tar.add(file, f"./{file.name}")
     return path
+
+
+def warped(path, sample, method="nearest", fill=np.nan):
+    """GDAL's warp of a whole file onto a sample's grid, as floats."""
+    with rasterio.open(path) as file:
+        out = np.full((file.count, *sample["image"].shape[-2:]), fill, "float64")
+        rasterio.warp.reproject(
+            rasterio.band(file, file.indexes),
+            out,
+            dst_transform=Affine(*sample["transform"]),
+            dst_crs=sample["crs"],
+            dst_nodata=fill,
+            resampling=rasterio.enums.Resampling[method],
+        )
+    return out
+
+
+def ramp(shape=(1, 20, 30), dtype="float32"):
+    """Values that change smoothly, so that a small error of place is a small error of value."""
+    band, row, column = np.indices(shape)
+    return (100 + 50 * band + 3 * row + 2 * column + 5 * np.sin(row + column)).astype(dtype)
 
 
 def reassembled(tiles, original, field="image"):

@@ -52,6 +52,14 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
     metavar="FRACTION",
     help="Leave out tiles with a smaller share of valid pixels.",
 )
+@click.option("--crs", metavar="EPSG:CODE|WKT", help="Put all the scenes in this CRS.")
+@click.option("--resolution", type=float, help="Give pixels this size, in the units of the CRS.")
+@click.option(
+    "--resampling",
+    metavar="[FIELD=]METHOD,...",
+    help="Resample by nearest, bilinear, cubic, lanczos, average, mode, min or max.  "
+    "[default: nearest]",
+)
 @heading("Values")
 @click.option(
     "--nodata", type=float, help="Treat this value as missing, as well as the declared one."

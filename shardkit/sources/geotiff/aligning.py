@@ -59,10 +59,10 @@ def over(base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | No
     return stored
 
 
-def onto(grid: Grid, layers: Sequence[Layer]) -> Layer:
+def onto(grid: Grid, layers: Sequence[Layer], resampling: str) -> Layer:
     """One layer on a grid, or the mosaic of several, of which the earlier lie on top."""
     if len(layers) == 1:
-        return _moved(grid, layers[0])
+        return _moved(grid, layers[0], resampling)
     _require_alike(layers)
     # Neighbours whose pixels line up are joined first, so that interpolation crosses their seams.
     runs = [[layers[0]]]
@@ -70,14 +70,14 @@ def onto(grid: Grid, layers: Sequence[Layer]) -> Layer:
         if layer.grid.offset_in(runs[-1][0].grid) is None:
             runs.append([])
         runs[-1].append(layer)
-    return Mosaic([_moved(grid, _joined(run)) for run in runs])
+    return Mosaic([_moved(grid, _joined(run), resampling) for run in runs])
 
 
-def _moved(grid: Grid, layer: Layer) -> Layer:
+def _moved(grid: Grid, layer: Layer, resampling: str) -> Layer:
     if layer.grid == grid:
         return layer
     offset = grid.offset_in(layer.grid)
-    return Warped(layer, grid) if offset is None else Shifted(layer, grid, offset)
+    return Warped(layer, grid, resampling) if offset is None else Shifted(layer, grid, offset)
 
 
 def _joined(layers: Sequence[Layer]) -> Layer:

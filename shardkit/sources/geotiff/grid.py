@@ -1,7 +1,8 @@
 """Pixel grids on the ground, and how two of them lie to each other."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import rasterio.warp
@@ -70,6 +71,17 @@ class Grid:
         """Whether it is georeferenced. GDAL gives a plain image the identity transform."""
         return not self.transform.is_identity
 
+    @property
+    def is_north_up(self) -> bool:
+        """Whether rows run from north to south, and columns from west to east."""
+        a, b, _, d, e, _ = self.transform[:6]
+        return b == d == 0 and a > 0 > e
+
+    @property
+    def pixel_size(self) -> float:
+        """The side of a square as large as a pixel, in the units of the CRS."""
+        return math.sqrt(abs(self.transform.determinant))
+
     def meets(self, other: "Grid") -> bool:
         """Whether the two share some ground. One with no coordinates may lie anywhere."""
         if self == other or not (self.is_placed and other.is_placed):
@@ -125,17 +137,23 @@ class Grid:
         # Warping indices and not values serves every dtype and every kind of mask alike.
         indices = np.arange(other.height * other.width, dtype=np.int32)
         nearest = np.full((self.height, self.width), -1, np.int32)
+        self.warp_from(other, indices.reshape(other.height, other.width), nearest, dst_nodata=-1)
+        return nearest
+
+    def warp_from(
+        self, other: "Grid", values: NDArray[Any], out: NDArray[Any], **options: Any
+    ) -> None:
+        """Fill `out`, on this grid, from `values` on the other. `options` are `reproject`'s."""
+        options["src_transform"] = other.transform
         projects = self._needs_projecting(other)
         rasterio.warp.reproject(
-            indices.reshape(other.height, other.width),
-            nearest,
-            src_transform=other.transform,
-            src_crs=other.crs if projects else _ANY_PLANE,
+            values,
+            out,
+            src_crs=CRS.from_user_input(other.crs if projects else _ANY_PLANE),
             dst_transform=self.transform,
             dst_crs=self.crs if projects else _ANY_PLANE,
-            dst_nodata=-1,
+            **options,
         )
-        return nearest
 
     def _needs_projecting(self, other: "Grid") -> bool:
         return bool(self.crs and other.crs and self.crs != other.crs)

@@ -10,6 +10,7 @@ from typing_extensions import override
 
 from shardkit.sources.geotiff.grid import Box, Grid
 from shardkit.sources.geotiff.rasters import Band, Raster, Reader, in_dtype
+from shardkit.sources.geotiff.resampling import NEAREST, Interpolation
 
 _PIXELS_IN_A_WARP = 1 << 22
 _WARP_MARGIN = 2
@@ -146,14 +147,19 @@ class Extended(_Derived):
 class Warped(_Derived):
     """A layer resampled onto another grid."""
 
-    def __init__(self, inner: Layer, grid: Grid) -> None:
+    def __init__(self, inner: Layer, grid: Grid, resampling: str) -> None:
         super().__init__([inner], grid, grid.box)
+        self._interpolation = None
+        self._margin = _WARP_MARGIN
+        if resampling != NEAREST:
+            self._interpolation = Interpolation(resampling, inner.grid, grid)
+            self._margin += self._interpolation.reach
 
     @override
     def _read_covered(self, reader: Reader, box: Box) -> Patch:
         """Resample a box, in halves while too much of the inner layer lies under it."""
         target = self.grid.part(box)
-        under = target.footprint_in(self._inner.grid, _WARP_MARGIN)
+        under = target.footprint_in(self._inner.grid, self._margin)
         if under is None:
             return Patch.blank(self.bands, box)
         if under.height * under.width > _PIXELS_IN_A_WARP and box.height * box.width > 1:
@@ -168,6 +174,13 @@ class Warped(_Derived):
         )
         outside |= nearest < 0
         missing |= outside
+        if self._interpolation:
+            for band in range(len(self.bands)):
+                plane, absent = given.values[band], given.missing[band]
+                smooth, is_known = self._interpolation.apply(plane, absent, source, target)
+                is_known &= ~outside
+                np.copyto(values[band], smooth, where=is_known)
+                missing[band] &= ~is_known
         return Patch(values, missing, outside)
 
 

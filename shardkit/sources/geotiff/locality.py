@@ -117,6 +117,12 @@ def _count_files(scene: Scene) -> int:
     return len({layer.raster.file for layer in scene.layers})
 
 
+def _block(scene: Scene) -> tuple[int, int]:
+    """The height and width of the finest file's blocks, in the pixels of the scene's grid."""
+    (height, width), own, grid = scene.base.block, scene.base.grid, scene.grid
+    return math.ceil(height * grid.height / own.height), math.ceil(width * grid.width / own.width)
+
+
 def _panels(scene: Scene, tiling: Tiling) -> Iterator[list[_Region]]:
     """A scene's panels, each as its regions from top to bottom."""
     grid, pixel_bytes = scene.grid, _bytes_per_pixel(scene)
@@ -124,7 +130,7 @@ def _panels(scene: Scene, tiling: Tiling) -> Iterator[list[_Region]]:
         yield [_Region(0, 0, 1, 1, int(grid.height * grid.width * pixel_bytes))]
         return
     tile, stride = tiling.tile, tiling.stride
-    block_height, block_width = scene.base.block
+    block_height, block_width = _block(scene)
     down, across = tiling.count(grid.height), tiling.count(grid.width)
     if not down or not across:
         return
@@ -166,14 +172,15 @@ def _along_a_panel(block: int, tile: int, stride: int) -> int:
     return period * math.ceil(_LEAST_TILES_ALONG_A_PANEL / period)
 
 
-def _bytes_per_pixel(scene: Scene) -> int:
+def _bytes_per_pixel(scene: Scene) -> float:
     """What GDAL's cache takes for one pixel of the scene's grid."""
     sizes = {}
     for layer in scene.layers:
         decoded = layer.raster.bands if layer.raster.is_interleaved else layer.bands
         for band in decoded:
             sizes[layer.raster.file, band.number] = band.dtype.itemsize
-    return sum(sizes.values())
+    own, grid = scene.base.grid, scene.grid
+    return sum(sizes.values()) * (own.height * own.width) / (grid.height * grid.width)
 
 
 class PoolOrder(IndexView):

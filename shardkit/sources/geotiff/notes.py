@@ -7,13 +7,16 @@ import numpy as np
 
 from shardkit.base.units import plural
 from shardkit.sources.geotiff.layers import Extended, Warped
-from shardkit.sources.geotiff.scenes import Scene
+from shardkit.sources.geotiff.scenes import IMAGE, Scene
 from shardkit.sources.geotiff.tiling import Tiling
+
+_SAME_SIZE = 1.01
 
 
 def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
     """Notes on what was left out, resampled or assumed."""
     yield from _pixels_left_out(scenes, tiling)
+    yield from _mixed_resolutions(scenes)
     yield from _masking_by_alpha(scenes)
     for text, applies in (
         ("Smaller than a tile, and left out", lambda scene: not tiling.fits(scene.grid)),
@@ -21,6 +24,8 @@ def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
         ("With the pages of a TIFF taken as bands", _has_pages),
         ("With pages of another size or place, which are left out", _has_other_pages),
         ("With bands that end just short of the edge, and repeat their last pixels", _is_extended),
+        ("Resampled onto a new grid", lambda scene: scene.grid != scene.base.grid),
+        ("With bands of several resolutions, resampled to one", _has_coarser_bands),
         ("With labels warped onto the image's grid", _has_warped_labels),
     ):
         if found := list(filter(applies, scenes)):
@@ -35,6 +40,20 @@ def _pixels_left_out(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
         yield f"Left out {plural(left_out, 'pixel')} ({share:.1%}) that no tile covers{remedy}"
 
 
+def _mixed_resolutions(scenes: Sequence[Scene]) -> Iterator[str]:
+    placed = [scene for scene in scenes if scene.grid.is_placed]
+    if not placed:
+        return
+    fine, coarse = (pick(placed, key=lambda scene: scene.grid.pixel_size) for pick in (min, max))
+    if coarse.grid.pixel_size > fine.grid.pixel_size * _SAME_SIZE:
+        remedy = "--resolution" if fine.grid.crs == coarse.grid.crs else "--crs"
+        yield (
+            f"The scenes differ in resolution: pixels are {fine.grid.pixel_size:.4g} in "
+            f"{fine.base.file} and {coarse.grid.pixel_size:.4g} in {coarse.base.file}, in the "
+            f"units of each CRS; {remedy} gives them all one"
+        )
+
+
 def _masking_by_alpha(scenes: Sequence[Scene]) -> Iterator[str]:
     layers = (layer for scene in scenes for layer in scene.picture_layers)
     alphas = ((each.raster, band) for each in layers for band in each.raster.bands if band.is_alpha)
@@ -46,7 +65,12 @@ def _masking_by_alpha(scenes: Sequence[Scene]) -> Iterator[str]:
 
 
 def _has_warped_labels(scene: Scene) -> bool:
-    return any(layer.has_step(Warped) for layer in scene.labels.values())
+    is_own_grid = scene.grid == scene.base.grid
+    return is_own_grid and any(layer.has_step(Warped) for layer in scene.labels.values())
+
+
+def _has_coarser_bands(scene: Scene) -> bool:
+    return len({layer.raster.grid.width for layer in scene.pictures[IMAGE][0].layers}) > 1
 
 
 def _has_pages(scene: Scene) -> bool:

@@ -17,9 +17,17 @@ from shardkit.sources.geotiff.choosing import BandChoice
 from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.labels import Labels
 from shardkit.sources.geotiff.layout.finding import Search, find_layout
-from shardkit.sources.geotiff.notation import ByField, Ranges, expand_names, parse_ranges
+from shardkit.sources.geotiff.notation import (
+    ByField,
+    Ranges,
+    expand_names,
+    parse_by_field,
+    parse_ranges,
+)
 from shardkit.sources.geotiff.notes import scene_notes
+from shardkit.sources.geotiff.projection import Projection
 from shardkit.sources.geotiff.rasters import BandName, Heeded
+from shardkit.sources.geotiff.resampling import METHODS
 from shardkit.sources.geotiff.scenes import IMAGE
 from shardkit.sources.geotiff.splits import Splits, split_tiles
 from shardkit.sources.geotiff.tiles import MissingIn, Tiles, Validity
@@ -40,6 +48,10 @@ class GeoTiffs(Filtered):
         tile: The side of a tile in pixels; by default scenes stay whole.
         stride: Pixels from one tile to the next; by default `tile`.
         edge: A tile that crosses a scene's edge is dropped, padded, or shifted back inside.
+        crs: Put all the scenes in this CRS, such as "EPSG:32633".
+        resolution: Give their pixels this size, in the units of the CRS.
+        resampling: "nearest", "bilinear", "cubic", "lanczos", "average", "mode", "min" or "max";
+            for all fields, or in a dict by field. Labels always take the nearest pixel.
         bands: By default all, but for those that hold labels.
         stack: Whether each band is a file of its own; by default their names tell.
         nodata: A value that means missing, beside what the files declare.
@@ -90,8 +102,13 @@ class GeoTiffs(Filtered):
         label_dtype: DTypeLike | None = None,
         alpha: bool = True,
         pair_by: ByField | None = None,
+        crs: str | int | None = None,
+        resolution: float | None = None,
+        resampling: ByField | None = None,
     ) -> None:
         tiling = Tiling.checked(tile, stride, edge)
+        projection = Projection.checked(crs, resolution)
+        methods = parse_by_field("resampling", resampling, METHODS, [IMAGE])
         if missing_in not in ("any", "all") or not 0 <= min_valid <= 1:
             raise UsageError("missing_in is 'any' or 'all', and min_valid a fraction from 0 to 1")
         has_labels = bool(labels or label_suffix) or label_band is not None
@@ -116,7 +133,7 @@ class GeoTiffs(Filtered):
         )
 
         layout = find_layout(search)
-        scenes = SceneBuilder(layout, choice).build()
+        scenes = SceneBuilder(layout, choice, projection, methods).build()
         pictures = pictures_of(scenes, IMAGE)
         channels = common_channels(pictures, bands is not None, apply_scale)
         values = BandValues(pictures[0].bands, channels, apply_scale, clips, scales, fill, dtype)
