@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from rasterio import Affine
+from rasterio.control import GroundControlPoint
 
 from shardkit import DataError, UsageError
 from shardkit.sources import GeoTiffs
-from tests.support.scenes import GRID, pixels, scene, warped
+from tests.support.scenes import GRID, pixels, ramp, scene, warped
 
 
 def assert_tiles_equal(whole, tiles, field="image"):
@@ -76,3 +77,43 @@ def test_mistakes(tmp_path, options, message):
 def test_a_scene_with_no_crs_cannot_be_projected(tmp_path):
     with pytest.raises(DataError, match="leave out --crs"):
         GeoTiffs(scene(tmp_path / "a.tif", crs=None), crs="EPSG:4326")
+
+
+def swath(path, values, bend):
+    """A radar scene, turned and perhaps bent, that only control points place."""
+    points = [
+        GroundControlPoint(
+            row, column, 15 + 1e-3 * column + 2e-4 * row + bend * column**2, 36 - 1e-3 * row
+        )
+        for row in range(0, 41, 10)
+        for column in range(0, 61, 15)
+    ]
+    return scene(path, values, transform=None, crs="EPSG:4326", gcps=points)
+
+
+def test_control_points_that_a_transform_fits_leave_the_pixels_as_they_are(tmp_path):
+    source = GeoTiffs(swath(tmp_path / "a.tif", ramp((1, 40, 60)), bend=0), tile=20)
+    assert np.array_equal(source[0]["image"], ramp((1, 20, 20)))
+    assert source[0]["transform"] == pytest.approx([1e-3, 2e-4, 15, 0, -1e-3, 36], abs=1e-12)
+    assert source[0]["crs"] == "EPSG:4326"
+    assert "control points" in source.notes[0]
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("crs", [None, "EPSG:32633"])
+def test_a_bent_swath_is_warped_as_gdal_does_and_labels_line_up(tmp_path, crs):
+    values = pixels((1, 40, 60))
+    path = swath(tmp_path / "a.tif", values, bend=4e-6)
+    ground = Affine(2e-3, 0, 14.99, 0, -2e-3, 36.01)
+    labels = scene(tmp_path / "l.tif", pixels((40, 60), "uint8"), crs="EPSG:4326", transform=ground)
+    (sample,) = GeoTiffs(path, labels=labels, crs=crs, mask=True)
+    expected, valid = warped(path, sample, fill=0), sample["mask"]
+    assert 0.5 < valid.mean() < 1
+    # GDAL approximates to an eighth of a pixel, in a way that depends on the window.
+    assert (sample["image"] == expected).mean() > 0.98
+    assert (sample["label"] == warped(labels, sample)[0])[valid].mean() > 0.98
+    plain = scene(tmp_path / "plain.tif", values, crs=None, transform=None)
+    for tile in GeoTiffs(path, labels=plain, crs=crs, tile=16):
+        assert np.array_equal(tile["label"].clip(0), tile["image"][0])
+    (raw,) = GeoTiffs(path, control_points=False)
+    assert np.array_equal(raw["image"], values)

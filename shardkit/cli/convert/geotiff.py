@@ -52,6 +52,11 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
     metavar="FRACTION",
     help="Leave out tiles with a smaller share of valid pixels.",
 )
+@click.option(
+    "--control-points/--no-control-points",
+    default=True,
+    help="Say whether to place a scene by its ground control points.  [default: yes]",
+)
 @click.option("--crs", metavar="EPSG:CODE|WKT", help="Put all the scenes in this CRS.")
 @click.option("--resolution", type=float, help="Give pixels this size, in the units of the CRS.")
 @click.option(

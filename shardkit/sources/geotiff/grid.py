@@ -1,6 +1,7 @@
 """Pixel grids on the ground, and how two of them lie to each other."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +9,9 @@ import numpy as np
 import rasterio.warp
 from numpy.typing import NDArray
 from rasterio import Affine
+from rasterio.control import GroundControlPoint
 from rasterio.crs import CRS
+from rasterio.transform import GCPTransformer
 
 from shardkit.sources.geotiff.gdal import gdal_error_type
 
@@ -51,6 +54,15 @@ class Box(NamedTuple):
         return Box(row, column, height, left), Box(row, column + left, height, width - left)
 
 
+class ControlPoint(NamedTuple):
+    """A place in a raster, and where on the ground it lies."""
+
+    row: float
+    column: float
+    x: float
+    y: float
+
+
 @dataclass(frozen=True)
 class Grid:
     """A raster's size in pixels, and where on the ground they lie."""
@@ -60,6 +72,25 @@ class Grid:
     transform: Affine
     crs: str
     """Empty if there is none."""
+    control_points: tuple[ControlPoint, ...] = ()
+    """What places the pixels, if no transform does. The transform is then only the best fit."""
+
+    @classmethod
+    def through(cls, height: int, width: int, points: Sequence[ControlPoint], crs: str) -> "Grid":
+        """The grid that control points give. It is a plain one if a transform fits them all."""
+        rows, columns, x, y = np.array(points).T
+        if crs and CRS.from_user_input(crs).is_geographic and np.ptp(x) > 180:
+            x = x % 360  # It crosses the antimeridian.
+        pixels = np.stack([columns, rows, np.ones(len(rows))], axis=1)
+        solution, _, rank, _ = np.linalg.lstsq(pixels, np.stack([x, y], axis=1), rcond=None)
+        transform = Affine(*solution.T.ravel().tolist())
+        if rank < 3 or transform.is_degenerate:
+            raise ValueError("its control points lie on one line")
+        misses = np.array(~transform @ (x, y)) - (columns, rows)
+        if np.abs(misses).max() <= _SAME_WITHIN:
+            return cls(height, width, transform, crs)
+        kept = (point._replace(x=east) for point, east in zip(points, x.tolist(), strict=True))
+        return cls(height, width, transform, crs, tuple(kept))
 
     @property
     def box(self) -> Box:
@@ -75,7 +106,7 @@ class Grid:
     def is_north_up(self) -> bool:
         """Whether rows run from north to south, and columns from west to east."""
         a, b, _, d, e, _ = self.transform[:6]
-        return b == d == 0 and a > 0 > e
+        return b == d == 0 and a > 0 > e and not self.control_points
 
     @property
     def pixel_size(self) -> float:
@@ -96,20 +127,24 @@ class Grid:
     def part(self, box: Box) -> "Grid":
         """The grid of a box of these pixels."""
         moved = self.transform @ Affine.translation(box.column, box.row)
-        return Grid(box.height, box.width, moved, self.crs)
+        points = tuple(
+            ControlPoint(row - box.row, column - box.column, x, y)
+            for row, column, x, y in self.control_points
+        )
+        return Grid(box.height, box.width, moved, self.crs, points)
 
     def outline_in(self, other: "Grid") -> NDArray[np.float64]:
         """Points spread over this grid, corners included, as (row, column) in the other."""
-        steps = np.linspace(0, 1, _POINTS_ON_A_SIDE if self._needs_projecting(other) else 2)
+        steps = np.linspace(0, 1, _POINTS_ON_A_SIDE if self._is_curved_in(other) else 2)
         across, down = np.meshgrid(steps * self.width, steps * self.height)
-        x, y = self.transform @ (across.ravel(), down.ravel())
+        x, y = self._on_ground(across.ravel(), down.ravel())
         if self._needs_projecting(other):
             try:
                 x, y = map(np.array, rasterio.warp.transform(self.crs, other.crs, x, y))
             except gdal_error_type():  # It lies outside the part of the world that the CRS covers.
                 return np.empty((0, 2))
         with np.errstate(invalid="ignore"):
-            columns, rows = ~other.transform @ (x, y)
+            columns, rows = other._in_pixels(x, y)
         points = np.stack((rows, columns), 1)
         finite: NDArray[np.float64] = points[np.isfinite(points).all(1)]
         return finite
@@ -125,7 +160,7 @@ class Grid:
 
     def offset_in(self, other: "Grid") -> tuple[int, int] | None:
         """The other's row and column at this grid's first pixel, if their pixels coincide."""
-        if self._needs_projecting(other):
+        if self._is_curved_in(other):
             return None
         corners = [(0, 0), (0, self.width), (self.height, 0), (self.height, self.width)]
         shifts = self.outline_in(other) - corners
@@ -144,7 +179,10 @@ class Grid:
         self, other: "Grid", values: NDArray[Any], out: NDArray[Any], **options: Any
     ) -> None:
         """Fill `out`, on this grid, from `values` on the other. `options` are `reproject`'s."""
-        options["src_transform"] = other.transform
+        if other.control_points:
+            options["gcps"] = other._for_gdal()
+        else:
+            options["src_transform"] = other.transform
         projects = self._needs_projecting(other)
         rasterio.warp.reproject(
             values,
@@ -154,6 +192,26 @@ class Grid:
             dst_crs=self.crs if projects else _ANY_PLANE,
             **options,
         )
+
+    def _on_ground(self, columns: NDArray[Any], rows: NDArray[Any]) -> Any:
+        if not self.control_points:
+            return self.transform @ (columns, rows)
+        with GCPTransformer(self._for_gdal()) as transformer:
+            return np.array(transformer.xy(rows, columns, offset="ul"))
+
+    def _in_pixels(self, x: NDArray[Any], y: NDArray[Any]) -> Any:
+        if not self.control_points:
+            return ~self.transform @ (x, y)
+        with GCPTransformer(self._for_gdal()) as transformer:
+            return np.array(transformer.rowcol(x, y, op=float))[::-1]
+
+    def _for_gdal(self) -> list[GroundControlPoint]:
+        numbered = enumerate(self.control_points)
+        return [GroundControlPoint(*point, id=str(number)) for number, point in numbered]
+
+    def _is_curved_in(self, other: "Grid") -> bool:
+        """Whether its rows and columns may be bent in the other's pixels."""
+        return bool(self.control_points or other.control_points) or self._needs_projecting(other)
 
     def _needs_projecting(self, other: "Grid") -> bool:
         return bool(self.crs and other.crs and self.crs != other.crs)

@@ -11,6 +11,7 @@ from shardkit.sources.geotiff.scenes import IMAGE, Scene
 from shardkit.sources.geotiff.tiling import Tiling
 
 _SAME_SIZE = 1.01
+_PLACED_BY_POINTS = "Placed by ground control points (GCPs), which --no-control-points ignores"
 
 
 def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
@@ -24,6 +25,7 @@ def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
         ("With the pages of a TIFF taken as bands", _has_pages),
         ("With pages of another size or place, which are left out", _has_other_pages),
         ("With bands that end just short of the edge, and repeat their last pixels", _is_extended),
+        (_PLACED_BY_POINTS, lambda scene: scene.base.has_control_points),
         ("Resampled onto a new grid", lambda scene: scene.grid != scene.base.grid),
         ("With bands of several resolutions, resampled to one", _has_coarser_bands),
         ("With labels warped onto the image's grid", _has_warped_labels),

@@ -46,15 +46,17 @@ class Projection:
         """With a CRS alone, all scenes get the finest pixel of those in it, or else the first's."""
         if not self.crs or self.resolution:
             return self
-        native = [base.grid.pixel_size for base in bases if base.grid.crs == self.crs]
+        grids = [base.grid for base in bases if not base.grid.control_points]
+        native = [grid.pixel_size for grid in grids if grid.crs == self.crs]
         if native:
             return replace(self, resolution=min(native))
-        return replace(self, resolution=_natural_pixel(bases[0], _outline(bases[0], self.crs)))
+        first = next((base for base in bases if base.grid.crs), bases[0])
+        return replace(self, resolution=_natural_pixel(first, _outline(first, self.crs)))
 
     def grid_for(self, base: Raster) -> Grid:
         """The grid of a scene whose finest band is in `base`."""
         own = base.grid
-        if not (self.crs or self.resolution):
+        if not (self.crs or self.resolution or own.control_points):
             return own
         crs = self.crs or own.crs
         outline = _outline(base, crs)

@@ -18,7 +18,7 @@ from shardkit.execution.workers import Report, run_tasks
 from shardkit.sources.geotiff import remote
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.sources.geotiff.gdal import gdal_settings
-from shardkit.sources.geotiff.grid import Box, Grid, crs_text
+from shardkit.sources.geotiff.grid import Box, ControlPoint, Grid, crs_text
 from shardkit.sources.geotiff.opening import open_raster
 from shardkit.sources.geotiff.parts import parts_of
 from shardkit.storage.process_cache import ProcessCache
@@ -70,6 +70,7 @@ class Raster:
     """The further pages of a TIFF, whose bands follow its own."""
     other_pages: int = 0
     """How many more pages it has, of another size or place."""
+    has_control_points: bool = False
 
     def all_bands(self) -> list["FileBand"]:
         """The bands of all its pages, numbered through."""
@@ -101,6 +102,7 @@ class Heeded(NamedTuple):
     """Which of the things that a header may declare are taken at their word."""
 
     alpha: bool = True
+    control_points: bool = True
 
 
 _EVERYTHING = Heeded()
@@ -168,14 +170,29 @@ def _describe(file: RasterFile, opened: Any, heeded: Heeded) -> Raster:
         map(tuple, opened.mask_flag_enums),
         strict=True,
     )
+    grid, has_control_points = _grid(file, opened, heeded)
     return Raster(
         file=file,
-        grid=Grid(opened.height, opened.width, opened.transform, crs_text(opened.crs)),
+        grid=grid,
         bands=_bands(tuple(described), heeded.alpha),
         block=opened.block_shapes[0],
         is_interleaved=opened.interleaving == Interleaving.pixel,
         parts=parts_of(file, opened),
+        has_control_points=has_control_points,
     )
+
+
+def _grid(file: RasterFile, opened: Any, heeded: Heeded) -> tuple[Grid, bool]:
+    """A raster's grid, and whether control points give it."""
+    grid = Grid(opened.height, opened.width, opened.transform, crs_text(opened.crs))
+    given, crs = opened.gcps if heeded.control_points and not grid.is_placed else ([], None)
+    if not given:
+        return grid, False
+    points = [ControlPoint(point.row, point.col, point.x, point.y) for point in given]
+    try:
+        return Grid.through(grid.height, grid.width, points, crs_text(crs)), True
+    except ValueError as error:
+        raise DataError(f"{file} cannot be placed: {error}; pass --no-control-points") from None
 
 
 @functools.lru_cache(64)  # Scenes that are alike share one tuple.

@@ -48,6 +48,7 @@ class GeoTiffs(Filtered):
         tile: The side of a tile in pixels; by default scenes stay whole.
         stride: Pixels from one tile to the next; by default `tile`.
         edge: A tile that crosses a scene's edge is dropped, padded, or shifted back inside.
+        control_points: Whether those of a file with no transform place it. It is then warped.
         crs: Put all the scenes in this CRS, such as "EPSG:32633".
         resolution: Give their pixels this size, in the units of the CRS.
         resampling: "nearest", "bilinear", "cubic", "lanczos", "average", "mode", "min" or "max";
@@ -102,6 +103,7 @@ class GeoTiffs(Filtered):
         label_dtype: DTypeLike | None = None,
         alpha: bool = True,
         pair_by: ByField | None = None,
+        control_points: bool = True,
         crs: str | int | None = None,
         resolution: float | None = None,
         resampling: ByField | None = None,
@@ -129,7 +131,7 @@ class GeoTiffs(Filtered):
             labels=labels,
             label_suffix=label_suffix,
             pair_by=pair_by,
-            heeded=Heeded(alpha),
+            heeded=Heeded(alpha, control_points),
         )
 
         layout = find_layout(search)

@@ -54,7 +54,7 @@ def find_layout(search: Search) -> Layout:
     taken = [file for listing in of_fields.values() for file in listing.files]
     layout.places = _places(search, _scene_files(of_scenes, taken, layout), layout)
     for name, listing in of_fields.items():
-        rasters = _headers(listing.files, Heeded(), layout)
+        rasters = _headers(listing.files, search.heeded._replace(alpha=True), layout)
         stacks = [Stack(raster.file.name, {"": raster}) for raster in rasters]
         layout.partners[name] = Partners(layout.places, stacks, name, pair_by.get(name))
         layout.notes += layout.partners[name].notes()
