@@ -17,6 +17,11 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
 @source_command
 @heading("Input")
 @click.option(
+    "--pattern",
+    metavar="PATTERN",
+    help="State the layout, as in '{scene}/{date}_{band}.tif', with {split} and {label} too.",
+)
+@click.option(
     "--bands",
     metavar="1,2,nir",
     help="Take these bands, by number from 1 or by name.  [default: all]",

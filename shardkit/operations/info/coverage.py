@@ -71,7 +71,7 @@ def _bounds(west: float, south: float, east: float, north: float) -> dict[str, f
 def _footprint_of_tiles(data: Dataset) -> dict[str, float] | None:
     from rasterio.warp import transform_bounds
 
-    tile_shape = getattr(data.schema["image"], "shape", (None, None, None))[1:]
+    tile_shape = getattr(data.schema["image"], "shape", (None, None))[-2:]
     boxes = []
     for columns in read_spaced(data, ["transform", "crs", "position"]):
         x, y = _tile_corners(columns, tile_shape)

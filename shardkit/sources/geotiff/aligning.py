@@ -1,5 +1,6 @@
 """Laying the bands of files over a scene's grid."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,12 +8,29 @@ import numpy as np
 from shardkit.base.errors import DataError
 from shardkit.sources.geotiff.grid import Box, Grid
 from shardkit.sources.geotiff.layers import Extended, Layer, Mosaic, Shifted, Stored, Warped
-from shardkit.sources.geotiff.rasters import Band, Raster
+from shardkit.sources.geotiff.rasters import Band, FileBand, Raster
 
 _HALF_A_PIXEL = 0.5
 
 
-def beside(base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | None) -> Stored:
+def finest(bands: Sequence[FileBand]) -> Raster:
+    """Of some files that cover the same ground, the one with the smallest pixels."""
+    return max((each.raster for each in bands), key=lambda raster: raster.grid.width)
+
+
+def band_files(base: Raster, bands: Sequence[FileBand], nodata: float | None) -> list[Layer]:
+    """The layers of one product that lies over `base`: one for each run of bands in a file."""
+    own = finest(bands)
+    _require_overlap(base, own)
+    are_placed = base.grid.is_placed and own.grid.is_placed
+    layers = []
+    for (raster, _), run in itertools.groupby(bands, lambda each: (each.raster, each.band.dtype)):
+        stored = _beside(base, raster, [each.band for each in run], nodata)
+        layers.append(_reaching_edges_of(own, stored) if are_placed else stored)
+    return layers
+
+
+def _beside(base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | None) -> Stored:
     """Bands that belong with `base`. If either has no coordinates, they pair pixel by pixel."""
     ours, theirs = raster.grid, base.grid
     if ours == theirs or (ours.is_placed and theirs.is_placed):
@@ -26,7 +44,7 @@ def beside(base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | 
     return Stored(raster, bands, nodata, theirs)
 
 
-def reaching_edges_of(base: Raster, band_file: Stored) -> Layer:
+def _reaching_edges_of(base: Raster, band_file: Stored) -> Layer:
     """A band file that covers `base`, if need be by repeating its outermost pixels.
 
     Raises unless the corners of the two agree to within one of the band's pixels.
@@ -49,14 +67,17 @@ def reaching_edges_of(base: Raster, band_file: Stored) -> Layer:
 
 
 def over(base: Raster, raster: Raster, bands: Sequence[Band], nodata: float | None) -> Stored:
-    """`beside`, which raises unless the bands have some pixel over `base`."""
-    stored = beside(base, raster, bands, nodata)
-    if not base.grid.meets(stored.grid):
+    """Bands that lie over `base`. Raises if they have no pixel there."""
+    _require_overlap(base, raster)
+    return _beside(base, raster, bands, nodata)
+
+
+def _require_overlap(base: Raster, raster: Raster) -> None:
+    if not base.grid.meets(raster.grid):
         raise DataError(
             f"{raster.file} does not overlap {base.file}; check their coordinates and CRS, and "
             "that they belong together"
         )
-    return stored
 
 
 def onto(grid: Grid, layers: Sequence[Layer], resampling: str) -> Layer:

@@ -1,13 +1,12 @@
 """Making scenes of files, by laying their bands on one grid."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from shardkit.base.errors import DataError
-from shardkit.sources.geotiff.aligning import beside, onto, over, reaching_edges_of
+from shardkit.sources.geotiff.aligning import band_files, finest, onto, over
 from shardkit.sources.geotiff.choosing import BandChoice
 from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.layers import Layer
@@ -25,7 +24,12 @@ class _Chosen(NamedTuple):
     """The bands of the image for one of the layout's places."""
 
     number: int
-    bands: Sequence[FileBand]
+    dates: Sequence[Sequence[FileBand]]
+
+    @property
+    def base(self) -> Raster:
+        """The file that sets the scene's grid."""
+        return finest(self.dates[0])
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,11 @@ class SceneBuilder:
 
     def build(self) -> list[Scene]:
         """A scene for each place. One that lacks a band file or its labels becomes a fault."""
+        has_own_labels = self.choice.label is not None and LABEL not in self.layout.partners
+        if has_own_labels and self.layout.places[0].is_series:
+            self.layout.notes.append(f"The labels are band {self.choice.label} of the first date")
         chosen = self._unless_faulty(self._choose, range(len(self.layout.places)))
-        projection = self.projection.with_common_resolution(
-            [_finest(each.bands) for each in chosen]
-        )
+        projection = self.projection.with_common_resolution([each.base for each in chosen])
         return self._unless_faulty(functools.partial(self._scene, projection), chosen)
 
     def _unless_faulty(self, make: Callable[[Given], Made], items: Iterable[Given]) -> list[Made]:
@@ -58,24 +63,28 @@ class SceneBuilder:
         return made
 
     def _choose(self, number: int) -> _Chosen:
-        place = self.layout.places[number]
-        return _Chosen(number, self.choice.of_image(place.stacks[0], LABEL in self.layout.partners))
+        stacks, has_label_files = self.layout.places[number].stacks, LABEL in self.layout.partners
+        return _Chosen(number, [self.choice.of_image(stack, has_label_files) for stack in stacks])
 
     def _scene(self, projection: Projection, chosen: _Chosen) -> Scene:
-        place, base = self.layout.places[chosen.number], _finest(chosen.bands)
+        place, base = self.layout.places[chosen.number], chosen.base
         grid = projection.grid_for(base)
-        pictures = {IMAGE: [self._image(chosen.bands, base, grid)]}
-        return Scene(place.name, base, grid, pictures, self._labels(chosen.number, base, grid))
+        return Scene(
+            name=place.name,
+            base=base,
+            grid=grid,
+            pictures={IMAGE: [self._image(bands, base, grid) for bands in chosen.dates]},
+            labels=self._labels(chosen.number, base, grid),
+            times=place.times,
+            split=place.split,
+            class_name=place.label,
+        )
 
     def _image(self, bands: Sequence[FileBand], base: Raster, grid: Grid) -> Picture:
-        layers = []
-        for (raster, _), run in itertools.groupby(
-            bands, lambda each: (each.raster, each.band.dtype)
-        ):
-            stored = beside(base, raster, [each.band for each in run], self.choice.nodata)
-            method = self.resampling.get(IMAGE, NEAREST)
-            layers.append(onto(grid, [reaching_edges_of(base, stored)], method))
-        return Picture(layers)
+        """The image at one date."""
+        method = self.resampling.get(IMAGE, NEAREST)
+        stored = band_files(base, bands, self.choice.nodata)
+        return Picture([onto(grid, [layer], method) for layer in stored])
 
     def _labels(self, number: int, base: Raster, grid: Grid) -> dict[BandName, Layer]:
         partners, nodata = self.layout.partners.get(LABEL), None
@@ -89,7 +98,3 @@ class SceneBuilder:
             parts = [over(base, bands[name].raster, [bands[name].band], nodata) for bands in files]
             labels[name] = onto(grid, parts, NEAREST)
         return labels
-
-
-def _finest(bands: Sequence[FileBand]) -> Raster:
-    return max((each.raster for each in bands), key=lambda raster: raster.grid.width)

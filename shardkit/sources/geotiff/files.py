@@ -1,10 +1,12 @@
 """Finding raster files in folders and tars, and leaving their sidecars alone."""
 
 import posixpath
+import re
 import tarfile
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from shardkit.base.errors import DataError
 from shardkit.base.messages import without_secrets
@@ -19,7 +21,7 @@ SCENE_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff", ".vrt", ".jp2")
 LABEL_SUFFIXES = (*SCENE_SUFFIXES, ".png")
 
 _SIDECARS = (".msk", ".ovr", ".aux.xml", ".aux", ".tfw", ".tifw", ".j2w", ".pgw", ".wld", ".prj")
-_TARS = (".tar", ".tar.gz", ".tgz")
+_TAR_SUFFIX = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class RasterFile:
     """For a remote one, the states of the files that its header was read from."""
     member: str = ""
     """Its path in the tar."""
+    relative: tuple[str, str] = ("", "")
+    """Its path, suffix and all, below its own input and below the inputs' common folder."""
     page: int = 1
 
     @property
@@ -75,24 +79,33 @@ class Listing:
     faults: list[str] = field(default_factory=list)
 
 
+class _Found(NamedTuple):
+    """A file at or below the inputs."""
+
+    path: str
+    name: str
+    """Its path below the inputs' common folder."""
+    in_input: str
+    """Its path below the folder that was given; empty if it was given itself."""
+
+
 def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXES) -> Listing:
     """List the rasters among the inputs, sorted so that the order of the inputs plays no part.
 
     A raster has one of `suffixes`, or outside a tar starts like a TIFF. Raises if there is none.
     """
-    files, root = _all_files(inputs)
     listing = Listing()
-    for file in files:
-        name = str(paths.locate(file)).removeprefix(without_secrets(root))
+    for found in _all_files(inputs):
+        path, name, in_input = found
         lower = name.lower()
-        if lower.endswith(_TARS):
-            without_suffix = name[: lower.rindex(".t")]
-            _list_tar(file, without_suffix, suffixes, listing)
+        if _TAR_SUFFIX.search(name):
+            _list_tar(found, suffixes, listing)
         elif lower.endswith(_SIDECARS):
             continue
-        elif lower.endswith(suffixes) or _starts_like_tiff(file):
-            snapshot = Snapshot() if paths.is_remote(file) else None
-            listing.files.append(RasterFile(file, file, name, snapshot=snapshot))
+        elif lower.endswith(suffixes) or _starts_like_tiff(path):
+            snapshot = Snapshot() if paths.is_remote(path) else None
+            relative = (in_input or posixpath.basename(name), name)
+            listing.files.append(RasterFile(path, path, name, snapshot=snapshot, relative=relative))
         else:
             listing.others.append(name)
     if not listing.files:
@@ -103,27 +116,32 @@ def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXE
     return listing
 
 
-def _all_files(inputs: paths.Inputs) -> tuple[list[str], str]:
-    """The sorted absolute paths of the files at or below the inputs, and their common folder."""
-    files: set[str] = set()
+def _all_files(inputs: paths.Inputs) -> list[_Found]:
+    """The files at or below the inputs, sorted by their absolute paths."""
+    in_input: dict[str, str] = {}
     roots = []
     for path in paths.expand(inputs):
         absolute = paths.absolute(path)
         if path.is_dir():
             roots.append(absolute)
-            files.update(f"{absolute}/{name}" for name in trees.walk(path))
+            in_input.update((f"{absolute}/{name}", name) for name in trees.walk(path))
         else:
             roots.append(posixpath.dirname(paths.without_query(absolute)))
-            files.add(absolute)
-    return sorted(files), paths.common_folder(roots)
+            in_input.setdefault(absolute, "")
+    root = without_secrets(paths.common_folder(roots))
+    return [
+        _Found(file, str(paths.locate(file)).removeprefix(root), in_input[file])
+        for file in sorted(in_input)
+    ]
 
 
 def _starts_like_tiff(path: str) -> bool:
     return open_file(path).head(4) in TIFF_STARTS
 
 
-def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listing) -> None:
-    """Add a tar's members to `listing`, named as if they lay in `folder`."""
+def _list_tar(found: _Found, suffixes: tuple[str, ...], listing: Listing) -> None:
+    """Add a tar's members to `listing`, named as if it were a folder."""
+    path, folder = found.path, _TAR_SUFFIX.sub("", found.name)
     snapshot = Snapshot() if paths.is_remote(path) else None
     members, is_compressed, fault = read_tar(
         path, snapshot.open(path) if snapshot else open_file(path)
@@ -152,9 +170,9 @@ def _list_tar(path: str, folder: str, suffixes: tuple[str, ...], listing: Listin
         else:
             place = f"/vsisubfile/{member.offset_data}_{member.size},{path}"
         shown = f"{path} ({name})"
-        listing.files.append(
-            RasterFile(place, shown, f"{folder}/{name}", path, spans, snapshot, name)
-        )
+        whole = f"{folder}/{name}"
+        relative = (posixpath.join(_TAR_SUFFIX.sub("", found.in_input), name), whole)
+        listing.files.append(RasterFile(place, shown, whole, path, spans, snapshot, name, relative))
 
 
 def _spans(name: str, members: Mapping[str, tarfile.TarInfo]) -> tuple[tuple[str, int, int], ...]:

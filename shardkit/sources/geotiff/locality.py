@@ -22,8 +22,8 @@ from shardkit.core.view import IndexView
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiling import Tiling
 
-OPEN_FILES = 96
-
+_OPEN_FILES = 96
+_MOST_OPEN_FILES = 768  # A process may usually have 1,024.
 _POOL_BYTES = 128 << 20
 _LARGEST_CACHE = 576 << 20
 _BLOCKS_ALONG_A_PANEL = 12
@@ -58,6 +58,7 @@ class Regions:
         table: A row for each region, in the order of the scenes and of their panels.
         tiles: The numbers of the tiles, divided among the regions.
         cache_bytes: The size that GDAL's cache needs for them.
+        open_files: How many files to keep open, since closing one drops its blocks.
     """
 
     def __init__(self, scenes: Sequence[Scene], tiling: Tiling) -> None:
@@ -73,6 +74,7 @@ class Regions:
         self.cache_bytes = min(largest + _POOL_BYTES, _LARGEST_CACHE)
         self._cuts_scenes = len(self.tiles) > len(scenes)
         self._files_in_a_scene = max(map(_count_files, scenes))
+        self.open_files = min(max(self._files_in_a_scene, _OPEN_FILES), _MOST_OPEN_FILES)
 
     def locate(self, tiles: Indices) -> tuple[Indices, Indices, Indices]:
         """The scene of each tile, and its place down and across it."""
@@ -88,7 +90,7 @@ class Regions:
         for regions in self._panels_in_order(counts, seed):
             cost = int(self.table["bytes"][regions].sum())
             open_files = (len(gathered) + 1) * self._files_in_a_scene
-            is_full = size + cost > _POOL_BYTES or open_files > OPEN_FILES
+            is_full = size + cost > _POOL_BYTES or open_files > _OPEN_FILES
             is_alone = len(regions) > 1 or not self._cuts_scenes
             if gathered and (is_full or is_alone):
                 yield Pool(gathered, continues_panel=False)

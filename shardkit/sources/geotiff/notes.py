@@ -28,6 +28,7 @@ def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
         (_PLACED_BY_POINTS, lambda scene: scene.base.has_control_points),
         ("Resampled onto a new grid", lambda scene: scene.grid != scene.base.grid),
         ("With bands of several resolutions, resampled to one", _has_coarser_bands),
+        ("With dates on other grids, which are put on the first date's", _has_moved_dates),
         ("With labels warped onto the image's grid", _has_warped_labels),
     ):
         if found := list(filter(applies, scenes)):
@@ -85,3 +86,8 @@ def _has_other_pages(scene: Scene) -> bool:
 
 def _is_extended(scene: Scene) -> bool:
     return any(layer.has_step(Extended) for layer in scene.layers)
+
+
+def _has_moved_dates(scene: Scene) -> bool:
+    first, *later = (picture.layers[0].raster.grid for picture in scene.pictures[IMAGE])
+    return any(grid != first for grid in later)

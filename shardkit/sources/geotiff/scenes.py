@@ -41,9 +41,14 @@ class Scene:
     """The file with the finest of the image's bands."""
     grid: Grid
     pictures: Mapping[str, Sequence[Picture]]
-    """By the name of their field."""
+    """By the name of their field. The image has one for each date."""
     labels: Mapping[BandName, Layer]
     """By the names that the user gave. The first is the label itself."""
+    times: Sequence[int] | None
+    """Of the image's pictures, in seconds since 1970, if the paths give them."""
+    split: str | None
+    class_name: str | None
+    """What a pattern's `{label}` stands for in its path."""
 
     @property
     def picture_layers(self) -> list[Layer]:

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
+from typing_extensions import override
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.core.adapting import obeying_subclass
 from shardkit.core.origins import recorded
 from shardkit.core.source import Source
 from shardkit.core.views import Filtered
-from shardkit.sources.geotiff.band_fields import BandField, pictures_of
+from shardkit.sources.geotiff.band_fields import BandField, count_dates, pictures_of
 from shardkit.sources.geotiff.building import SceneBuilder
 from shardkit.sources.geotiff.channels import common_channels
 from shardkit.sources.geotiff.choosing import BandChoice
@@ -45,6 +46,8 @@ class GeoTiffs(Filtered):
 
     Args:
         inputs: Files, folders, tars, globs or brace patterns.
+        pattern: Their layout, as in "{scene}/{date}_{band}.tif", with `{split}` and `{label}` too.
+            With `{date}`, `image` is (T, C, H, W), `mask` is (T, H, W), and there is a `time`.
         tile: The side of a tile in pixels; by default scenes stay whole.
         stride: Pixels from one tile to the next; by default `tile`.
         edge: A tile that crosses a scene's edge is dropped, padded, or shifted back inside.
@@ -101,6 +104,7 @@ class GeoTiffs(Filtered):
         classes: Sequence[str] | None = None,
         ignore: int = -1,
         label_dtype: DTypeLike | None = None,
+        pattern: str | None = None,
         alpha: bool = True,
         pair_by: ByField | None = None,
         control_points: bool = True,
@@ -126,6 +130,7 @@ class GeoTiffs(Filtered):
         )
         search = Search(
             inputs=inputs,
+            pattern=pattern,
             stack=stack,
             band_names=choice.names,
             labels=labels,
@@ -139,10 +144,13 @@ class GeoTiffs(Filtered):
         pictures = pictures_of(scenes, IMAGE)
         channels = common_channels(pictures, bands is not None, apply_scale)
         values = BandValues(pictures[0].bands, channels, apply_scale, clips, scales, fill, dtype)
+        dates = (count_dates(scenes),) if layout.places[0].is_series else ()
         labelling = Labels(scenes, mapping, ignore, label_dtype) if has_labels else None
 
         validity = Validity(missing_in, min_valid, is_stored=mask)
-        tiles = Tiles(scenes, tiling, [BandField(IMAGE, channels, values)], labelling, validity)
+        tiles = Tiles(
+            scenes, tiling, [BandField(IMAGE, channels, values, dates)], labelling, validity
+        )
         if not len(tiles):
             grid = max((scene.grid for scene in scenes), key=lambda g: min(g.height, g.width))
             raise DataError(
@@ -165,6 +173,8 @@ class GeoTiffs(Filtered):
     ) -> dict[str, Source]:
         """Splits for `convert`, with no pixel in two of them.
 
+        If the pattern has `{split}`, the one that `splits` names is divided and the others stay.
+
         Args:
             splits: Fractions of the tiles, as `{"train": 0.8, "val": 0.2}`. Or the groups of each
                 split, by name or wildcard, where "*" takes the rest.
@@ -174,5 +184,18 @@ class GeoTiffs(Filtered):
             seed: For the fractions.
         """
         assert isinstance(self.parent, Tiles)
-        parts = split_tiles(self.parent, splits, by, block_size, seed)
+        whole, stated = self.parent, self.parent.splits
+        if stated:
+            named = [name for name in stated if name in splits]
+            if len(named) != 1:
+                raise UsageError(
+                    f"the pattern gives the splits {', '.join(stated)} already; name just one of "
+                    "them among the new splits, to divide it"
+                )
+            whole = stated[named[0]]
+        parts = stated | split_tiles(whole, splits, by, block_size, seed)
         return obeying_subclass(self, {name: self.over(tiles) for name, tiles in parts.items()})
+
+    @override
+    def _derive_splits(self) -> dict[str, Source]:
+        return obeying_subclass(self, super()._derive_splits())

@@ -18,7 +18,7 @@ from shardkit.sources.geotiff.band_fields import BandField, Size
 from shardkit.sources.geotiff.gdal import gdal_settings
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.labels import Labels
-from shardkit.sources.geotiff.locality import OPEN_FILES, PoolOrder, Regions
+from shardkit.sources.geotiff.locality import PoolOrder, Regions
 from shardkit.sources.geotiff.rasters import Reader
 from shardkit.sources.geotiff.scenes import IMAGE, Scene
 from shardkit.sources.geotiff.tiling import Tiling
@@ -64,7 +64,7 @@ class Tiles(ColumnSource):
     ) -> None:
         self.scenes, self.tiling, self.regions = scenes, tiling, Regions(scenes, tiling)
         self._band_fields, self._labels, self._validity = band_fields, labels, validity
-        self._reader = Reader(OPEN_FILES)
+        self._reader = Reader(self.regions.open_files)
         self._chosen: Indices | None = None
 
         sizes = {(scene.grid.height, scene.grid.width) for scene in scenes}
@@ -72,11 +72,15 @@ class Tiles(ColumnSource):
             sizes = {(tiling.tile, tiling.tile)}
         size: Size = sizes.pop() if len(sizes) == 1 else (None, None)
         fields: dict[str, Field] = {field.name: field.declared(size) for field in band_fields}
+        dates = band_fields[0].dates
         if labels:
             fields["label"] = Array(labels.dtype, size, ("y", "x"))
         if validity.is_stored:
-            fields["mask"] = Array(bool, size, ("y", "x"))
+            shape = (*dates, *size)
+            fields["mask"] = Array(bool, shape, ("time", "y", "x")[-len(shape) :])
         self._pixel_fields = set(fields)
+        if scenes[0].times:
+            fields["time"] = Array("int64", dates, ("time",))
         self.schema = Schema(
             fields,
             transform=Array("float64", (6,)),
@@ -90,6 +94,17 @@ class Tiles(ColumnSource):
         tiles = copy.copy(self)
         tiles._chosen = self._numbers(np.flatnonzero(chosen))
         return tiles
+
+    @property
+    def splits(self) -> dict[str, "Tiles"]:  # type: ignore[override]
+        """Those that the scenes' paths state."""
+        if self._chosen is not None or self.scenes[0].split is None:
+            return {}
+        names, of_scene = np.unique(
+            [str(scene.split) for scene in self.scenes], return_inverse=True
+        )
+        of_tile = of_scene[self.locate(np.arange(len(self)))[0]]
+        return {str(names[number]): self.only(of_tile == number) for number in np.unique(of_tile)}
 
     def _numbers(self, indices: Indices) -> Indices:
         """The numbers that `regions` knows these samples by."""
@@ -149,6 +164,7 @@ class Tiles(ColumnSource):
             "transform": scene.grid.part(box).transform[:6],
             "crs": scene.grid.crs,
             "scene": scene.name,
+            "time": np.array(scene.times or (), np.int64),
             "position": (box.row, box.column, scene.grid.height, scene.grid.width),
         }
 
@@ -166,7 +182,9 @@ class Tiles(ColumnSource):
             pixels[field.name] = field.value_of(reading, targets.get(field.name))
             missing[field.name] = reading.missing
         if self._labels:
-            pixels["label"] = self._labels.read(self._reader, scene, box, pixels["mask"])
+            valid = pixels["mask"]
+            at_some_date = valid.any(axis=0) if valid.ndim > 2 else valid
+            pixels["label"] = self._labels.read(self._reader, scene, box, at_some_date)
         return pixels, missing
 
     def _measure(self, pixels: dict[str, Any], missing: _Missing) -> Stats:

@@ -7,8 +7,9 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, RasterFile, find_rasters
 from shardkit.sources.geotiff.layout.partners import PAIRINGS, Partners
-from shardkit.sources.geotiff.layout.places import Place, plain_places
-from shardkit.sources.geotiff.layout.stacks import Stack, find_stacks
+from shardkit.sources.geotiff.layout.patterns import ScenePattern
+from shardkit.sources.geotiff.layout.places import Place, places_by_pattern, plain_places
+from shardkit.sources.geotiff.layout.stacks import Stack, find_stacks, without_parts_of_vrts
 from shardkit.sources.geotiff.notation import ByField, parse_by_field
 from shardkit.sources.geotiff.rasters import Heeded, Raster, read_headers
 from shardkit.storage import paths
@@ -21,6 +22,7 @@ class Search:
     """Where to look, and how to read the names. The members are the arguments of `GeoTiffs`."""
 
     inputs: paths.Inputs
+    pattern: str | None
     stack: bool | None
     band_names: Sequence[str]
     """The bands that the user named, which may be files."""
@@ -85,8 +87,16 @@ def _scene_files(listing: Listing, taken: Sequence[RasterFile], layout: Layout) 
 
 
 def _places(search: Search, files: Sequence[RasterFile], layout: Layout) -> list[Place]:
-    rasters = _headers(files, search.heeded, layout)
-    return plain_places(find_stacks(rasters, search.band_names, search.stack, layout.notes))
+    named, stack, notes = search.band_names, search.stack, layout.notes
+    pattern, parts = None, {}
+    if search.pattern is not None:
+        pattern = ScenePattern(search.pattern)
+        parts = pattern.parts_of(files, str(paths.locate(paths.listed(search.inputs)[0])), notes)
+        files = list(parts)
+    rasters = without_parts_of_vrts(_headers(files, search.heeded, layout), notes)
+    if pattern:
+        return places_by_pattern(rasters, parts, pattern, named, stack, notes)
+    return plain_places(find_stacks(rasters, named, stack, notes))
 
 
 def _headers(files: Sequence[RasterFile], heeded: Heeded, layout: Layout) -> list[Raster]:

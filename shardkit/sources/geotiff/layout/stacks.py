@@ -1,14 +1,17 @@
-"""The files of each scene: one, or one for each band as Sentinel-2 and Landsat come."""
+"""The files of a scene at one date: one, or one for each band as Sentinel-2 and Landsat come."""
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
 from shardkit.sources.geotiff.rasters import BandName, FileBand, Raster
 
+POLARISATIONS = ("VV", "VH", "HH", "HV", "vv", "vh", "hh", "hv")
+
+_NUMBER = re.compile(r"(\d+)")
 _USUAL_BAND = r"B\d{1,2}A?"
 _NUMBERED_BAND = re.compile(r"(?:S[RT]_)?[Bb]?(\d+)")
 _RESOLUTION = re.compile(r"(^|/)R\d+m(?=/)|[_-]\d+m(?![^\W_])")
@@ -21,6 +24,8 @@ class Stack:
     name: str
     rasters: Mapping[str, Raster]
     """By band name. A file with all the bands stands alone, under the empty name."""
+    default: Sequence[str] | None = None
+    """The band files that are taken unless others are chosen; if None, those named like B04."""
 
     def __str__(self) -> str:
         return str(self.first.file)
@@ -36,12 +41,11 @@ class Stack:
         return max(self.rasters.values(), key=lambda raster: raster.grid.width)
 
     def all_bands(self) -> list[FileBand]:
-        """The bands taken by default: all of a single file's, or the files named like B04."""
+        """The bands that are taken by default."""
         if "" in self.rasters:
             return self.first.all_bands()
-        usual = [name for name in self.rasters if re.fullmatch(_USUAL_BAND, name)]
-        usual.sort(key=lambda name: (int(name.strip("BA")), name))
-        return [each for name in usual for each in self.bands(name)]
+        names = self.default or _optical(self.rasters) or in_band_order(self.rasters)
+        return [each for name in names for each in self.bands(name)]
 
     def band(self, name: BandName) -> FileBand:
         """One band by its name or number."""
@@ -54,7 +58,7 @@ class Stack:
         """A band, or all those of a band file. Among band files, 4 means B4, B04 or SR_B4."""
         if "" in self.rasters:
             return [self.first.band(name)]
-        spellings = [name] if isinstance(name, str) else [f"B{name}", f"B{name:02}"]
+        spellings = [name] if isinstance(name, str) else [f"B{name}", f"B{name:02}", str(name)]
         for spelling in spellings:
             if spelling in self.rasters:
                 return _named(self.rasters[spelling], spelling)
@@ -77,6 +81,32 @@ def _named(raster: Raster, name: str) -> list[FileBand]:
     ]
 
 
+def _optical(names: Iterable[str]) -> list[str]:
+    return in_band_order(name for name in names if re.fullmatch(_USUAL_BAND, name))
+
+
+def in_band_order(names: Iterable[str]) -> list[str]:
+    """Band names as their sensors list them: B8 before B8A, B9 and B10, and VV before VH."""
+
+    def place(name: str) -> tuple[int, list[str]]:
+        polarisation = POLARISATIONS.index(name) if name in POLARISATIONS else -1
+        return polarisation, [
+            part.zfill(9) if part.isdecimal() else part for part in _NUMBER.split(name)
+        ]
+
+    return sorted(names, key=place)
+
+
+def without_parts_of_vrts(rasters: Sequence[Raster], notes: list[str]) -> Sequence[Raster]:
+    """The rasters that no VRT among them reads."""
+    parts = {part for raster in rasters for part in raster.parts}
+    inside = [raster.file for raster in rasters if raster.file.path in parts]
+    if not inside:
+        return rasters
+    notes.append(f"Read {plural(len(inside), 'file')} only through a VRT, such as {inside[0]}")
+    return [raster for raster in rasters if raster.file.path not in parts]
+
+
 def find_stacks(
     rasters: Sequence[Raster], named: Sequence[str], stack: bool | None, notes: list[str]
 ) -> list[Stack]:
@@ -84,12 +114,6 @@ def find_stacks(
 
     `named` are the band names that the user gave, which are recognised beside those like B04.
     """
-    parts = {part for raster in rasters for part in raster.parts}
-    inside = [raster.file for raster in rasters if raster.file.path in parts]
-    if inside:
-        notes.append(f"Read {plural(len(inside), 'file')} only through a VRT, such as {inside[0]}")
-        rasters = [raster for raster in rasters if raster.file.path not in parts]
-
     groups = {} if stack is False else _by_band(rasters, named)
     if not (stack or any(len(group) > 1 for group in groups.values())):
         return [Stack(raster.file.name, {"": raster}) for raster in rasters]
