@@ -61,6 +61,12 @@ def gridded_fields(schema: Schema) -> set[str]:
     return usual or {name for name, field in schema.items() if isinstance(field, Array | Image)}
 
 
+def layer_fields(schema: Schema) -> set[str]:
+    """The fields beside a tile's image that hold bands."""
+    with_bands = {n for n, field in schema.items() if isinstance(field, Array) and field.channels}
+    return with_bands - {"image"}
+
+
 @dataclass(frozen=True)
 class Meaning:
     """What one entry of `attrs` says about the samples."""
@@ -88,6 +94,7 @@ MEANINGS = {
     "offsets": Meaning(gridded_fields),
     "nodata": Meaning(gridded_fields),
     "fill": Meaning(gridded_fields),
+    "layers": Meaning(layer_fields),
     STORED: Meaning(gridded_fields, must_agree=True),
     TRAINING: Meaning(gridded_fields),
     TRAINING_DIFFERENCES: Meaning(gridded_fields),

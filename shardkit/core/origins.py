@@ -23,6 +23,8 @@ CALL, OPAQUE, PAIRS = "$call", "$opaque", "$pairs"
 """The keys that mark a call, a value that JSON cannot hold, and a dict whose keys are not text."""
 
 PATH_ARGUMENTS = ("inputs", "labels", "masks", "images", "grid")
+NAMED_PATH_ARGUMENTS = ("layer",)
+"""Those that map names to paths."""
 NO_EFFECT_ON_SAMPLES = ("on_error", "indexes", "streaming", "check", "cache_dir", "cache_size")
 LONGEST_LIST = 1000
 """A longer argument is not recorded, unless it lists paths."""
@@ -68,6 +70,10 @@ class _Paths:
     """An argument that names inputs, as absolute paths."""
 
     paths: list[str]
+
+    @classmethod
+    def of(cls, given: Any) -> "_Paths":
+        return cls([paths.absolute(path) for path in paths.listed(given)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,10 +167,12 @@ def _recorded_arguments(call: str, bound: inspect.BoundArguments) -> dict[str, A
             continue
         if _is_path_of_classes(name, value):
             arguments[name] = without_secrets(paths.absolute(value))
+        elif reads_files and name in NAMED_PATH_ARGUMENTS and isinstance(value, Mapping):
+            arguments[name] = {key: _Paths.of(item) for key, item in value.items()}
         elif not (reads_files and names_paths(name, value)):
             arguments[name] = _captured(value)
         elif value:
-            arguments[name] = _Paths([paths.absolute(path) for path in paths.listed(value)])
+            arguments[name] = _Paths.of(value)
     return arguments
 
 

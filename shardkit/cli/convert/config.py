@@ -59,7 +59,10 @@ def _by_name(command: click.Command) -> dict[str, click.Parameter]:
 def _as_typed(parameter: click.Parameter, value: Any) -> str | list[str]:
     """A TOML value as it would be typed, so that it is checked and parsed the same way."""
     takes_ranges = parameter.name in ("clip", "scale")  # Their pairs are typed as LOW:HIGH.
-    if isinstance(value, dict):
+    if parameter.name == "layer" and isinstance(value, dict):  # A path may hold commas.
+        lists = {key: item if isinstance(item, list) else [item] for key, item in value.items()}
+        value = [f"{key}={path}" for key, listed in lists.items() for path in listed]
+    elif isinstance(value, dict):
         joint = ":" if takes_ranges else ","
         value = [f"{key}={_text(item, joint)}" for key, item in value.items()]
     elif takes_ranges and isinstance(value, list) and not isinstance(value[0], str):

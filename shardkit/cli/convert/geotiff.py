@@ -14,6 +14,19 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
     from shardkit.core.source import Source
 
 
+def _layers(
+    context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> dict[str, list[str]] | None:
+    """The paths of each layer. A name may be repeated, to give it several."""
+    layers: dict[str, list[str]] = {}
+    for value in values:
+        name, _, path = value.partition("=")
+        if not path:
+            raise click.BadParameter(f"{value!r} is not NAME=PATH, such as dem=elevation/")
+        layers.setdefault(name, []).append(path)
+    return layers or None
+
+
 @source_command
 @heading("Input")
 @click.option(
@@ -30,6 +43,13 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
     "--stack/--no-stack",
     default=None,
     help="Say whether each band is a file of its own.  [default: the names tell]",
+)
+@click.option(
+    "--layer",
+    metavar="NAME=PATH",
+    multiple=True,
+    callback=_layers,
+    help="Add these rasters, such as another sensor or a DEM, as a field on the scene's grid.",
 )
 @click.option(
     "--pair-by",
@@ -87,7 +107,9 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
     help="Count a pixel as invalid if it is missing in any band, or only if in all.",
 )
 @click.option("--fill", type=float, help="Replace missing pixels with this value.")
-@click.option("--mask", is_flag=True, help="Store which pixels are valid, as the field mask.")
+@click.option(
+    "--mask", is_flag=True, help="Store which pixels are valid, as the fields mask and LAYER_mask."
+)
 @click.option(
     "--apply-scale", is_flag=True, help="Apply the scale and offset that the files declare."
 )

@@ -19,6 +19,7 @@ from shardkit.core.merging import merge
 from shardkit.core.origins import (
     CALL,
     LONGEST_LIST,
+    NAMED_PATH_ARGUMENTS,
     NO_EFFECT_ON_SAMPLES,
     OPAQUE,
     PAIRS,
@@ -115,6 +116,8 @@ class _Replay:
     def _argument(self, call: str, name: str, recorded: Any) -> Any:
         if call in _READERS and names_paths(name, recorded):
             return self._paths(name, recorded)
+        if call in _READERS and name in NAMED_PATH_ARGUMENTS and isinstance(recorded, dict):
+            return {key: self._paths(name, each) for key, each in recorded.items()}
         if isinstance(recorded, list) and len(recorded) > LONGEST_LIST:
             raise RefusedCall(f"{name!r:.40} has {len(recorded):,} entries")
         value = self.value(recorded)

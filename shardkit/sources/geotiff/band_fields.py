@@ -1,22 +1,29 @@
-"""The fields that hold bands, such as `image`."""
+"""The fields that hold bands: `image`, and each `--layer`."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.base.errors import UsageError
 from shardkit.core.fields import Array
 from shardkit.core.stats import FieldStats, channel_stats
+from shardkit.sources.geotiff.channels import common_channels
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.layers import Patch
-from shardkit.sources.geotiff.rasters import Reader
+from shardkit.sources.geotiff.rasters import Reader, in_dtype
 from shardkit.sources.geotiff.scenes import IMAGE, Picture, Scene
 from shardkit.sources.geotiff.values import BandValues
+from shardkit.storage import paths
 
 Size = tuple[int, int] | tuple[None, None]
 """The height and width of the samples, if they all have the same."""
+
+_OTHER_FIELDS = (IMAGE, "label", "mask", "time", "transform", "crs", "scene", "position")
 
 
 class Reading(NamedTuple):
@@ -45,6 +52,11 @@ class BandField:
         dims = ("time", "channel", "y", "x")[-len(shape) :]
         return Array(self.values.dtype, shape, dims, self.channels)
 
+    def declared_mask(self, size: Size) -> Array:
+        """The entry of the field that says where it is valid."""
+        shape = (*self.dates, *size)
+        return Array(bool, shape, ("time", "y", "x")[-len(shape) :])
+
     def read(self, reader: Reader, scene: Scene, box: Box) -> Reading:
         """Read a box of a scene."""
         pictures = scene.pictures[self.name]
@@ -71,6 +83,42 @@ class BandField:
         if self.dates:
             value, missing = value.swapaxes(0, 1), missing.swapaxes(0, 1)
         return channel_stats(value, ~missing)
+
+
+def layer_field(
+    name: str, scenes: Sequence[Scene], apply_scale: bool, fill: float | None
+) -> BandField:
+    """The field of a `--layer`. It keeps its files' values and dtype, but for a declared scale."""
+    pictures = pictures_of(scenes, name)
+    is_scaled = apply_scale and any(band.is_scaled for each in pictures for band in each.bands)
+    channels = common_channels(pictures, chosen=False, applies_scale=is_scaled, is_image=False)
+    bands = pictures[0].bands
+    dtype = BandValues(bands, channels, is_scaled, {}, {}, None, None).dtype
+    if in_dtype(fill, dtype) is None:
+        # Ground that the files do not cover must not look like a measurement of 0.
+        has_marker = all(band.nodata is not None for each in pictures for band in each.bands)
+        fill = math.nan if dtype.kind == "f" and not has_marker else None
+    return BandField(name, channels, BandValues(bands, channels, is_scaled, {}, {}, fill, None))
+
+
+def checked_layers(given: Mapping[str, paths.Inputs] | None) -> dict[str, paths.Inputs]:
+    """The paths of each layer. Raises unless their names can be those of new fields."""
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"layer maps names to paths, as in {{'dem': 'dem/'}}; got {given!r}")
+    layers = dict(given or {})
+    taken = {*_OTHER_FIELDS, *map(mask_name, layers)}
+    for name in layers:
+        if name in taken or not re.fullmatch(r"[A-Za-z]\w*", str(name)):
+            raise UsageError(
+                f"a layer cannot be called {name!r}; give it a name of letters and digits that no "
+                "other field has, as in dem=PATH"
+            )
+    return layers
+
+
+def mask_name(name: str) -> str:
+    """The field that says where a field of bands is valid."""
+    return "mask" if name == IMAGE else f"{name}_mask"
 
 
 def pictures_of(scenes: Sequence[Scene], name: str) -> list[Picture]:

@@ -11,6 +11,7 @@ from shardkit.sources.geotiff.choosing import BandChoice
 from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.layers import Layer
 from shardkit.sources.geotiff.layout.finding import LABEL, Layout
+from shardkit.sources.geotiff.layout.stacks import Stack
 from shardkit.sources.geotiff.projection import Projection
 from shardkit.sources.geotiff.rasters import BandName, FileBand, Raster
 from shardkit.sources.geotiff.resampling import NEAREST
@@ -69,11 +70,15 @@ class SceneBuilder:
     def _scene(self, projection: Projection, chosen: _Chosen) -> Scene:
         place, base = self.layout.places[chosen.number], chosen.base
         grid = projection.grid_for(base)
+        pictures = {IMAGE: [self._image(bands, base, grid) for bands in chosen.dates]}
+        for name, partners in self.layout.partners.items():
+            if name != LABEL:
+                pictures[name] = [self._layer(name, partners.of(chosen.number), base, grid)]
         return Scene(
             name=place.name,
             base=base,
             grid=grid,
-            pictures={IMAGE: [self._image(bands, base, grid) for bands in chosen.dates]},
+            pictures=pictures,
             labels=self._labels(chosen.number, base, grid),
             times=place.times,
             split=place.split,
@@ -85,6 +90,15 @@ class SceneBuilder:
         method = self.resampling.get(IMAGE, NEAREST)
         stored = band_files(base, bands, self.choice.nodata)
         return Picture([onto(grid, [layer], method) for layer in stored])
+
+    def _layer(self, name: str, stacks: Sequence[Stack], base: Raster, grid: Grid) -> Picture:
+        """The picture of a `--layer`, which is a mosaic if there are several stacks."""
+        products = [band_files(base, stack.all_bands(), None) for stack in stacks]
+        for stack, layers in zip(stacks, products, strict=True):
+            if len(layers) != len(products[0]):
+                raise DataError(f"{stacks[0]} and {stack} differ in their bands; export them alike")
+        method = self.resampling.get(name, NEAREST)
+        return Picture([onto(grid, parts, method) for parts in zip(*products, strict=True)])
 
     def _labels(self, number: int, base: Raster, grid: Grid) -> dict[BandName, Layer]:
         partners, nodata = self.layout.partners.get(LABEL), None

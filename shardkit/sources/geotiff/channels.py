@@ -15,16 +15,19 @@ def distinct_kinds(pictures: Sequence[Picture]) -> list[Picture]:
     return list(kinds.values())
 
 
-def common_channels(pictures: Sequence[Picture], chosen: bool, applies_scale: bool) -> list[str]:
+def common_channels(
+    pictures: Sequence[Picture], chosen: bool, applies_scale: bool, is_image: bool = True
+) -> list[str]:
     """Distinct names for a field's channels. Raises if two scenes disagree on what they hold.
 
     `chosen` says whether the user chose the bands.
     """
+    remedy = "choose shared ones with --bands" if is_image else "export them alike"
     kinds = distinct_kinds(pictures)
     # Against the best described, since a scene with no descriptions agrees with any.
     model = max(kinds, key=_count_descriptions)
     for picture in kinds:
-        _require_alike(model, picture, chosen, applies_scale)
+        _require_alike(model, picture, chosen, applies_scale, remedy)
     channels = []
     for bands in zip(*(picture.bands for picture in kinds), strict=True):
         names = {band.description for band in bands if band.description}
@@ -46,7 +49,9 @@ def _descriptions_in_files(picture: Picture) -> set[str | None]:
     return {band.description for layer in picture.layers for band in layer.raster.bands}
 
 
-def _require_alike(a: Picture, b: Picture, chosen: bool, applies_scale: bool) -> None:
+def _require_alike(
+    a: Picture, b: Picture, chosen: bool, applies_scale: bool, for_bands: str
+) -> None:
     def differ(what: str, ours: object, theirs: object, remedy: str) -> DataError:
         return DataError(
             f"the scenes differ in their {what}: {a.file} has {ours}, and {b.file} has "
@@ -54,7 +59,7 @@ def _require_alike(a: Picture, b: Picture, chosen: bool, applies_scale: bool) ->
         )
 
     if len(a.bands) != len(b.bands):
-        raise differ("bands", len(a.bands), len(b.bands), "choose shared ones with --bands")
+        raise differ("bands", len(a.bands), len(b.bands), for_bands)
     in_a, in_b = _descriptions_in_files(a), _descriptions_in_files(b)
     for ours, theirs in zip(a.bands, b.bands, strict=True):
         if ours.dtype != theirs.dtype:
@@ -68,4 +73,4 @@ def _require_alike(a: Picture, b: Picture, chosen: bool, applies_scale: bool) ->
         if is_renamed and (has_moved or not chosen):
             our_names = [band.description for band in a.bands]
             their_names = [band.description for band in b.bands]
-            raise differ("bands", our_names, their_names, "choose shared ones with --bands")
+            raise differ("bands", our_names, their_names, for_bands)

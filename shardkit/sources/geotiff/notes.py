@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardkit.base.units import plural
-from shardkit.sources.geotiff.layers import Extended, Warped
+from shardkit.sources.geotiff.band_fields import BandField, pictures_of
+from shardkit.sources.geotiff.layers import Extended, Stored, Warped
 from shardkit.sources.geotiff.scenes import IMAGE, Scene
 from shardkit.sources.geotiff.tiling import Tiling
 
@@ -33,6 +34,20 @@ def scene_notes(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
     ):
         if found := list(filter(applies, scenes)):
             yield f"{text}: {plural(len(found), 'scene')}, such as {found[0].base.file}"
+
+
+def layer_notes(field: BandField, scenes: Sequence[Scene]) -> Iterator[str]:
+    """Notes on the values of a `--layer`, and on how it was put on the scenes' grids."""
+    pictures = pictures_of(scenes, field.name)
+    yield from (f"For {field.name}: {note}" for note in field.values.notes(pictures))
+    is_marked = bool(field.values.attrs(pictures).keys() & {"nodata", "fill"})
+    moved = [each for each in pictures if not isinstance(each.layers[0], Stored)]
+    if moved:
+        gaps = "" if is_marked else "; any ground that it lacks is 0, so see --fill and --mask"
+        yield (
+            f"Cut, joined or warped {field.name} to fit {plural(len(moved), 'scene')}, such as "
+            f"from {moved[0].file}{gaps}"
+        )
 
 
 def _pixels_left_out(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:

@@ -11,7 +11,13 @@ from shardkit.core.adapting import obeying_subclass
 from shardkit.core.origins import recorded
 from shardkit.core.source import Source
 from shardkit.core.views import Filtered
-from shardkit.sources.geotiff.band_fields import BandField, count_dates, pictures_of
+from shardkit.sources.geotiff.band_fields import (
+    BandField,
+    checked_layers,
+    count_dates,
+    layer_field,
+    pictures_of,
+)
 from shardkit.sources.geotiff.building import SceneBuilder
 from shardkit.sources.geotiff.channels import common_channels
 from shardkit.sources.geotiff.choosing import BandChoice
@@ -25,7 +31,7 @@ from shardkit.sources.geotiff.notation import (
     parse_by_field,
     parse_ranges,
 )
-from shardkit.sources.geotiff.notes import scene_notes
+from shardkit.sources.geotiff.notes import layer_notes, scene_notes
 from shardkit.sources.geotiff.projection import Projection
 from shardkit.sources.geotiff.rasters import BandName, Heeded
 from shardkit.sources.geotiff.resampling import METHODS
@@ -48,6 +54,7 @@ class GeoTiffs(Filtered):
         inputs: Files, folders, tars, globs or brace patterns.
         pattern: Their layout, as in "{scene}/{date}_{band}.tif", with `{split}` and `{label}` too.
             With `{date}`, `image` is (T, C, H, W), `mask` is (T, H, W), and there is a `time`.
+        layer: Further fields (C, H, W) on the scenes' grids, as in `{"dem": "dem/"}`.
         tile: The side of a tile in pixels; by default scenes stay whole.
         stride: Pixels from one tile to the next; by default `tile`.
         edge: A tile that crosses a scene's edge is dropped, padded, or shifted back inside.
@@ -61,7 +68,7 @@ class GeoTiffs(Filtered):
         nodata: A value that means missing, beside what the files declare.
         alpha: Whether a band that is tagged as alpha masks the others. Often it is infrared.
         fill: What missing pixels become.
-        mask: Add the field `mask`, true where the pixel is valid.
+        mask: Add the field `mask`, true where the pixel is valid, and `NAME_mask` for each layer.
         missing_in: A pixel is invalid if it is missing in "any" band, or only if in "all".
         min_valid: Leave out tiles with a smaller share of valid pixels.
         apply_scale: Apply the scale and offset that the files declare.
@@ -105,6 +112,7 @@ class GeoTiffs(Filtered):
         ignore: int = -1,
         label_dtype: DTypeLike | None = None,
         pattern: str | None = None,
+        layer: Mapping[str, paths.Inputs] | None = None,
         alpha: bool = True,
         pair_by: ByField | None = None,
         control_points: bool = True,
@@ -114,7 +122,8 @@ class GeoTiffs(Filtered):
     ) -> None:
         tiling = Tiling.checked(tile, stride, edge)
         projection = Projection.checked(crs, resolution)
-        methods = parse_by_field("resampling", resampling, METHODS, [IMAGE])
+        layers = checked_layers(layer)
+        methods = parse_by_field("resampling", resampling, METHODS, [IMAGE, *layers])
         if missing_in not in ("any", "all") or not 0 <= min_valid <= 1:
             raise UsageError("missing_in is 'any' or 'all', and min_valid a fraction from 0 to 1")
         has_labels = bool(labels or label_suffix) or label_band is not None
@@ -135,6 +144,7 @@ class GeoTiffs(Filtered):
             band_names=choice.names,
             labels=labels,
             label_suffix=label_suffix,
+            layer=layers,
             pair_by=pair_by,
             heeded=Heeded(alpha, control_points),
         )
@@ -145,11 +155,16 @@ class GeoTiffs(Filtered):
         channels = common_channels(pictures, bands is not None, apply_scale)
         values = BandValues(pictures[0].bands, channels, apply_scale, clips, scales, fill, dtype)
         dates = (count_dates(scenes),) if layout.places[0].is_series else ()
+        layer_fields = [layer_field(name, scenes, apply_scale, fill) for name in layers]
         labelling = Labels(scenes, mapping, ignore, label_dtype) if has_labels else None
 
         validity = Validity(missing_in, min_valid, is_stored=mask)
         tiles = Tiles(
-            scenes, tiling, [BandField(IMAGE, channels, values, dates)], labelling, validity
+            scenes,
+            tiling,
+            [BandField(IMAGE, channels, values, dates), *layer_fields],
+            labelling,
+            validity,
         )
         if not len(tiles):
             grid = max((scene.grid for scene in scenes), key=lambda g: min(g.height, g.width))
@@ -159,6 +174,10 @@ class GeoTiffs(Filtered):
             )
         tiles.attrs = values.attrs(pictures)
         tiles.notes = [*layout.notes, *scene_notes(scenes, tiling), *values.notes(pictures)]
+        for field in layer_fields:
+            own = pictures_of(scenes, field.name)
+            tiles.attrs.setdefault("layers", {})[field.name] = field.values.attrs(own)
+            tiles.notes += layer_notes(field, scenes)
         if labelling:
             tiles.attrs |= labelling.attrs()
             tiles.notes += labelling.notes()

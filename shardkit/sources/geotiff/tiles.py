@@ -14,7 +14,7 @@ from shardkit.core.fields import Array, Field, Text
 from shardkit.core.schema import KEY, Columns, Schema
 from shardkit.core.source import ColumnSource, InputState, Omitted, Source, digest
 from shardkit.core.stats import Stats, merge_all
-from shardkit.sources.geotiff.band_fields import BandField, Size
+from shardkit.sources.geotiff.band_fields import BandField, Size, mask_name
 from shardkit.sources.geotiff.gdal import gdal_settings
 from shardkit.sources.geotiff.grid import Box
 from shardkit.sources.geotiff.labels import Labels
@@ -72,15 +72,13 @@ class Tiles(ColumnSource):
             sizes = {(tiling.tile, tiling.tile)}
         size: Size = sizes.pop() if len(sizes) == 1 else (None, None)
         fields: dict[str, Field] = {field.name: field.declared(size) for field in band_fields}
-        dates = band_fields[0].dates
         if labels:
             fields["label"] = Array(labels.dtype, size, ("y", "x"))
         if validity.is_stored:
-            shape = (*dates, *size)
-            fields["mask"] = Array(bool, shape, ("time", "y", "x")[-len(shape) :])
+            fields |= {mask_name(field.name): field.declared_mask(size) for field in band_fields}
         self._pixel_fields = set(fields)
         if scenes[0].times:
-            fields["time"] = Array("int64", dates, ("time",))
+            fields["time"] = Array("int64", band_fields[0].dates, ("time",))
         self.schema = Schema(
             fields,
             transform=Array("float64", (6,)),
@@ -176,8 +174,8 @@ class Tiles(ColumnSource):
         missing: _Missing = {}
         for field in self._band_fields:
             reading = field.read(self._reader, scene, box)
+            pixels[mask_name(field.name)] = self._validity.of(reading.missing)
             if field.name == IMAGE:
-                pixels["mask"] = self._validity.of(reading.missing)
                 self._validity.require_enough(pixels["mask"])
             pixels[field.name] = field.value_of(reading, targets.get(field.name))
             missing[field.name] = reading.missing

@@ -1,6 +1,6 @@
 """From the paths that the user gave to the files of each scene."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shardkit.base.errors import DataError, UsageError
@@ -9,7 +9,12 @@ from shardkit.sources.geotiff.files import LABEL_SUFFIXES, Listing, RasterFile, 
 from shardkit.sources.geotiff.layout.partners import PAIRINGS, Partners
 from shardkit.sources.geotiff.layout.patterns import ScenePattern
 from shardkit.sources.geotiff.layout.places import Place, places_by_pattern, plain_places
-from shardkit.sources.geotiff.layout.stacks import Stack, find_stacks, without_parts_of_vrts
+from shardkit.sources.geotiff.layout.stacks import (
+    POLARISATIONS,
+    Stack,
+    find_stacks,
+    without_parts_of_vrts,
+)
 from shardkit.sources.geotiff.notation import ByField, parse_by_field
 from shardkit.sources.geotiff.rasters import Heeded, Raster, read_headers
 from shardkit.storage import paths
@@ -28,6 +33,7 @@ class Search:
     """The bands that the user named, which may be files."""
     labels: paths.Inputs | None
     label_suffix: str | None
+    layer: Mapping[str, paths.Inputs]
     pair_by: ByField | None
     heeded: Heeded
 
@@ -44,20 +50,20 @@ class Layout:
 
 
 def find_layout(search: Search) -> Layout:
-    """List the files, read their headers, and group them. Labels may lie among the scenes."""
+    """List the files, read their headers, and group them. Other fields' may lie among them."""
     layout = Layout()
     of_scenes = find_rasters(search.inputs)
     of_fields: dict[str, Listing] = {}
     if search.labels or search.label_suffix:
         of_fields[LABEL] = _label_files(search)
+    of_fields |= {name: find_rasters(given) for name, given in search.layer.items()}
     pair_by = parse_by_field("pair_by", search.pair_by, PAIRINGS, list(of_fields))
     listings = (of_scenes, *of_fields.values())
     layout.faults += dict.fromkeys(fault for each in listings for fault in each.faults)
     taken = [file for listing in of_fields.values() for file in listing.files]
     layout.places = _places(search, _scene_files(of_scenes, taken, layout), layout)
     for name, listing in of_fields.items():
-        rasters = _headers(listing.files, search.heeded._replace(alpha=True), layout)
-        stacks = [Stack(raster.file.name, {"": raster}) for raster in rasters]
+        stacks = _partner_stacks(name, listing.files, search.heeded, layout)
         layout.partners[name] = Partners(layout.places, stacks, name, pair_by.get(name))
         layout.notes += layout.partners[name].notes()
     return layout
@@ -77,7 +83,10 @@ def _scene_files(listing: Listing, taken: Sequence[RasterFile], layout: Layout) 
     addresses = {file.address for file in taken}
     files = [file for file in listing.files if not addresses or file.address not in addresses]
     if not files:
-        raise UsageError("every input is among the labels; tell them apart with --label-suffix")
+        raise UsageError(
+            "every input is among the labels or layers; tell them apart with globs, or with "
+            "--label-suffix"
+        )
     # A PNG can be a label but not a scene, so the search for scenes passed those over.
     others = sorted(set(listing.others) - {f"{file.name}.png" for file in taken})
     if others:
@@ -99,7 +108,21 @@ def _places(search: Search, files: Sequence[RasterFile], layout: Layout) -> list
     return plain_places(find_stacks(rasters, named, stack, notes))
 
 
-def _headers(files: Sequence[RasterFile], heeded: Heeded, layout: Layout) -> list[Raster]:
+def _partner_stacks(
+    name: str, files: Sequence[RasterFile], heeded: Heeded, layout: Layout
+) -> list[Stack]:
+    """The stacks of the labels, which are single files, or those of a layer."""
+    if name == LABEL:
+        rasters = _headers(files, heeded._replace(alpha=True), layout)
+        return find_stacks(rasters, (), stack=False, notes=[])
+    notes: list[str] = []
+    rasters = without_parts_of_vrts(_headers(files, heeded, layout), notes)
+    stacks = find_stacks(rasters, POLARISATIONS, stack=None, notes=notes)
+    layout.notes += [f"{note}, for {name}" for note in notes]
+    return stacks
+
+
+def _headers(files: Sequence[RasterFile], heeded: Heeded, layout: Layout) -> Sequence[Raster]:
     """The rasters that can be opened. Raises if none can."""
     rasters = read_headers(files, layout.faults, heeded)
     if not rasters:
