@@ -21,8 +21,8 @@ from shardkit.sources.geotiff.band_fields import (
 from shardkit.sources.geotiff.building import SceneBuilder
 from shardkit.sources.geotiff.channels import common_channels
 from shardkit.sources.geotiff.choosing import BandChoice
-from shardkit.sources.geotiff.class_map import ClassMap
-from shardkit.sources.geotiff.labels import Labels
+from shardkit.sources.geotiff.labels.class_map import ClassMap
+from shardkit.sources.geotiff.labels.from_rasters import Labels
 from shardkit.sources.geotiff.layout.finding import Search, find_layout
 from shardkit.sources.geotiff.notation import (
     ByField,

@@ -17,7 +17,7 @@ from shardkit.core.stats import Stats, merge_all
 from shardkit.sources.geotiff.band_fields import BandField, Size, mask_name
 from shardkit.sources.geotiff.gdal import gdal_settings
 from shardkit.sources.geotiff.grid import Box
-from shardkit.sources.geotiff.labels import Labels
+from shardkit.sources.geotiff.labels.from_rasters import Labels
 from shardkit.sources.geotiff.locality import PoolOrder, Regions
 from shardkit.sources.geotiff.rasters import Reader
 from shardkit.sources.geotiff.scenes import IMAGE, Scene

@@ -10,8 +10,8 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.precision import loss_in
 from shardkit.core.fields import Scalar
 from shardkit.core.stats import FieldStats
-from shardkit.sources.geotiff.class_map import ClassMap
 from shardkit.sources.geotiff.grid import Box
+from shardkit.sources.geotiff.labels.class_map import ClassMap
 from shardkit.sources.geotiff.layers import Layer, Patch
 from shardkit.sources.geotiff.rasters import BandName, Reader, in_dtype
 from shardkit.sources.geotiff.scenes import Scene
