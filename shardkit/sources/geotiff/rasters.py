@@ -299,4 +299,4 @@ def _has_near_misses(plane: NDArray[Any], nodata: Any, is_equal: NDArray[np.bool
         suspects = plane >= _HUGE if nodata > 0 else plane <= -_HUGE
     else:
         suspects = _is_near(plane, nodata)
-    return np.count_nonzero(suspects) > np.count_nonzero(is_equal)
+    return bool(np.count_nonzero(suspects) > np.count_nonzero(is_equal))

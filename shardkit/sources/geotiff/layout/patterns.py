@@ -28,7 +28,7 @@ class ScenePattern(PathPattern):
             paths = [file.relative[1] for file in files]
         matches = self.match_all(paths, inputs)
         notes += matches.notes
-        found = {}
+        found: dict[RasterFile, Parts] = {}
         for file, path, parts in zip(files, paths, matches.parts, strict=True):
             if parts is None:
                 continue
