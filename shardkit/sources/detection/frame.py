@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from shardkit.pixels import codec
 from shardkit.pixels.orientation import TURNS
 from shardkit.pixels.preparing import Picture
-from shardkit.pixels.resample import resize_planes
 from shardkit.sources.images.files import AnnotatedOn, is_on_file_pixels
+from shardkit.sources.images.masks import shrunk_as
 
 OVERHANG = 0.011
 """How far a box may reach outside its image by rounding, which is to hundredths of a pixel."""
@@ -69,12 +69,7 @@ class Frame:
         """An array whose first two axes are the frame's, by nearest neighbour."""
         if self.is_on_file:
             values = self.picture.to_upright(values)
-        height, width = codec.size_of(self.picture.stored)
-        if values.shape[:2] == (height, width):
-            return values
-        whole = (0, 0, values.shape[1], values.shape[0])
-        planes = np.moveaxis(values, (0, 1), (-2, -1))
-        return np.moveaxis(resize_planes(planes, whole, height, width, "nearest"), (-2, -1), (0, 1))
+        return shrunk_as(self.picture, values)
 
     def _upright(self, places: Floats, far_corner: NDArray[np.int64]) -> Floats:
         """Places with x and y on the last axis. A flip takes 0 to `far_corner`."""

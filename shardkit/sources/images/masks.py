@@ -87,15 +87,21 @@ def mask_field(files: Sequence[str], dtype: DTypeLike | None) -> Array:
 
     A mask that turns out not to fit is an error when it is read, and is never cast.
     """
-    dtypes, shapes = [], []
+    described = []
     for file in files[:: max(1, len(files) // _HEADERS_TRIED)]:
         try:
             with open_image(open_file(file).stream()) as image:
-                own_dtype, shape = describe_values(image)
+                described.append(describe_values(image))
         except (OSError, DataError):  # It is reported when it is read.
             continue
-        dtypes.append(own_dtype)
-        shapes.append(shape)
+    return field_for_masks(described, dtype)
+
+
+def field_for_masks(
+    described: Sequence[tuple[np.dtype[Any], tuple[int, ...]]], dtype: DTypeLike | None = None
+) -> Array:
+    """The field for masks of these dtypes and shapes."""
+    dtypes, shapes = [each[0] for each in described], [each[1] for each in described]
     dtype = dtype or np.result_type(np.uint8, *dtypes)
     if shapes and all(len(shape) == 3 for shape in shapes):
         channels = shapes[0][2]
@@ -103,27 +109,40 @@ def mask_field(files: Sequence[str], dtype: DTypeLike | None) -> Array:
     return Array(dtype, (None, None), ("y", "x"))
 
 
-def read_mask(file: str, field: Array, picture: Picture, annotated_on: AnnotatedOn) -> NDArray[Any]:
-    """The values in a mask file, upright and shrunk as its image was.
+def mask_values(
+    data: bytes, field: Array, picture: Picture | None, annotated_on: AnnotatedOn
+) -> NDArray[Any]:
+    """The values in the bytes of a mask file, upright and shrunk as its image was.
 
     A mask is rotated by its own EXIF if it has any that fits, and otherwise by its image's.
     """
+    values, orientation = read_values_and_orientation(data)
+    if values.ndim > len(field.shape) and (values[..., :3] == values[..., :1]).all():
+        values = values[..., 0]  # Grey, saved as RGB.
+    upright = turned(values, orientation)
+    if picture is None:
+        return field.check(upright)
+    if orientation != 1 and upright.shape[:2] == picture.upright_size:
+        values = upright
+    elif is_on_file_pixels(picture, (values.shape[0], values.shape[1]), annotated_on):
+        values = picture.to_upright(values)
+    return field.check(shrunk_as(picture, values))
+
+
+def shrunk_as(picture: Picture, values: NDArray[Any]) -> NDArray[Any]:
+    """An upright array with the stored image's size in its first two axes, by nearest neighbour."""
+    height, width = codec.size_of(picture.stored)
+    if values.shape[:2] == (height, width):
+        return values
+    whole = (0, 0, values.shape[1], values.shape[0])
+    planes = np.moveaxis(values, (0, 1), (-2, -1))
+    return np.moveaxis(resize_planes(planes, whole, height, width, "nearest"), (-2, -1), (0, 1))
+
+
+def read_mask(file: str, field: Array, picture: Picture, annotated_on: AnnotatedOn) -> NDArray[Any]:
+    """`mask_values` for a file, which its errors name."""
     try:
-        values, orientation = read_values_and_orientation(read_file(file))
-        if values.ndim > len(field.shape) and (values[..., :3] == values[..., :1]).all():
-            values = values[..., 0]  # Grey, saved as RGB.
-        upright = turned(values, orientation)
-        if orientation != 1 and upright.shape[:2] == picture.upright_size:
-            values = upright
-        elif is_on_file_pixels(picture, (values.shape[0], values.shape[1]), annotated_on):
-            values = picture.to_upright(values)
-        height, width = codec.size_of(picture.stored)
-        if values.shape[:2] != (height, width):
-            box = (0, 0, values.shape[1], values.shape[0])
-            planes = np.moveaxis(values, (0, 1), (-2, -1))
-            planes = resize_planes(planes, box, height, width, "nearest")
-            values = np.moveaxis(planes, (-2, -1), (0, 1))
-        return field.check(values)
+        return mask_values(read_file(file), field, picture, annotated_on)
     except LossyCastError as error:
         raise DataError(f"its mask {file}: {error}; see --mask-dtype") from None
     except DataError as error:
