@@ -79,6 +79,7 @@ class Meaning:
 
 MEANINGS = {
     "classes": Meaning(label_fields, must_agree=True),
+    "classes_by_field": Meaning(label_fields, must_agree=True),
     "first_label": Meaning(label_fields, must_agree=True),
     "category_ids": Meaning(label_fields),
     "class_map": Meaning(label_fields, must_agree=True),
