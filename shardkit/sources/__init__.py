@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from shardkit.sources.era5 import ERA5, Gridded
     from shardkit.sources.geotiff import GeoTiffs
     from shardkit.sources.images import ImageFolder
+    from shardkit.sources.parquet import Parquet
 
-__all__ = ["ERA5", "Arrays", "Coco", "GeoTiffs", "Gridded", "ImageFolder", "Voc", "Yolo"]
+__all__ = ["ERA5", "Arrays", "Coco", "GeoTiffs", "Gridded", "ImageFolder", "Parquet", "Voc", "Yolo"]
 
 _HOMES = {
     "Arrays": "arrays",
@@ -19,6 +20,7 @@ _HOMES = {
     "GeoTiffs": "geotiff",
     "Gridded": "era5",
     "ImageFolder": "images",
+    "Parquet": "parquet",
     "Voc": "detection",
     "Yolo": "detection",
 }

@@ -11,6 +11,7 @@ _NAMES = {
     "geotiff": r"\.(tiff?|vrt|jp2)$",
     "era5": r"\.(nc4?|grib2?|grb2?)$",
     "arrays": r"\.(np[yz]|h5|hdf5)$",
+    "parquet": r"\.(parquet|parq)$",
     "shards": r"\.(tar|tgz|tfrecords?|beton|rec|mdb)$|-\d+-of-\d+$",
 }
 _BESIDE_IMAGES = {
