@@ -208,6 +208,16 @@ def cityscapes(root):
     return {"mask": {"train": {"ulm_0_19": filled(0)}, "val": {"lindau_0_19": filled(1)}}}
 
 
+@layout("Hugging Face's Parquet files")
+def parquet(root):
+    needs.extra("parquet")
+    for split, label in (("train", 1), ("test", 0)):
+        rows = pd.DataFrame({"image": [{"bytes": PHOTO, "path": "a.jpg"}], "label": [label]})
+        write(root / "data", files={f"{split}-00000-of-00001.parquet": rows.to_parquet()})
+    key = "{}-00000-of-00001/000000000".format
+    return {"label": {"train": {key("train"): 1}, "test": {key("test"): 0}}}
+
+
 @layout("YOLO's boxes")
 def yolo(root):
     files = {
