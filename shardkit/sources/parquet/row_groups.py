@@ -24,7 +24,7 @@ from shardkit.sources.parquet.table import BLOCK_BYTES, Group
 from shardkit.storage import paths
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # A code such as 007 is none.
-_WINDOW_BLOCKS = 8
+_WINDOW_BLOCKS = 6
 """How much is in memory to be mixed by a shuffle."""
 
 
