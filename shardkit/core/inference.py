@@ -87,11 +87,12 @@ def _widened(field: Field, value: Any) -> Field:
         if isinstance(field, Scalar) and not array.ndim:
             return Scalar(np.result_type(field.dtype, array.dtype))
         if isinstance(field, Array):
-            return _widened_array(field, array.dtype, array.shape)
+            return widened_array(field, array.dtype, array.shape)
     return field
 
 
-def _widened_array(field: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+def widened_array(field: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    """A field that also holds an array of this dtype and shape, which has as many axes."""
     sizes = [old if old == new else None for old, new in zip(field.shape, shape, strict=True)]
     keeps_channels = field.channels and sizes[field.channel_axis] is not None
     channels = field.channels if keeps_channels else None
