@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from shardkit.operations.verify.decoding import Run
 from shardkit.operations.verify.findings import Finding, capped
 from shardkit.operations.verify.grown import HistoryComparison, OtherFields
 from shardkit.operations.verify.replaying import NotRecorded, RefusedCall, replay
+from shardkit.sources.objects.accepting import has_splits, in_form_of_dataset
 
 GivenSource = Source | Mapping[str, Source]
 """What was given to `convert`, or one split of it."""
@@ -25,8 +27,12 @@ _MOST_SURPLUS = 1_000_000
 _MOST_OMITTED_FOR_EACH = 10_000
 
 
-def compare_with_source(data: Dataset, given: GivenSource | None, run: Run) -> list[Finding]:
+def compare_with_source(data: Dataset, given: Any, run: Run) -> list[Finding]:
     """The faults of one dataset against a source: the given one, or the one in its manifest."""
+    if has_splits(given):
+        given = {name: in_form_of_dataset(each, data) for name, each in given.items()}
+    elif given is not None:
+        given = in_form_of_dataset(given, data)
     try:
         if is_grown(data.manifests[0].source):
             return _against_history(data, given, run)
