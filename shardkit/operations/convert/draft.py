@@ -87,22 +87,27 @@ class Draft(Work):
     @override
     def write(self, output: Output) -> Outcome:
         results = self.write_shards(output, self.tasks)
-        manifest = self._described(results)
+        entries = [Entry.of(result, self._recipe) for result in results]
+        return dataclasses.replace(self.finish(output, results), entries=entries)
+
+    def finish(self, output: Output, results: Sequence[ShardResult]) -> Outcome:
+        """Write the static fields, and make the manifest of the shards that have been written."""
+        manifest = self.described(results)
         if self.static:
             write_atomically(output.target / STATIC_NAME, self.static)
         if self.job.of_neighbours:
             manifest = self._with_differences(
                 self.job.of_neighbours, manifest, output.target, results
             )
-        entries = [Entry.of(result, self._recipe) for result in results]
-        return dataclasses.replace(self.outcome(manifest, results), entries=entries)
+        return self.outcome(manifest, results)
 
     def shared_attrs(self, written: Manifest) -> Attrs:
         """What every split takes over from this one, if it is the training split."""
         extra = self.extra_statistics
         return extra.shared_attrs(self.source, written.stats) if extra else {}
 
-    def _described(self, results: Sequence[ShardResult]) -> Manifest:
+    def described(self, results: Sequence[ShardResult]) -> Manifest:
+        """The manifest of these shards, without the statistics of neighbouring samples."""
         source, written = self.source, [result for result in results if result.shard]
         skipped = [*source.faults, *(message for result in results for message in result.skipped)]
         omitted = sum((result.omitted for result in results), Counter[str]())

@@ -34,7 +34,7 @@ def plan_tasks(
         bounds = _sized_bounds(unit_ends or [count], max(1, int(shard_size / sample_size)))
     else:
         bounds = [*range(0, count, shard_samples or count), count]
-    batch_size = min(math.ceil(_BATCH_BYTES / sample_size), _BATCH_SAMPLES)
+    batch_size = batch_size_for(sample_size)
 
     tasks: list[list[ShardPlan]] = []
     for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
@@ -42,6 +42,11 @@ def plan_tasks(
             tasks.append([])
         tasks[-1].append(ShardPlan(number, start, stop, batch_size))
     return tasks
+
+
+def batch_size_for(sample_size: float) -> int:
+    """How many samples to read and write at a time."""
+    return min(math.ceil(_BATCH_BYTES / sample_size), _BATCH_SAMPLES)
 
 
 def _sized_bounds(unit_ends: list[int], most: int) -> list[int]:

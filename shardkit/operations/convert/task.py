@@ -59,14 +59,15 @@ class ShardTask:
         if kept:
             report(plan.stop - plan.start, 0)
             return kept
-        result = self._write(plan, report)
+        result = self.write(plan, report)
         result.state, result.inputs = state
         shard = asdict(result.shard) if result.shard else None
         content = vars(result) | {"shard": shard, "files": self._file_states(result)}
         write_atomically(receipt, json.dumps(content).encode(), durable=False)
         return result
 
-    def _write(self, plan: ShardPlan, report: Report) -> ShardResult:
+    def write(self, plan: ShardPlan, report: Report) -> ShardResult:
+        """Write a shard and its index, with no receipt."""
         path = self.target / self.job.name(plan)
         with suppress(_Empty), atomic_file(path) as file:
             result, index = self.job.write(plan, file, report)

@@ -50,6 +50,7 @@ class Output:
         self.finished: Manifest | None = None
         self.is_committed = False
         self.is_read_only = confirm_lock is None
+        self._has_begun = False
         self._confirm_lock = confirm_lock or (lambda: None)
 
         state, names = self._recover()
@@ -93,6 +94,7 @@ class Output:
         self._require_lock()
         self._clear_the_way()
         self._write_marker(identity)
+        self._has_begun = True
 
     def _clear_the_way(self) -> None:
         if self.finished:
@@ -113,6 +115,16 @@ class Output:
         if receipts and not self.is_read_only:
             _remove(self.staging, receipts)
             sync_folder(self.staging)
+
+    def discard(self) -> None:
+        """Remove the shards of a run that cannot be resumed, unless it has begun to commit."""
+        if not self._has_begun or self.is_committed:
+            return
+        if names_in(self.staging).isdisjoint({MANIFEST_NAME, EXTENDED_NAME}):
+            self._confirm_lock()
+            has_manifest = MANIFEST_NAME in names_in(self.folder)
+            place = self.staging if has_manifest else self.folder
+            _remove(place, data_names_in(place))
 
     def tidy(self) -> None:
         """Empty the staging folder but for the lock, unless a later run can resume from it."""
