@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from shardkit.datasets.dataset import Dataset
     from shardkit.datasets.opening import open, open_splits
     from shardkit.operations.bench import bench
-    from shardkit.operations.convert import convert
+    from shardkit.operations.convert import Writer, convert
     from shardkit.operations.index import index
     from shardkit.operations.info import info
     from shardkit.operations.verify import verify
@@ -46,6 +46,7 @@ __all__ = [
     "StorageError",
     "Text",
     "UsageError",
+    "Writer",
     "__version__",
     "accelerated",
     "bench",
@@ -67,6 +68,7 @@ _HOMES = {
     **{name: f"operations.{name}" for name in ("bench", "convert", "index", "info", "verify")},
     "Schema": "core.schema",
     "Source": "core.source",
+    "Writer": "operations.convert",
     "accelerated": "base.acceleration",
     "concat": "core.joins",
     "merge": "core.merging",

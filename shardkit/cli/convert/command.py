@@ -142,7 +142,8 @@ def source_command(make_source: Callable[..., Any]) -> click.Command:
 
     @functools.wraps(make_source)
     def run(as_json: bool, **given: Any) -> None:
-        own = inspect.signature(shardkit.convert).parameters
+        # The commands' --fields and --schema are their sources', and not those of `convert`.
+        own = inspect.signature(shardkit.convert).parameters.keys() - {"fields", "schema"}
         shared = inspect.signature(make_source).parameters  # Such as the seed, if it asks.
         try:
             source = make_source(**{n: v for n, v in given.items() if n not in own or n in shared})

@@ -1,34 +1,36 @@
 """Converting a source into a folder of shards."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from shardkit.base.errors import UsageError
 from shardkit.base.memory import explaining_memory
 from shardkit.base.on_error import OnError
-from shardkit.base.units import whole_number
-from shardkit.core.origins import origin_of
-from shardkit.core.source import Source, as_source
+from shardkit.core.fields import Field
+from shardkit.core.source import Source
 from shardkit.datasets.manifest import SPLIT_NAME
 from shardkit.execution.scheduler import Scheduler
-from shardkit.formats import get_format
 from shardkit.formats.compression import Compression
-from shardkit.operations.convert import appending
 from shardkit.operations.convert.forecast import Forecast
-from shardkit.operations.convert.options import LESS_MEMORY, Options, shard_limits
-from shardkit.operations.convert.output import require_apart
+from shardkit.operations.convert.options import LESS_MEMORY
 from shardkit.operations.convert.parts import Part, Share
 from shardkit.operations.convert.request import Request
+from shardkit.operations.convert.streaming.spool import Spool
+from shardkit.operations.convert.streaming.writer import Writer
 from shardkit.operations.convert.summary import Conversion
+from shardkit.sources.objects.accepting import Samples, Stream, accepted, field_names, has_splits
 from shardkit.storage import paths
 
-__all__ = ["Conversion", "Forecast", "Share", "convert"]
+__all__ = ["Conversion", "Forecast", "Share", "Writer", "convert"]
 
 
 class _Keywords(TypedDict, total=False):
     """The keywords of `convert` that have no bearing on the type of its result."""
 
+    fields: str | Iterable[str] | None
+    schema: Mapping[str, Field] | None
     shard_size: int | str | None
     shard_samples: int | None
     workers: int | None
@@ -46,7 +48,7 @@ class _Keywords(TypedDict, total=False):
 
 @overload
 def convert(
-    source: Source | Mapping[str, Source],
+    source: Samples | Mapping[str, Samples],
     output: paths.PathLike,
     format: str | None = ...,
     *,
@@ -58,7 +60,7 @@ def convert(
 
 @overload
 def convert(
-    source: Source | Mapping[str, Source],
+    source: Samples | Mapping[str, Samples],
     output: paths.PathLike,
     format: str | None = ...,
     *,
@@ -70,7 +72,7 @@ def convert(
 
 @overload
 def convert(
-    source: Source | Mapping[str, Source],
+    source: Samples | Mapping[str, Samples],
     output: paths.PathLike,
     format: str | None = ...,
     *,
@@ -82,7 +84,7 @@ def convert(
 
 @overload
 def convert(
-    source: Source | Mapping[str, Source],
+    source: Samples | Mapping[str, Samples],
     output: paths.PathLike,
     format: str | None = ...,
     *,
@@ -94,10 +96,12 @@ def convert(
 
 @explaining_memory("converting", LESS_MEMORY)
 def convert(
-    source: Source | Mapping[str, Source],
+    source: Samples | Mapping[str, Samples],
     output: paths.PathLike,
     format: str | None = None,
     *,
+    fields: str | Iterable[str] | None = None,
+    schema: Mapping[str, Field] | None = None,
     shard_size: int | str | None = None,
     shard_samples: int | None = None,
     workers: int | None = None,
@@ -120,10 +124,13 @@ def convert(
     only writes shards that are missing, and raises if the inputs or options have changed.
 
     Args:
-        source: Any object with `schema`, `__len__` and `__getitem__`; see `Source`. A dict of
-            them gives splits, each a whole dataset in a subfolder of its name.
+        source: A `Source`, a list of samples, a torch or Hugging Face Dataset, or any iterable of
+            samples. A dict of them gives splits, each a whole dataset in a subfolder of its name.
+            An iterable with no index is read once, by this process, and cannot be resumed.
         output: A new or empty folder, or the URL of one.
         format: "tar", which is the default, "tfrecord" or "beton".
+        fields: The names of the values, if the samples are tuples, such as `("image", "label")`.
+        schema: The fields of samples that come with none. By default they are inferred.
         shard_size: Roughly how large a shard is, "256MB" by default.
         shard_samples: The most samples in a shard, in place of `shard_size`.
         workers: Processes that each write whole shards; by default one for each usable core.
@@ -144,59 +151,76 @@ def convert(
         dry_run: Write nothing, and return a `Forecast` of the counts and sizes.
         progress: Show a bar on stderr; by default only on a terminal.
     """
-    started, folder, sources = time.perf_counter(), paths.locate(output), _by_split(source)
-    _require_compatible(overwrite, append, replace, fresh, part)
-    require_apart(folder, (path for each in sources.values() for path in origin_of(each).inputs()))
-    defaults: Mapping[str, Any] = {}
-    if append:
-        folder, sources = appending.aimed_at_whole(folder, sources)
-        defaults = appending.inherited_options(folder)
-    if shard_size is None and shard_samples is None:
-        shard_size, shard_samples = defaults.get("shard_size"), defaults.get("shard_samples")
-    most_bytes, most_samples = shard_limits(shard_size, shard_samples)
-    options = Options(
-        format=get_format(defaults.get("format", "tar") if format is None else format),
-        shard_size=most_bytes,
-        shard_samples=most_samples,
-        seed=whole_number("seed", seed, 0),
-        shuffle=defaults.get("shuffle") if shuffle is None else shuffle,
-        compression=compression or defaults.get("compression"),
-        on_error=on_error,
-        fresh=fresh,
-        workers=workers,
-        scheduler=scheduler,
-        progress=progress,
-    )
-    request = Request(folder, sources, options, overwrite, append, replace)
-    if dry_run:
-        return request.forecast()
-    if part is not None:
-        return request.write_part(Part.checked(part), started)
-    return Conversion(folder, request.carry_out(), time.perf_counter() - started)
-
-
-def _require_compatible(
-    overwrite: bool, append: bool, replace: bool, fresh: bool, part: object
-) -> None:
+    started, folder, names = time.perf_counter(), paths.locate(output), field_names(fields)
     if part is not None and fresh:
         raise UsageError("--fresh would discard the other parts' shards; leave it out with --part")
-    if overwrite and append:
+    sources = _by_split(source, names, schema)
+    streams = {name: each for name, each in sources.items() if isinstance(each, Stream)}
+    if streams and (dry_run or part is not None):
         raise UsageError(
-            "--overwrite replaces the dataset, and --append adds to it; choose one. "
-            "To append and replace the samples that have changed, pass --append --replace"
+            "dry_run and part need samples with an index, and an iterable can be read only once; "
+            "pass a list or a Source"
         )
-    if replace and not append:
-        raise UsageError("--replace goes with --append; to replace all, pass --overwrite")
+    what_to_write: dict[str, Any] = {
+        "shard_size": shard_size,
+        "shard_samples": shard_samples,
+        "seed": seed,
+        "shuffle": shuffle,
+        "compression": compression,
+        "on_error": on_error,
+        "overwrite": overwrite,
+        "append": append,
+        "replace": replace,
+    }
+    if "" in streams:
+        samples, attrs = streams[""].samples, streams[""].attrs
+        writer = Writer(folder, format, schema=schema, fields=names, attrs=attrs, **what_to_write)
+        with writer:
+            for sample in samples:
+                writer.write(sample)
+            return writer.close()
+
+    with ExitStack() as stack:
+        spools = {
+            name: stack.enter_context(closing(Spool(folder, names, schema, each.attrs, on_error)))
+            for name, each in streams.items()
+        }
+        indexed = {
+            name: e if isinstance(e, Source) else spools[name] for name, e in sources.items()
+        }
+        request = Request.of(
+            indexed,
+            folder,
+            format,
+            **what_to_write,
+            fresh=fresh,
+            workers=workers,
+            scheduler=scheduler,
+            progress=progress,
+        )
+        if dry_run:
+            return request.forecast()
+        if part is not None:
+            return request.write_part(Part.checked(part), started)
+        outputs = stack.enter_context(request.claimed())
+        for name, spool in spools.items():
+            spool.fill(streams[name].samples, name)
+        outcomes = (request.for_spools() if spools else request).carry_out(outputs)
+    return Conversion(request.folder, outcomes, time.perf_counter() - started)
 
 
-def _by_split(source: Source | Mapping[str, Source]) -> dict[str, Source]:
-    """The sources by the name of their split; one with no splits has the empty name."""
-    if not isinstance(source, Mapping):
-        whole = as_source(source)
-        source = whole.splits or {"": whole}
-    is_named = all(isinstance(n, str) and SPLIT_NAME.fullmatch(n) for n in source)
-    if not source or not (is_named or list(source) == [""]):
+def _by_split(
+    given: Any, names: list[str] | None, schema: Mapping[str, Field] | None
+) -> dict[str, Source | Stream]:
+    """The samples by the name of their split; those with no splits have the empty name."""
+    if not has_splits(given):
+        whole = accepted(given, names, schema)
+        if isinstance(whole, Stream) or not whole.splits:
+            return {"": whole}
+        given = whole.splits
+    is_named = all(isinstance(n, str) and SPLIT_NAME.fullmatch(n) for n in given)
+    if not given or not (is_named or list(given) == [""]):
         raise UsageError(
-            f"splits need names that can be folders, such as 'train'; got {list(source)}"
+            f"splits need names that can be folders, such as 'train'; got {list(given)}"
         )
-    return {name: as_source(each) for name, each in source.items()}
+    return {name: accepted(each, names, schema) for name, each in given.items()}

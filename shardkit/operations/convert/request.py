@@ -2,14 +2,28 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
+from shardkit.base.errors import UsageError
+from shardkit.base.on_error import OnError
+from shardkit.base.units import whole_number
+from shardkit.core.origins import origin_of
 from shardkit.core.source import Source
-from shardkit.operations.convert.appending import Append, finished_splits
+from shardkit.execution.scheduler import Scheduler
+from shardkit.formats import get_format
+from shardkit.formats.compression import Compression
+from shardkit.operations.convert.appending import (
+    Append,
+    aimed_at_whole,
+    finished_splits,
+    inherited_options,
+)
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast
-from shardkit.operations.convert.options import Options
-from shardkit.operations.convert.output import Output, claimed, commit, shared
+from shardkit.operations.convert.options import Options, shard_limits
+from shardkit.operations.convert.output import Output, claimed, commit, require_apart, shared
 from shardkit.operations.convert.parts import Part, Share, require_same_plan, write_part
 from shardkit.operations.convert.repeating import (
     confirm_finished,
@@ -31,6 +45,58 @@ class Request:
     append: bool
     replace: bool
 
+    @classmethod
+    def of(
+        cls,
+        sources: dict[str, Source],
+        folder: Location,
+        format: str | None,
+        *,
+        shard_size: int | str | None,
+        shard_samples: int | None,
+        seed: int,
+        shuffle: bool | None,
+        compression: Compression | None,
+        on_error: OnError,
+        overwrite: bool,
+        append: bool,
+        replace: bool,
+        fresh: bool = False,
+        workers: int | None = None,
+        scheduler: Scheduler | None = None,
+        progress: bool | None = None,
+    ) -> "Request":
+        """The request for `convert`'s arguments. An append takes its defaults from the dataset."""
+        _require_compatible(overwrite, append, replace)
+        inputs = (path for each in sources.values() for path in origin_of(each).inputs())
+        require_apart(folder, inputs)
+        defaults: Mapping[str, Any] = {}
+        if append:
+            folder, sources = aimed_at_whole(folder, sources)
+            defaults = inherited_options(folder)
+        if shard_size is None and shard_samples is None:
+            shard_size, shard_samples = defaults.get("shard_size"), defaults.get("shard_samples")
+        most_bytes, most_samples = shard_limits(shard_size, shard_samples)
+        options = Options(
+            format=get_format(defaults.get("format", "tar") if format is None else format),
+            shard_size=most_bytes,
+            shard_samples=most_samples,
+            seed=whole_number("seed", seed, 0),
+            shuffle=defaults.get("shuffle") if shuffle is None else shuffle,
+            compression=compression or defaults.get("compression"),
+            on_error=on_error,
+            fresh=fresh,
+            workers=workers,
+            scheduler=scheduler,
+            progress=progress,
+        )
+        return cls(folder, sources, options, overwrite, append, replace)
+
+    def for_spools(self) -> "Request":
+        """The same, for streams: only this process can read them, and no earlier run saw them."""
+        options = dataclasses.replace(self.options, workers=1, scheduler=None, fresh=True)
+        return dataclasses.replace(self, options=options)
+
     def forecast(self) -> Forecast:
         """What would be written."""
         plan = self._plan_append(self._look()) if self.append else None
@@ -43,20 +109,23 @@ class Request:
         works = plan.works if plan else self._unfinished(self._drafts(), outputs)
         return write_part(part, self.folder, works, outputs, self._look, started)
 
-    def carry_out(self) -> dict[str, Outcome]:
-        """Lock the folder, write what it lacks, and commit."""
-        with claimed(*self._claim) as outputs:
-            plan = self._plan_append(outputs)
-            drafts = {} if plan else self._drafts()
-            if self.options.fresh:
-                for each in outputs.values():
-                    each.forget_receipts()
-            if plan is None:
-                outcomes = self._write_and_commit(drafts, outputs)
-                return {name: outcomes[name] for name in self.sources}
-            if not self.options.fresh:
-                require_same_plan(outputs[""].folder, plan.works)
-            return plan.carry_out()
+    def claimed(self) -> AbstractContextManager[dict[str, Output]]:
+        """The locked folder and its splits."""
+        return claimed(*self._claim)
+
+    def carry_out(self, outputs: Mapping[str, Output]) -> dict[str, Outcome]:
+        """Write what the claimed folder lacks, and commit."""
+        plan = self._plan_append(outputs)
+        drafts = {} if plan else self._drafts()
+        if self.options.fresh:
+            for each in outputs.values():
+                each.forget_receipts()
+        if plan is None:
+            outcomes = self._write_and_commit(drafts, outputs)
+            return {name: outcomes[name] for name in self.sources}
+        if not self.options.fresh:
+            require_same_plan(outputs[""].folder, plan.works)
+        return plan.carry_out()
 
     @property
     def _claim(self) -> tuple[Location, list[str], bool]:
@@ -116,3 +185,13 @@ class Request:
         for name, outcome in outcomes.items():
             remember_inputs(outputs[name], outcome)
         return outcomes
+
+
+def _require_compatible(overwrite: bool, append: bool, replace: bool) -> None:
+    if overwrite and append:
+        raise UsageError(
+            "--overwrite replaces the dataset, and --append adds to it; choose one. "
+            "To append and replace the samples that have changed, pass --append --replace"
+        )
+    if replace and not append:
+        raise UsageError("--replace goes with --append; to replace all, pass --overwrite")
