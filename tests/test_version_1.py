@@ -3,6 +3,7 @@
 import importlib
 import json
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -33,6 +34,25 @@ def test_it_opens_whole(format):
         assert np.array_equal(sample["image"], np.full((8, 8, 3), 128))
         assert np.array_equal(sample["packed"], np.arange(64) + n)
         assert (sample["half"].tolist(), sample["ragged"].tolist()) == ([n, 0.5], [[n, 7]] * n)
+
+
+def test_a_dataset_that_has_grown_opens_whole_and_grows_on(tmp_path):
+    folder = shutil.copytree(FOLDER / "grown", tmp_path / "grown")
+    assert shardkit.verify(folder, deep=True, workers=1).findings == []
+    assert "Writer()" in str(shardkit.info(folder))
+
+    more = [{"__key__": "e", "label": 0, "value": [5.0]}]
+    shardkit.convert(more, folder, append=True, workers=1)
+    data = shardkit.open(folder)
+    found = [(s["__key__"], data.attrs["classes"][s["label"]], s["value"][0]) for s in data]
+    assert found == [
+        ("a", "cat", 0),
+        ("b", "dog", 1),
+        ("c", "dog", 20),
+        ("d", "ant", 3),
+        ("e", "cat", 5),
+    ]
+    assert data.stats["value"]["mean"] == pytest.approx([29 / 5])
 
 
 def test_a_loader_state_resumes():
