@@ -14,7 +14,7 @@ from shardkit.sources.labelling.folders import Layout, read_folders, split_folde
 from shardkit.sources.labelling.matching import ImageNames
 from shardkit.sources.labelling.reading import Tables
 from shardkit.sources.labelling.request import Found, Request
-from shardkit.sources.labelling.table import Table
+from shardkit.sources.labelling.table import Table, TableFile
 from shardkit.storage import paths
 from shardkit.storage.naming import is_split_name
 
@@ -38,13 +38,16 @@ class Labelled:
     notes: list[str]
 
 
-def label_files(found: Found, request: Request, stated: Layout | None = None) -> Labelled:
+def label_files(
+    found: Found, request: Request, stated: Layout | None = None, files: Sequence[TableFile] = ()
+) -> Labelled:
     """Label files by tables and by their layout: the `stated` one, or else that of their folders.
 
     In a split for which a table has labels, class folders count only if they were stated.
+    `files` take the place of the tables that the request names.
     """
     images = ImageNames(found.names)
-    files = finding.table_files(found, request)
+    files = files or finding.table_files(found, request)
     opened = [Table(file, images, request.path_column, request.row_order) for file in files]
     tables = Tables(dict.fromkeys(opened), found.names, request) if opened else None
     if stated:

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardkit.base.errors import DataError
+from shardkit.base.extras import needs
 from shardkit.sources.labelling.cells import is_number
 from shardkit.sources.labelling.matching import PATH_TITLE, ImageNames, looks_like_a_file
 from shardkit.storage.paths import Location
+from shardkit.storage.reading import open_file
 from shardkit.storage.text import read_text
 
 JSON_HEADER_LINE = 0
@@ -48,6 +50,8 @@ class Sheet(NamedTuple):
 
 def read_rows(path: Location, images: ImageNames) -> Sheet:
     """The rows that are not blank. JSON objects get a header row of their names."""
+    if path.suffix.lower() == ".parquet":
+        return Sheet(object_rows(path, list(enumerate(_parquet_records(path), 1))), None)
     text = read_text(path)
     if _JSON_START.match(text):
         return Sheet(_json_rows(path, text), None)
@@ -59,6 +63,18 @@ def read_rows(path: Location, images: ImageNames) -> Sheet:
         return Sheet(list(_divided(text, delimiter, images, strict=True)), delimiter)
     except csv.Error as error:
         raise DataError(f"{path} has a stray or missing quote ({error}); mend it") from None
+
+
+def _parquet_records(path: Location) -> list[dict[str, Any]]:
+    with needs("parquet"):
+        import pyarrow
+        import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(open_file(path).stream()).read(use_threads=False)
+    except pyarrow.ArrowException as error:
+        raise DataError(f"{path} is damaged or no Parquet file ({error}); copy it again") from None
+    return list(table.to_pylist())
 
 
 def _find_delimiter(lines: list[str], images: ImageNames) -> str | None:
@@ -173,10 +189,10 @@ def _json_rows(path: Location, text: str) -> list[Row]:
             values = [(line, list(pair)) for pair in whole.items()]
     if all(isinstance(value, list) for _, value in values):
         return [Row(line, list(map(_cell, value)), value) for line, value in values]
-    return _object_rows(path, values)
+    return object_rows(path, values)
 
 
-def _object_rows(path: Location, values: list[tuple[int, Any]]) -> list[Row]:
+def object_rows(path: Location, values: list[tuple[int, Any]]) -> list[Row]:
     """A header of all the names that the objects have, and then a row for each object."""
     for line, value in values:
         if not isinstance(value, dict):
@@ -206,4 +222,6 @@ def _json_values(path: Location, text: str) -> Iterator[tuple[int, Any]]:
 def _cell(value: object) -> str:
     if value is None:
         return ""
-    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value.strip()
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -11,7 +11,7 @@ from shardkit.base.units import plural
 from shardkit.core.schema import KEY
 from shardkit.sources.labelling import headers
 from shardkit.sources.labelling.matching import ImageNames, looks_like_a_file
-from shardkit.sources.labelling.rows import Row, read_rows
+from shardkit.sources.labelling.rows import Row, Sheet, read_rows
 from shardkit.storage.naming import is_split_name
 from shardkit.storage.paths import Location
 
@@ -31,6 +31,8 @@ class TableFile(NamedTuple):
     """A folder, with its slash, that settles which of two files of one name is meant."""
     stays_home: bool = False
     """Whether it is never about the files outside `home`."""
+    sheet: Sheet | None = None
+    """Its rows, if they were gathered from several files."""
 
 
 class Table:
@@ -56,7 +58,7 @@ class Table:
         self.strays: list[Row] = []
         self.notes: list[str] = []
         self.name_column: int | None = None
-        rows, self.delimiter = read_rows(file.path, images)
+        rows, self.delimiter = file.sheet or read_rows(file.path, images)
         if path_column is None and self._is_bare_list(rows):
             self.rows_of = self._in_order(rows, row_order)
             return
