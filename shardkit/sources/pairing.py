@@ -43,7 +43,9 @@ def _readings(scenes: Sequence[str], labels: Sequence[str]) -> Iterator[tuple[_K
                 _keys(labels, pattern, with_folders),
             )
             yield ours, theirs
-            yield _without_marks(ours, theirs), _without_marks(theirs, ours)
+            ours, theirs = _without_marks(ours, theirs), _without_marks(theirs, ours)
+            yield ours, theirs
+            yield _without_repeats(ours), _without_repeats(theirs)
 
 
 def _keys(names: Sequence[str], word: re.Pattern[str], with_folders: bool) -> _Keys:
@@ -58,3 +60,11 @@ def _without_marks(keys: _Keys, others: _Keys) -> _Keys:
     # A number that the other side lacks tells which scene it is, not which side.
     marks = {word for word in marks if not word.isdigit()}
     return [tuple(word for word in key if word not in marks) for key in keys]
+
+
+def _without_repeats(keys: _Keys) -> _Keys:
+    """Drop a word that came before, as "buildings" does in SpaceNet's labels. Numbers stay."""
+    return [
+        tuple(word for at, word in enumerate(key) if not (word.isalpha() and word in key[:at]))
+        for key in keys
+    ]
