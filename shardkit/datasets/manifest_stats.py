@@ -53,7 +53,8 @@ def require_well_formed(name: str, field: Field, stats: Mapping[str, object]) ->
     hold anything.
     """
     owner = f"the statistics of {name!r}"
-    channels = len(field.channels or ()) if isinstance(field, Array) else 0
+    # An array with no named channels, such as a regression's target, is measured as one.
+    channels = len(field.channels or [name]) if isinstance(field, Array) else 0
     require_types(stats, _types_of_statistics(channels), owner)
     for group in (_MOMENTS, _DIFFERENCE_MOMENTS, _IMAGE_SIZES):
         present = [key for key in group if key in stats]

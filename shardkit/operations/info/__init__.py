@@ -146,7 +146,7 @@ def _field_lines(name: str, field: Field, stats: dict[str, Any]) -> Iterator[str
         smallest, largest = _width_by_height(stats["min_size"]), _width_by_height(stats["max_size"])
         sizes = smallest if smallest == largest else f"{smallest} to {largest}"
         yield f"    {sizes} pixels, {plural(stats['jpegs'], 'JPEG')}"
-    channels = getattr(field, "channels", None) or ()
+    channels = getattr(field, "channels", None) or (["values"] if "mean" in stats else [])
     yield from _capped([_channel(stats, number, each) for number, each in enumerate(channels)])
 
 
