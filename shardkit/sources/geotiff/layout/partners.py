@@ -7,7 +7,7 @@ from shardkit.base.errors import DataError
 from shardkit.base.units import plural
 from shardkit.sources.geotiff.grid import Grid
 from shardkit.sources.geotiff.layout.footprints import Footprints, first_rivals
-from shardkit.sources.geotiff.layout.names import Pairs, by_name, without_strangers
+from shardkit.sources.geotiff.layout.names import Named, Pairs, by_name, without_strangers
 from shardkit.sources.geotiff.layout.places import Place
 from shardkit.sources.geotiff.layout.stacks import Stack
 
@@ -30,14 +30,16 @@ class Partners:
         self._is_single &= pair_by is None
         self._takes_any = self._by_footprint = pair_by == "footprint"
         self._rivals: dict[tuple[int, ...], tuple[int, int] | None] = {}
-        found = [[0]] * len(places) if self._is_single else by_name(places, stacks)
+        ours = [Named.of(place.name, place.stacks[0].first) for place in places]
+        theirs = [Named.of(stack.name, stack.first) for stack in stacks]
+        found = [[0]] * len(places) if self._is_single else by_name(ours, theirs)
         if pair_by is None and not self._is_single:
             self._by_footprint = self._names_say_nothing(found)
         if self._by_footprint:
             found = self._by_ground()
         is_given_itself = self._is_single and "/" not in stacks[0].name
         if not (self._takes_any or is_given_itself):
-            found = without_strangers(places, stacks, found)
+            found = without_strangers(ours, theirs, found)
         self._found = found
 
     def _names_say_nothing(self, found: Pairs) -> bool:
