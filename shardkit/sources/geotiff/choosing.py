@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardkit.base.errors import UsageError
+from shardkit.sources.geotiff.labels.colours import class_map_for, may_hold_colours
 from shardkit.sources.geotiff.layout.stacks import Stack
 from shardkit.sources.geotiff.rasters import BandName, FileBand, in_dtype
 
@@ -17,6 +18,7 @@ class BandChoice:
     consulted: Sequence[BandName]
     """Further bands of the labels' raster that the class map reads."""
     nodata: float | None
+    reads_colours: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -47,8 +49,19 @@ class BandChoice:
         """The bands of a label file that the labels are made from."""
         count = sum(not each.band.is_alpha for each in stack.all_bands())
         if self.label is None and count > 1:
+            of_colours = class_map_for(stack.first)
+            if of_colours:
+                raise UsageError(
+                    f"{stack} is a colour mask; give each colour its class, as in {of_colours}, "
+                    "or say which band holds the labels with --label-band"
+                )
             raise UsageError(
                 f"{stack} has {count} bands; say which holds the labels with --label-band"
+            )
+        if self.reads_colours and not may_hold_colours(stack.first):
+            raise UsageError(
+                f"{stack} does not have a red, a green and a blue band of bytes; write the class "
+                "map with its numbers in place of colours"
             )
         names = (1 if self.label is None else self.label, *self.consulted)
         return {name: stack.band(name) for name in names}

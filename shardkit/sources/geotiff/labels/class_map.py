@@ -1,13 +1,15 @@
-"""From a label raster's codes to classes."""
+"""From the codes in the labels' files to classes."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.base.randomness import Indices
+from shardkit.sources.geotiff.labels import colours
 from shardkit.sources.geotiff.layers import Patch
 from shardkit.sources.geotiff.notation import expand_names
 from shardkit.sources.geotiff.rasters import BandName
@@ -35,16 +37,20 @@ _Target = int | _Refinement
 
 
 class ClassMap:
-    """A checked map from a label raster's codes to classes.
+    """A checked map to classes from whole numbers, from colours, or with `of_names` from text.
 
     Where the label is missing, the class is `ignore`, unless the map has an entry for "missing".
 
     Attributes:
         codes: The codes that it has entries for, ascending.
+        is_of_colours: Whether those stand for colours.
     """
 
-    def __init__(self, given: str | Mapping[Any, Any], ignore: int) -> None:
-        entries = _entries(given, ignore)
+    def __init__(self, given: str | Mapping[Any, Any], ignore: int, of_names: bool = False) -> None:
+        pairs = list(_parse(given) if isinstance(given, str) else given.items())
+        self.is_of_colours = not of_names and any(colours.parsed(c) is not None for c, _ in pairs)
+        codes_in = _names if of_names else _colours if self.is_of_colours else _numbers
+        entries = _entries(pairs, codes_in, ignore)
         self._entries, self._ignore = entries, ignore
         self.codes = np.array(sorted(code for code in entries if code != MISSING))
         # Both of these go by a code's place in `codes`, with one more place for "missing".
@@ -63,7 +69,14 @@ class ClassMap:
     def __str__(self) -> str:
         """The map as the command line takes it, in the same order however it was given."""
         codes = sorted(self._entries, key=lambda code: str(code).zfill(20))
-        return ",".join(f"{code}={self._text_of(self._entries[code])}" for code in codes)
+        return ",".join(f"{self._spelled(c)}={self._text_of(self._entries[c])}" for c in codes)
+
+    def _spelled(self, code: float | str) -> str:
+        if isinstance(code, str):
+            return code
+        if self.is_of_colours:
+            return colours.spelled(int(code))
+        return f"{code:.10g}" if isinstance(code, float) else str(code)
 
     def _text_of(self, target: _Target) -> str:
         if isinstance(target, _Refinement):
@@ -86,6 +99,27 @@ class ClassMap:
             bands += [band, *inner.bands]
         return bands
 
+    @property
+    def of_missing(self) -> int:
+        """The class where the label is missing."""
+        return int(self._classes[-1])
+
+    def classes_of(self, codes: NDArray[Any], origin: str) -> NDArray[np.int64]:
+        """The classes of some codes, by a map that consults no band. `origin` is for messages."""
+        return self._classes[self._places(codes, np.ones(codes.shape, bool), origin)]
+
+    def _places(self, codes: NDArray[Any], wanted: NDArray[np.bool_], origin: str) -> Indices:
+        """Where some codes are in `codes`. Raises if a wanted one has no entry."""
+        places: Indices = np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)
+        unknown = (self.codes[places] != codes) & wanted
+        if unknown.any():
+            listed = ", ".join(map(self._spelled, np.unique(codes[unknown])[:8].tolist()))
+            raise DataError(
+                f"{origin} has the {'colour' if self.is_of_colours else 'code'} {listed}, which "
+                "the class map lacks; map it to a class, or to ignore"
+            )
+        return places
+
     def apply(
         self,
         read: Callable[[BandName], tuple[Patch, str]],
@@ -98,15 +132,8 @@ class ClassMap:
         entry is an error.
         """
         patch, origin = read(band)
-        codes, missing = patch.values[0], patch.missing[0]
-        places = np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)
-        unknown = (self.codes[places] != codes) & wanted & ~missing
-        if unknown.any():
-            listed = ", ".join(f"{code:.10g}" for code in np.unique(codes[unknown])[:8].tolist())
-            raise DataError(
-                f"{origin} has the code {listed}, which the class map lacks; "
-                "map it to a class, or to ignore"
-            )
+        missing = patch.missing[0]
+        places = self._places(patch.values[0], wanted & ~missing, origin)
         places[missing] = len(self.codes)
         classes: NDArray[np.int64] = self._classes[places]
         for place, (other_band, inner) in self._refined.items():
@@ -117,16 +144,41 @@ class ClassMap:
         return classes
 
 
-def _entries(given: str | Mapping[Any, Any], ignore: int) -> dict[int | str, _Target]:
+def _numbers(given: object) -> Sequence[int | str]:
+    codes = expand_names(given)
+    for code in codes:
+        if isinstance(code, str) and code != MISSING:
+            raise UsageError(
+                f"the class map has {code!r}; give each whole number, and 'missing', once"
+            )
+    return codes
+
+
+def _names(given: object) -> list[str]:
+    return [str(name).strip() for name in (given if isinstance(given, tuple | list) else [given])]
+
+
+def _colours(given: object) -> Iterator[int | str]:
+    for name in _names(given):
+        code = name if name == MISSING else colours.parsed(name)
+        if code is None:
+            raise UsageError(
+                f"the class map has colours and {name!r}; write each like #00ffff or 0/255/255"
+            )
+        yield code
+
+
+def _entries(
+    pairs: Sequence[tuple[object, object]],
+    codes_in: Callable[[object], Iterable[int | str]],
+    ignore: int,
+) -> dict[int | str, _Target]:
     """The target of each code, and perhaps of "missing", with runs and lists expanded."""
-    pairs = _parse(given) if isinstance(given, str) else given.items()
     entries: dict[int | str, _Target] = {}
     for codes, target in pairs:
-        for code in expand_names(codes):
-            if code in entries or (isinstance(code, str) and code != MISSING):
-                raise UsageError(
-                    f"the class map has {code!r}; give each whole number, and 'missing', once"
-                )
+        for code in codes_in(codes):
+            if code in entries:
+                raise UsageError(f"the class map has {codes!r} twice; give each code once")
             entries[code] = _target(target, ignore)
     if not entries.keys() - {MISSING}:
         raise UsageError("the class map has no codes; write it like 1=0,2=1,9=ignore")
