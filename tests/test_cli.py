@@ -75,9 +75,12 @@ def test_every_command_has_examples():
 
 def test_the_options_of_convert_geotiff_stand_under_headings_with_a_sentence_each():
     text = CliRunner().invoke(main, ["convert", "geotiff", "--help"]).stdout
-    _, *parts = re.split(r"^(\w+):\n", text, flags=re.MULTILINE)
+    _, *parts = re.split(r"^(\w[\w ]*):\n", text, flags=re.MULTILINE)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
-    assert list(sections) == ["Input", "Tiles", "Values", "Labels", "Splits", "Output"]
+    assert list(sections) == [
+        *("Input", "Tiles", "Values", "Labels", "Labels from vectors", "Labels from tables"),
+        *("Splits", "Output"),
+    ]
     assert "--stride" in sections["Tiles"]
     assert "--help" in sections["Output"]
     for option in main.commands["convert"].commands["geotiff"].params:

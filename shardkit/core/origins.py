@@ -22,7 +22,7 @@ Maker = TypeVar("Maker", bound=Callable[..., Any])
 CALL, OPAQUE, PAIRS = "$call", "$opaque", "$pairs"
 """The keys that mark a call, a value that JSON cannot hold, and a dict whose keys are not text."""
 
-PATH_ARGUMENTS = ("inputs", "labels", "masks", "images", "grid")
+PATH_ARGUMENTS = ("inputs", "labels", "masks", "images", "grid", "aoi")
 NAMED_PATH_ARGUMENTS = ("layer",)
 """Those that map names to paths."""
 NO_EFFECT_ON_SAMPLES = ("on_error", "indexes", "streaming", "check", "cache_dir", "cache_size")

@@ -7,8 +7,9 @@ import click
 
 from shardkit import sources
 from shardkit.cli.convert.command import source_command
+from shardkit.cli.convert.geotiff_labels import label_options
 from shardkit.cli.headings import heading
-from shardkit.cli.shared import COUNT, CommaList, Splits, split_option
+from shardkit.cli.shared import COUNT, Splits, split_option
 
 if TYPE_CHECKING:  # `--help` must not wait for NumPy.
     from shardkit.core.source import Source
@@ -82,6 +83,8 @@ def _layers(
     default=True,
     help="Say whether to place a scene by its ground control points.  [default: yes]",
 )
+@click.option("--aoi", metavar="FILE", help="Keep to the polygons in this vector file.")
+@click.option("--aoi-layer", metavar="NAME", help="Take those from this layer of a GeoPackage.")
 @click.option("--crs", metavar="EPSG:CODE|WKT", help="Put all the scenes in this CRS.")
 @click.option("--resolution", type=float, help="Give pixels this size, in the units of the CRS.")
 @click.option(
@@ -118,37 +121,7 @@ def _layers(
 @click.option(
     "--dtype", help="Store the image in this type. A value that it cannot hold is an error."
 )
-@heading("Labels")
-@click.option(
-    "--labels",
-    metavar="PATH",
-    multiple=True,
-    help="Take the labels from these rasters, or from one under all the scenes.",
-)
-@click.option(
-    "--label-suffix", metavar="_label", help="Take the inputs whose names end so as the labels."
-)
-@click.option(
-    "--label-band",
-    metavar="BAND",
-    help="Take the labels from this band of --labels, or else of the scene.",
-)
-@click.option(
-    "--class-map",
-    metavar="1=0,9=ignore",
-    help="Turn codes into classes. Any other code is an error.",
-)
-@click.option("--classes", type=CommaList(), help="Give the classes these names.")
-@click.option(
-    "--ignore",
-    type=int,
-    default=-1,
-    show_default=True,
-    help="Give this label to pixels with no class.",
-)
-@click.option(
-    "--label-dtype", help="Store labels in this type.  [default: the smallest integer type]"
-)
+@label_options
 @heading("Splits")
 @split_option("NAME=0.8|NAME=GROUP,...", "Split by fractions, or by names, where * takes the rest.")
 @click.option(

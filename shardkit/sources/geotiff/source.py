@@ -1,7 +1,7 @@
 """The GeoTIFF source: its arguments, and the steps from files to tiles."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 from typing_extensions import override
@@ -20,9 +20,9 @@ from shardkit.sources.geotiff.band_fields import (
 )
 from shardkit.sources.geotiff.building import SceneBuilder
 from shardkit.sources.geotiff.channels import common_channels
-from shardkit.sources.geotiff.choosing import BandChoice
-from shardkit.sources.geotiff.labels.class_map import ClassMap
-from shardkit.sources.geotiff.labels.from_rasters import Labels
+from shardkit.sources.geotiff.labels.making import make_labels
+from shardkit.sources.geotiff.labels.options import LabelOptions
+from shardkit.sources.geotiff.labels.sifting import Sieve
 from shardkit.sources.geotiff.layout.finding import Search, find_layout
 from shardkit.sources.geotiff.notation import (
     ByField,
@@ -41,6 +41,9 @@ from shardkit.sources.geotiff.tiles import MissingIn, Tiles, Validity
 from shardkit.sources.geotiff.tiling import Edge, Tiling
 from shardkit.sources.geotiff.values import BandValues
 from shardkit.storage import paths
+
+if TYPE_CHECKING:
+    from shardkit.sources.geotiff.vectors.area import Area
 
 
 class GeoTiffs(Filtered):
@@ -75,13 +78,29 @@ class GeoTiffs(Filtered):
         clip: (low, high), for all bands or in a dict by band.
         scale: The same, for the values that become 0 and 1.
         dtype: Of `image`. A value that it cannot hold is an error.
-        labels: Rasters that are paired with the scenes, or one raster for them all.
+        aoi: A vector file of polygons. Tiles outside them are left out, and pixels are invalid.
+        aoi_layer: Its layer, if it is a GeoPackage with several.
+        labels: Rasters or vector files, which are paired with the scenes, or one for them all.
+            Or tables, or a JSON file for each scene, which give whole scenes their `label`.
         pair_by: "name" or "footprint". By default, footprints are used only if no name fits.
         label_suffix: Inputs whose names end like this, such as "_label", are the labels.
         label_band: The band that holds the labels: of `labels` if given, or else of the scene.
-        class_map: Codes to classes, as `{1: 0, 9: "ignore"}` or "1=0,9=ignore". See `ByBand`.
-        classes: Names of the classes, for `attrs`.
-        ignore: The label of pixels that are missing or padded.
+        label_property: The property that vector features are burnt in by; by default all are 1.
+        label_layer: Their layer, if they are in a GeoPackage with several.
+        all_touched: Burn in every pixel that a feature touches, and not only by its centre.
+        background: The label under no feature, or "ignore"; by default 0. In rasters, the class
+            that does not count as labelled.
+        min_labelled: Leave out tiles with a smaller share of pixels that have a label.
+        keep_empty: The share of those tiles to keep all the same. Alone, it is about the tiles
+            with no labelled pixel.
+        label_column: A table's column with the labels, by name or by number from 1.
+        path_column: Its column with the scenes' names, likewise.
+        columns: Its columns to keep as fields.
+        multi_label: Whether a scene may have several classes, which makes `label` an array.
+        class_map: Codes, colours or names to classes, as `{1: 0, 9: "ignore"}`, "1=0,9=ignore" or
+            "#0000ff=1". See `ByBand`.
+        classes: Names of the classes in the order of their numbers: a list, a file or a dataset.
+        ignore: The label of pixels that are missing or padded. NaN makes the labels float32.
         label_dtype: By default the smallest integer type that holds the labels.
     """
 
@@ -108,8 +127,8 @@ class GeoTiffs(Filtered):
         label_suffix: str | None = None,
         label_band: BandName | None = None,
         class_map: str | Mapping[Any, Any] | None = None,
-        classes: Sequence[str] | None = None,
-        ignore: int = -1,
+        classes: paths.PathLike | Sequence[str] | None = None,
+        ignore: float = -1,
         label_dtype: DTypeLike | None = None,
         pattern: str | None = None,
         layer: Mapping[str, paths.Inputs] | None = None,
@@ -119,6 +138,18 @@ class GeoTiffs(Filtered):
         crs: str | int | None = None,
         resolution: float | None = None,
         resampling: ByField | None = None,
+        label_property: str | None = None,
+        label_layer: str | None = None,
+        all_touched: bool = False,
+        background: float | str | None = None,
+        min_labelled: float = 0,
+        keep_empty: float | None = None,
+        aoi: paths.Inputs | None = None,
+        aoi_layer: str | None = None,
+        label_column: str | int | None = None,
+        path_column: str | int | None = None,
+        columns: str | Sequence[str] | None = None,
+        multi_label: bool | None = None,
     ) -> None:
         tiling = Tiling.checked(tile, stride, edge)
         projection = Projection.checked(crs, resolution)
@@ -126,39 +157,49 @@ class GeoTiffs(Filtered):
         methods = parse_by_field("resampling", resampling, METHODS, [IMAGE, *layers])
         if missing_in not in ("any", "all") or not 0 <= min_valid <= 1:
             raise UsageError("missing_in is 'any' or 'all', and min_valid a fraction from 0 to 1")
-        has_labels = bool(labels or label_suffix) or label_band is not None
-        if not has_labels and (class_map or classes or label_dtype):
-            raise UsageError("classes need labels: give --labels, --label-suffix or --label-band")
-        clips, scales = parse_ranges("clip", clip), parse_ranges("scale", scale)
-        mapping = None if class_map is None else ClassMap(class_map, ignore)
-        choice = BandChoice(
-            image=None if bands is None else expand_names(bands),
-            label=None if label_band is None else expand_names(label_band)[0],
-            consulted=mapping.bands if mapping else [],
-            nodata=nodata,
+        label_options = LabelOptions(
+            labels=labels,
+            label_suffix=label_suffix,
+            label_band=label_band,
+            class_map=class_map,
+            classes=classes,
+            ignore=ignore,
+            label_dtype=label_dtype,
+            label_property=label_property,
+            label_layer=label_layer,
+            all_touched=all_touched,
+            background=background,
+            label_column=label_column,
+            path_column=path_column,
+            columns=columns,
+            multi_label=multi_label,
         )
+        sieve = Sieve.checked(min_labelled, keep_empty)
+        validity = Validity(missing_in, min_valid, is_stored=mask, area=_area(aoi, aoi_layer))
+        clips, scales = parse_ranges("clip", clip), parse_ranges("scale", scale)
+        choice = label_options.band_choice(None if bands is None else expand_names(bands), nodata)
         search = Search(
             inputs=inputs,
             pattern=pattern,
             stack=stack,
             band_names=choice.names,
-            labels=labels,
+            labels=label_options.raster_files,
             label_suffix=label_suffix,
+            has_vector_labels=label_options.found.kind == "vectors",
             layer=layers,
             pair_by=pair_by,
             heeded=Heeded(alpha, control_points),
         )
 
         layout = find_layout(search)
-        scenes = SceneBuilder(layout, choice, projection, methods).build()
+        built = SceneBuilder(layout, choice, projection, methods).build()
+        scenes, labelling = make_labels(built, label_options, sieve, layout)
         pictures = pictures_of(scenes, IMAGE)
         channels = common_channels(pictures, bands is not None, apply_scale)
         values = BandValues(pictures[0].bands, channels, apply_scale, clips, scales, fill, dtype)
         dates = (count_dates(scenes),) if layout.places[0].is_series else ()
         layer_fields = [layer_field(name, scenes, apply_scale, fill) for name in layers]
-        labelling = Labels(scenes, mapping, ignore, label_dtype) if has_labels else None
 
-        validity = Validity(missing_in, min_valid, is_stored=mask)
         tiles = Tiles(
             scenes,
             tiling,
@@ -166,7 +207,7 @@ class GeoTiffs(Filtered):
             labelling,
             validity,
         )
-        if not len(tiles):
+        if not len(tiles.regions.tiles):
             grid = max((scene.grid for scene in scenes), key=lambda g: min(g.height, g.width))
             raise DataError(
                 f"no tile of {tile} pixels fits into {scenes[0].base.file} or any other scene, at "
@@ -178,13 +219,12 @@ class GeoTiffs(Filtered):
             own = pictures_of(scenes, field.name)
             tiles.attrs.setdefault("layers", {})[field.name] = field.values.attrs(own)
             tiles.notes += layer_notes(field, scenes)
-        if labelling:
-            tiles.attrs |= labelling.attrs()
-            tiles.notes += labelling.notes()
-        if classes:
-            tiles.attrs |= {"classes": list(classes)}
+        tiles.attrs |= labelling.attrs
+        tiles.notes += labelling.notes
+        if validity.area:
+            tiles.notes += validity.area.notes(len(tiles), len(tiles.regions.tiles))
         tiles.faults = layout.faults
-        super().__init__(tiles, may_omit=min_valid > 0)
+        super().__init__(tiles, may_omit=min_valid > 0 or sieve is not None)
 
     @recorded
     def split(
@@ -218,3 +258,13 @@ class GeoTiffs(Filtered):
     @override
     def _derive_splits(self) -> dict[str, Source]:
         return obeying_subclass(self, super()._derive_splits())
+
+
+def _area(aoi: paths.Inputs | None, layer: str | None) -> "Area | None":
+    if not aoi:
+        if layer:
+            raise UsageError("--aoi-layer needs --aoi")
+        return None
+    from shardkit.sources.geotiff.vectors.area import Area  # It needs the extra.
+
+    return Area(aoi, layer)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,17 @@ from shardkit.core.stats import Stats, merge_all
 from shardkit.sources.geotiff.band_fields import BandField, Size, mask_name
 from shardkit.sources.geotiff.gdal import gdal_settings
 from shardkit.sources.geotiff.grid import Box
-from shardkit.sources.geotiff.labels.from_rasters import Labels
+from shardkit.sources.geotiff.labels.making import Labels
+from shardkit.sources.geotiff.labels.pixels import TileLabel
 from shardkit.sources.geotiff.locality import PoolOrder, Regions
 from shardkit.sources.geotiff.rasters import Reader
 from shardkit.sources.geotiff.scenes import IMAGE, Scene
 from shardkit.sources.geotiff.tiling import Tiling
 from shardkit.storage.checksums import checksum
 from shardkit.storage.paths import states_of
+
+if TYPE_CHECKING:
+    from shardkit.sources.geotiff.vectors.area import Area
 
 MissingIn = Literal["any", "all"]
 _Missing = dict[str, NDArray[np.bool_]]
@@ -36,6 +40,8 @@ class Validity:
     missing_in: MissingIn
     min_valid: float
     is_stored: bool
+    area: "Area | None" = None
+    """Outside it, no pixel is valid."""
 
     def of(self, missing: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Which pixels are valid, given where each band is missing."""
@@ -59,44 +65,62 @@ class Tiles(ColumnSource):
         scenes: Sequence[Scene],
         tiling: Tiling,
         band_fields: Sequence[BandField],
-        labels: Labels | None,
+        labels: Labels,
         validity: Validity,
     ) -> None:
         self.scenes, self.tiling, self.regions = scenes, tiling, Regions(scenes, tiling)
         self._band_fields, self._labels, self._validity = band_fields, labels, validity
         self._reader = Reader(self.regions.open_files)
         self._chosen: Indices | None = None
+        self._is_part = False
+        if validity.area:
+            self._chosen = np.flatnonzero(self._reached_by(validity.area))
 
         sizes = {(scene.grid.height, scene.grid.width) for scene in scenes}
         if tiling.tile:
             sizes = {(tiling.tile, tiling.tile)}
         size: Size = sizes.pop() if len(sizes) == 1 else (None, None)
         fields: dict[str, Field] = {field.name: field.declared(size) for field in band_fields}
-        if labels:
-            fields["label"] = Array(labels.dtype, size, ("y", "x"))
+        if labels.of_pixels:
+            fields["label"] = Array(labels.of_pixels.dtype, size, ("y", "x"))
         if validity.is_stored:
             fields |= {mask_name(field.name): field.declared_mask(size) for field in band_fields}
         self._pixel_fields = set(fields)
         if scenes[0].times:
             fields["time"] = Array("int64", band_fields[0].dates, ("time",))
-        self.schema = Schema(
-            fields,
-            transform=Array("float64", (6,)),
-            crs=Text(),
-            scene=Text(),
-            position=Array("int64", (4,)),
-        )
+        placing: dict[str, Field] = {
+            "transform": Array("float64", (6,)),
+            "crs": Text(),
+            "scene": Text(),
+            "position": Array("int64", (4,)),
+        }
+        self._own_fields = {KEY, *fields, *placing}
+        of_scenes = labels.of_scenes
+        self.schema = Schema(of_scenes.fields(fields, placing) if of_scenes else fields | placing)
+
+    def _reached_by(self, area: "Area") -> NDArray[np.bool_]:
+        """For each tile, whether it reaches into an area."""
+        scene_of_tile, down, across = self.locate(np.arange(len(self)))
+        starts = np.searchsorted(scene_of_tile, np.arange(len(self.scenes) + 1))
+        reached = np.zeros(len(self), bool)
+        with gdal_settings():
+            for number, scene in enumerate(self.scenes):
+                own = slice(starts[number], starts[number + 1])
+                places = zip(down[own].tolist(), across[own].tolist(), strict=True)
+                boxes = [self.tiling.box(scene.grid, *place) for place in places]
+                reached[own] = area.reaches(scene.grid, boxes)
+        return reached
 
     def only(self, chosen: NDArray[np.bool_]) -> "Tiles":
         """A source of the tiles that a mask marks, which keeps a writing order that suits them."""
         tiles = copy.copy(self)
-        tiles._chosen = self._numbers(np.flatnonzero(chosen))
+        tiles._chosen, tiles._is_part = self._numbers(np.flatnonzero(chosen)), True
         return tiles
 
     @property
     def splits(self) -> dict[str, "Tiles"]:  # type: ignore[override]
-        """Those that the scenes' paths state."""
-        if self._chosen is not None or self.scenes[0].split is None:
+        """Those that the scenes' paths or a table state."""
+        if self._is_part or self.scenes[0].split is None:
             return {}
         names, of_scene = np.unique(
             [str(scene.split) for scene in self.scenes], return_inverse=True
@@ -142,7 +166,9 @@ class Tiles(ColumnSource):
         # Values of one size are made in their column, and need no copy.
         names = [field.name for field in self._band_fields if field.name in columns]
         in_place = [name for name in names if not isinstance(columns[name], list)]
-        copied = [name for name in columns if name not in in_place]
+        copied = (columns.keys() & self._own_fields).difference(in_place)
+        if self._labels.of_scenes:
+            self._labels.of_scenes.fill(self.locate(indices)[0], columns, slots)
         with gdal_settings(self.regions.cache_bytes):
             for (scene, box), slot in zip(self._places(indices), slots.tolist(), strict=True):
                 sample = self._georeferencing(scene, box)
@@ -156,9 +182,12 @@ class Tiles(ColumnSource):
                     columns[name][slot] = sample[name]
         return stats
 
+    def _key(self, scene: Scene, box: Box) -> str:
+        return f"{scene.name}_{box.row}_{box.column}" if self.tiling.tile else scene.name
+
     def _georeferencing(self, scene: Scene, box: Box) -> dict[str, Any]:
         return {
-            KEY: f"{scene.name}_{box.row}_{box.column}" if self.tiling.tile else scene.name,
+            KEY: self._key(scene, box),
             "transform": scene.grid.part(box).transform[:6],
             "crs": scene.grid.crs,
             "scene": scene.name,
@@ -176,14 +205,24 @@ class Tiles(ColumnSource):
             reading = field.read(self._reader, scene, box)
             pixels[mask_name(field.name)] = self._validity.of(reading.missing)
             if field.name == IMAGE:
+                if self._validity.area:
+                    pixels["mask"] &= self._validity.area.covers(scene.grid, box)
                 self._validity.require_enough(pixels["mask"])
             pixels[field.name] = field.value_of(reading, targets.get(field.name))
             missing[field.name] = reading.missing
-        if self._labels:
-            valid = pixels["mask"]
-            at_some_date = valid.any(axis=0) if valid.ndim > 2 else valid
-            pixels["label"] = self._labels.read(self._reader, scene, box, at_some_date)
+        if self._labels.of_pixels:
+            pixels["label"], missing["label"] = self._label(scene, box, pixels["mask"])
         return pixels, missing
+
+    def _label(self, scene: Scene, box: Box, valid: NDArray[np.bool_]) -> TileLabel:
+        """The label of each pixel. Raises `Omitted` if too few have one."""
+        labels, sieve = self._labels.of_pixels, self._labels.sieve
+        assert labels
+        at_some_date = np.logical_or.reduce(valid) if valid.ndim > 2 else valid
+        label = labels.read(self._reader, scene, box, at_some_date)
+        if sieve:
+            sieve.require_kept(self._key(scene, box), labels.share_labelled(label))
+        return label
 
     def _measure(self, pixels: dict[str, Any], missing: _Missing) -> Stats:
         stats: Stats = {
@@ -191,8 +230,9 @@ class Tiles(ColumnSource):
             for field in self._band_fields
             if field.values.dtype.kind != "c"
         }
-        if self._labels and self._labels.dtype.kind != "f":
-            stats["label"] = self._labels.measure(pixels["label"])
+        if self._labels.of_pixels:
+            label = TileLabel(pixels["label"], missing["label"])
+            stats["label"] = self._labels.of_pixels.measure(label)
         return stats
 
     def _region_counts(self) -> Indices:
@@ -226,7 +266,10 @@ class Tiles(ColumnSource):
         absent = {path for each in rasters for path in each.file.stored_in if each.file.lacks(path)}
         asked = [path for path in files if path not in absent]
         states = dict(zip(asked, states_of(asked), strict=True))
-        return [digest([(scene.name, box) for scene, box in places], list(map(states.get, files)))]
+        of_labels = self._labels.state(scenes.values(), self.locate(indices)[0])
+        of_area = [states_of(self._validity.area.stored_in)] if self._validity.area else []
+        tiles = [(scene.name, box) for scene, box in places]
+        return [digest(tiles, list(map(states.get, files)), *of_labels, *of_area)]
 
     @override
     def fingerprint(self) -> str:

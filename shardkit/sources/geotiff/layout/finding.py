@@ -33,6 +33,7 @@ class Search:
     """The bands that the user named, which may be files."""
     labels: paths.Inputs | None
     label_suffix: str | None
+    has_vector_labels: bool
     layer: Mapping[str, paths.Inputs]
     pair_by: ByField | None
     heeded: Heeded
@@ -45,6 +46,8 @@ class Layout:
     places: list[Place] = field(default_factory=list)
     partners: dict[str, Partners] = field(default_factory=dict)
     """By the name of their field."""
+    pair_by: dict[str, str] = field(default_factory=dict)
+    """What the user chose, likewise."""
     notes: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -57,14 +60,15 @@ def find_layout(search: Search) -> Layout:
     if search.labels or search.label_suffix:
         of_fields[LABEL] = _label_files(search)
     of_fields |= {name: find_rasters(given) for name, given in search.layer.items()}
-    pair_by = parse_by_field("pair_by", search.pair_by, PAIRINGS, list(of_fields))
+    paired = [LABEL, *of_fields] if search.has_vector_labels else list(of_fields)
+    layout.pair_by = parse_by_field("pair_by", search.pair_by, PAIRINGS, paired)
     listings = (of_scenes, *of_fields.values())
     layout.faults += dict.fromkeys(fault for each in listings for fault in each.faults)
     taken = [file for listing in of_fields.values() for file in listing.files]
     layout.places = _places(search, _scene_files(of_scenes, taken, layout), layout)
     for name, listing in of_fields.items():
         stacks = _partner_stacks(name, listing.files, search.heeded, layout)
-        layout.partners[name] = Partners(layout.places, stacks, name, pair_by.get(name))
+        layout.partners[name] = Partners(layout.places, stacks, name, layout.pair_by.get(name))
         layout.notes += layout.partners[name].notes()
     return layout
 
