@@ -1,6 +1,7 @@
 """The examples in the README and docs run, page by page, on generated inputs."""
 
 import re
+import runpy
 import shlex
 import shutil
 
@@ -12,12 +13,29 @@ from shardkit.sources import ImageFolder
 from tests.support import needs
 from tests.support.cli import python
 
-PAGES = [needs.ROOT / "README.md", *sorted((needs.ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(needs.ROOT.glob("*.md")), *sorted(needs.ROOT.glob("docs/*.md"))]
 EXTRAS = ("dali", "ffcv", "lightning", "tensorflow", "torch", "torchvision", "webdataset")
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def shown_output(page):
+    """The lines of each `text` block that directly follows an example that is run."""
+    pairs = r"^```(?:console|python)\n(?:(?!```).*\n)*```\n\n```text\n((?:(?!```).*\n)*)"
+    lines = "".join(re.findall(pairs, page.read_text(), re.MULTILINE)).splitlines()
+    return [line for line in lines if line.strip() not in ("", "...")]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def steady(line):
+    """A line without the times and sizes that vary with the machine and the codecs."""
+    return re.sub(r"[\d.,]+ (s|B|kB|MB)\b", "", line).rstrip()
 
 
 @pytest.fixture(scope="module")
@@ -42,34 +60,30 @@ def test_examples_run(page, inputs, tmp_path):
     if "convert" not in commands:
         shardkit.convert(ImageFolder(folder / "photos"), folder / "shards")
         shardkit.convert(ImageFolder(folder / "photos"), folder / "betons", "beton")
-    for command in commands.replace("\\\n", "").splitlines():
+    runs = [
         python("-m", *shlex.split(command.removeprefix("$ ")), cwd=folder)
-    python("-c", script, cwd=folder)
+        for command in commands.replace("\\\n", "").splitlines()
+    ]
+    runs.append(python("-c", script, cwd=folder))
+
+    printed = "".join(run.stdout + run.stderr for run in runs).replace(f"{folder}/", "")
+    printed_lines = set(map(steady, printed.splitlines()))
+    assert [line for line in shown_output(page) if steady(line) not in printed_lines] == [], printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_every_public_name_is_in_the_api_page():
-    page = (needs.ROOT / "docs/api.md").read_text()
-    modules = [
-        "",
-        "sources",
-        "sources/geotiff",
-        "series",
-        "transforms",
-        "loaders",
-        "loaders/dali",
-        "loaders/ffcv",
-        "loaders/torch",
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    targets = [(page.parent / path if path else page, anchor) for path, anchor in links]
+    broken = [
+        f"{path.name}#{anchor}"
+        for path, anchor in targets
+        if not path.exists() or (anchor and anchor not in anchors(path))
     ]
-    files = [f"{module}/__init__.py" for module in modules]
-    files += [f"loaders/{name}.py" for name in ("lightning", "tensorflow", "webdataset")]
-    for file in files:
-        listed = re.search(
-            r"__all__ = \[(.*?)\]", (needs.ROOT / f"shardkit/{file}").read_text(), re.S
-        )
-        assert [name for name in re.findall(r"\w+", listed[1]) if f"`{name}`" not in page] == []
+    assert broken == []
+
+
+def test_the_api_page_is_current():
+    pytest.importorskip("griffe")
+    make_api = runpy.run_path(needs.ROOT / "docs/make_api.py")
+    assert make_api["PAGE"].read_text() == make_api["page"](), "run python docs/make_api.py"

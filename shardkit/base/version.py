@@ -1,3 +1,4 @@
 """The package's version."""
 
 __version__ = "0.1.0"
+"""The release, as text."""
