@@ -41,9 +41,9 @@ PLUMBING = re.compile(
 INTRODUCTION = """\
 # Python API
 
-These names are public, and keep working in later releases. Flags, config keys and arguments have the
-same names, with dashes for underscores. The other pages show them in use; for a transform of your own,
-see [what it receives and returns](transforms.md#your-own-functions).
+These names are public, and keep working in later releases. Flags, config keys and arguments have
+the same names, with dashes for underscores. The other pages show them in use. For a transform of
+your own, see [what it receives and returns](transforms.md#your-own-functions).
 
 This page is made from the docstrings by `python docs/make_api.py`, so edit those.
 """
