@@ -1,10 +1,11 @@
-"""Finding raster files in folders and tars, and leaving their sidecars alone."""
+"""Finding raster files in folders, tars and ZIPs, and leaving their sidecars alone."""
 
+import os
 import posixpath
 import re
 import tarfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from shardkit.base.messages import without_secrets
 from shardkit.pixels.codec import TIFF_STARTS
 from shardkit.sources.geotiff.tars import read_tar
 from shardkit.storage import paths, trees
+from shardkit.storage.archives import BOUNDARY, folder_name
+from shardkit.storage.archives.layout import unwrapped
 from shardkit.storage.reading import open_file
 from shardkit.storage.snapshots import Snapshot
 from shardkit.storage.urls import Url
@@ -26,22 +29,22 @@ _TAR_SUFFIX = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class RasterFile:
-    """Where one raster is: in a file of its own or in a tar, on a disk or behind a URL."""
+    """Where one raster is: in a file of its own or in an archive, on a disk or behind a URL."""
 
     path: str
     """What GDAL opens."""
     shown: str
     """What messages call it."""
     name: str
-    """Its path below the inputs' common folder, with no suffix. A tar counts as a folder."""
+    """Its path below the inputs' common folder, with no suffix. An archive counts as a folder."""
     container: str | None = None
-    """The tar that it lies in."""
+    """The tar or the local ZIP that it lies in."""
     spans: tuple[tuple[str, int, int], ...] = ()
     """In a remote tar: the name, offset and size of itself and of its sidecars."""
     snapshot: Snapshot | None = field(default=None, compare=False, repr=False)
     """For a remote one, the states of the files that its header was read from."""
     member: str = ""
-    """Its path in the tar."""
+    """Its path in that archive."""
     relative: tuple[str, str] = ("", "")
     """Its path, suffix and all, below its own input and below the inputs' common folder."""
     page: int = 1
@@ -95,22 +98,20 @@ def find_rasters(inputs: paths.Inputs, suffixes: tuple[str, ...] = SCENE_SUFFIXE
     A raster has one of `suffixes`, or outside a tar starts like a TIFF. Raises if there is none.
     """
     listing = Listing()
-    for found in _all_files(inputs):
-        path, name, in_input = found
+    for found in _with_zips_opened(_all_files(inputs), suffixes):
+        path, name, _ = found
         lower = name.lower()
         if _TAR_SUFFIX.search(name):
             _list_tar(found, suffixes, listing)
         elif lower.endswith(_SIDECARS):
             continue
         elif lower.endswith(suffixes) or _starts_like_tiff(path):
-            snapshot = Snapshot() if paths.is_remote(path) else None
-            relative = (in_input or posixpath.basename(name), name)
-            listing.files.append(RasterFile(path, path, name, snapshot=snapshot, relative=relative))
+            listing.files.append(_raster_file(found))
         else:
             listing.others.append(name)
     if not listing.files:
         given = paths.listed(inputs)[0]
-        wanted = f"{given}: no raster found; looked for {', '.join(suffixes)}, and tars of them"
+        wanted = f"{given}: no raster found; looked for {', '.join(suffixes)}, and archives of them"
         raise DataError(listing.faults[0] if listing.faults else wanted)
     listing.files = _without_suffixes(listing.files, suffixes)
     return listing
@@ -133,6 +134,38 @@ def _all_files(inputs: paths.Inputs) -> list[_Found]:
         _Found(file, str(paths.locate(file)).removeprefix(root), in_input[file])
         for file in sorted(in_input)
     ]
+
+
+def _with_zips_opened(files: list[_Found], suffixes: tuple[str, ...]) -> Iterator[_Found]:
+    """The files, with ZIPs replaced by their members.
+
+    One that only lies among rasters is left shut, since they are often what was unpacked from it.
+    """
+    has_rasters = any(
+        found.name.lower().endswith(suffixes) or _TAR_SUFFIX.search(found.name) for found in files
+    )
+    for found in files:
+        if not found.name.lower().endswith(".zip") or (found.in_input and has_rasters):
+            yield found
+            continue
+        folder = unwrapped(paths.locate(found.path))
+        for name in trees.walk(folder):
+            in_input = posixpath.join(folder_name(found.in_input), name)
+            yield _Found(paths.absolute(folder / name), f"{folder_name(found.name)}/{name}", in_input)
+
+
+def _raster_file(found: _Found) -> RasterFile:
+    path, name, in_input = found
+    file = RasterFile(path, path, name, relative=(in_input or posixpath.basename(name), name))
+    if paths.is_remote(path):
+        return replace(file, snapshot=Snapshot())
+    for boundary in BOUNDARY.finditer(path):
+        archive, member = path[: boundary.end()], path[boundary.end() + 1 :]
+        if os.path.isfile(archive):  # GDAL reads it by itself, and faster than through Python.
+            system = "vsizip" if boundary[0].lower() == ".zip" else "vsitar"
+            place = f"/{system}/{{{archive}}}/{member}"
+            return replace(file, path=place, container=archive, member=member)
+    return file
 
 
 def _starts_like_tiff(path: str) -> bool:

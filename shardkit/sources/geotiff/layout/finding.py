@@ -96,6 +96,12 @@ def _scene_files(listing: Listing, taken: Sequence[RasterFile], layout: Layout) 
     if others:
         count = plural(len(others), "other file")
         layout.notes.append(f"Passed over {count}, such as {others[0]}")
+    zips = [name for name in others if name.lower().endswith(".zip")]
+    if zips:
+        layout.notes.append(
+            f"Left {plural(len(zips), 'ZIP')} among the rasters unopened, such as {zips[0]}; "
+            "to convert one too, name it as an input"
+        )
     return files
 
 
