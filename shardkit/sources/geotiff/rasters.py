@@ -249,13 +249,14 @@ class Reader:
         """Values, and where they are missing. `nodata` counts beside what the file declares."""
         window = Window(box.column, box.row, box.width, box.height)
         try:
-            if box == raster.grid.box:
-                with open_raster(raster.file) as opened:
-                    return _read(opened, raster, bands, window, nodata)
-            # A handle is not for two threads.
-            key = raster.file.path, raster.file.page, threading.get_ident()
-            opened = self._opened.get(key, lambda: open_raster(raster.file))
-            return _read(opened, raster, bands, window, nodata)
+            with remote.in_one_thread(raster.file):
+                if box == raster.grid.box:
+                    with open_raster(raster.file) as opened:
+                        return _read(opened, raster, bands, window, nodata)
+                # A handle is not for two threads.
+                key = raster.file.path, raster.file.page, threading.get_ident()
+                opened = self._opened.get(key, lambda: open_raster(raster.file))
+                return _read(opened, raster, bands, window, nodata)
         except RasterioError as error:
             raise _unreadable(raster.file, error) from error
 

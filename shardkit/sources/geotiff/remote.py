@@ -8,7 +8,7 @@ import posixpath
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, Any, NamedTuple, TypeVar
 
 import rasterio
@@ -61,6 +61,14 @@ def no_new_requests() -> Iterator[None]:
         yield
     finally:
         _this_thread.looks_for_files = True
+
+
+def in_one_thread(file: RasterFile) -> AbstractContextManager[object]:
+    """A context for decoding a file, in which GDAL starts no threads if the file is remote.
+
+    They cannot reach it, and the JPEG 2000 driver then returns blocks that it never filled.
+    """
+    return rasterio.Env(GDAL_NUM_THREADS="1") if paths.is_remote(file.path) else nullcontext()
 
 
 def _guarded(action: Callable[[], T], instead: T) -> T:

@@ -12,6 +12,7 @@ from shardkit.sources.geotiff.gdal import gdal_settings
 from shardkit.sources.geotiff.layers import Patch
 from shardkit.sources.geotiff.opening import open_raster
 from shardkit.sources.geotiff.rasters import Band, Raster
+from shardkit.sources.geotiff.remote import in_one_thread
 
 BANDS = (1, 2, 3)
 DARKEST_GREY = 0x010101
@@ -62,7 +63,7 @@ def _colours_in(raster: Raster) -> list[int]:
         min(raster.grid.width, _SAMPLED_SIDE),
     )
     try:
-        with gdal_settings(), open_raster(raster.file) as opened:
+        with gdal_settings(), in_one_thread(raster.file), open_raster(raster.file) as opened:
             codes = np.unique(_codes(opened.read(BANDS, out_shape=shape)))
     except RasterioError:  # Reading its tiles will report it.
         return []
