@@ -1,5 +1,6 @@
 """The files of a scene at one date: one, or one for each band as Sentinel-2 and Landsat come."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
+from shardkit.sources.geotiff.products.table import recognise
 from shardkit.sources.geotiff.rasters import BandName, FileBand, Raster
 
 POLARISATIONS = ("VV", "VH", "HH", "HV", "vv", "vh", "hh", "hv")
@@ -55,13 +57,16 @@ class Stack:
         return first
 
     def bands(self, name: BandName) -> list[FileBand]:
-        """A band, or all those of a band file. Among band files, 4 means B4, B04 or SR_B4."""
+        """A band, or all those of a band file. Among band files, 4 means B4 or B04.
+
+        Landsat's SR_B4 and ST_B10 also go by the names that they have at Level 1.
+        """
         if "" in self.rasters:
             return [self.first.band(name)]
         spellings = [name] if isinstance(name, str) else [f"B{name}", f"B{name:02}", str(name)]
-        for spelling in spellings:
-            if spelling in self.rasters:
-                return _named(self.rasters[spelling], spelling)
+        for spelling, prefix in itertools.product(spellings, ("", "SR_", "ST_")):
+            if prefix + spelling in self.rasters:
+                return _named(self.rasters[prefix + spelling], spelling)
         raise DataError(
             f"{self} has no file for band {spellings[0]} beside it, only "
             f"{', '.join(self.rasters)}; add it, or choose other bands"
@@ -82,7 +87,8 @@ def _named(raster: Raster, name: str) -> list[FileBand]:
 
 
 def _optical(names: Iterable[str]) -> list[str]:
-    return in_band_order(name for name in names if re.fullmatch(_USUAL_BAND, name))
+    plain = (name.removeprefix("SR_") for name in names)
+    return in_band_order(name for name in plain if re.fullmatch(_USUAL_BAND, name))
 
 
 def in_band_order(names: Iterable[str]) -> list[str]:
@@ -128,16 +134,27 @@ def find_stacks(
 
 
 def _by_band(rasters: Sequence[Raster], named: Sequence[str]) -> dict[str, dict[str, Raster]]:
-    """The single-band rasters that have a band in their name, by scene and then by band."""
-    words = "|".join([*map(re.escape, sorted(named, key=len, reverse=True)), _USUAL_BAND])
-    whole_word = rf"(?<![^\W_])(?P<band>{words})(?![^\W_])"
-    pattern = re.compile(rf"(?P<before>(?:.*/)?[^/]*?)[_.-]?{whole_word}(?P<after>[^/]*)")
+    """The band files of products, and the single-band rasters that have a band in their name.
+
+    They come by scene and then by band.
+    """
+    usual = _name_with(
+        "|".join([*map(re.escape, sorted(named, key=len, reverse=True)), _USUAL_BAND])
+    )
     groups: defaultdict[str, dict[str, Raster]] = defaultdict(dict)
     # Sentinel-2 has a band at several resolutions; the finest comes first, and stays.
     for raster in sorted(rasters, key=lambda raster: -raster.grid.width):
-        if len(raster.bands) != 1:
+        known = recognise(raster.file)
+        if not known and len(raster.bands) != 1:
             continue
+        pattern = _name_with(re.escape(known.band)) if known else usual
         if match := pattern.fullmatch(raster.file.name):
             name = _RESOLUTION.sub("", match["before"] + match["after"]).strip("/_.-") or "scene"
             groups[name].setdefault(match["band"], raster)
     return groups
+
+
+def _name_with(bands: str) -> re.Pattern[str]:
+    """The pattern of a file's name that has one of some bands as a whole word."""
+    whole_word = rf"(?<![^\W_])(?P<band>{bands})(?![^\W_])"
+    return re.compile(rf"(?P<before>(?:.*/)?[^/]*?)[_.-]?{whole_word}(?P<after>[^/]*)")
