@@ -70,7 +70,8 @@ class SceneBuilder:
     def _scene(self, projection: Projection, chosen: _Chosen) -> Scene:
         place, base = self.layout.places[chosen.number], chosen.base
         grid = projection.grid_for(base)
-        pictures = {IMAGE: [self._image(bands, base, grid) for bands in chosen.dates]}
+        dates = zip(place.stacks, chosen.dates, strict=True)
+        pictures = {IMAGE: [self._image(stack, bands, base, grid) for stack, bands in dates]}
         for name, partners in self.layout.partners.items():
             if name != LABEL:
                 pictures[name] = [self._layer(name, partners.of(chosen.number), base, grid)]
@@ -85,11 +86,16 @@ class SceneBuilder:
             class_name=place.label,
         )
 
-    def _image(self, bands: Sequence[FileBand], base: Raster, grid: Grid) -> Picture:
+    def _image(self, stack: Stack, bands: Sequence[FileBand], base: Raster, grid: Grid) -> Picture:
         """The image at one date."""
         method = self.resampling.get(IMAGE, NEAREST)
         stored = band_files(base, bands, self.choice.nodata)
-        return Picture([onto(grid, [layer], method) for layer in stored])
+        quality = [
+            onto(grid, band_files(base, [band], None), NEAREST)
+            for band in self.choice.of_conditions(stack)
+        ]
+        masks = list(zip(self.choice.conditions, quality, strict=True))
+        return Picture([onto(grid, [layer], method) for layer in stored], masks)
 
     def _layer(self, name: str, stacks: Sequence[Stack], base: Raster, grid: Grid) -> Picture:
         """The picture of a `--layer`, which is a mosaic if there are several stacks."""

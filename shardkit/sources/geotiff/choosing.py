@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardkit.base.errors import UsageError
+from shardkit.sources.geotiff.conditions import Condition
 from shardkit.sources.geotiff.labels.colours import class_map_for, may_hold_colours
 from shardkit.sources.geotiff.layout.stacks import Stack
 from shardkit.sources.geotiff.rasters import BandName, FileBand, in_dtype
@@ -19,11 +20,14 @@ class BandChoice:
     """Further bands of the labels' raster that the class map reads."""
     nodata: float | None
     reads_colours: bool = False
+    conditions: Sequence[Condition] = ()
+    """Those of `--mask-where`."""
 
     @property
     def names(self) -> list[str]:
         """All the bands that were chosen by name and not by number."""
         chosen = [*(self.image or ()), self.label, *self.consulted]
+        chosen += [condition.band for condition in self.conditions]
         return [band for band in chosen if isinstance(band, str)]
 
     def of_image(self, stack: Stack, has_label_files: bool) -> list[FileBand]:
@@ -32,13 +36,21 @@ class BandChoice:
             chosen = [each for name in self.image for each in stack.bands(name)]
         else:  # A model must not find its answer among its inputs.
             labels = {} if has_label_files else self.of_own_labels(stack)
-            chosen = [each for each in stack.all_bands() if each not in labels.values()]
+            taken = [*labels.values(), *self.of_conditions(stack)]
+            chosen = [each for each in stack.all_bands() if each not in taken]
         if not chosen:
             raise UsageError(f"{stack} has no band left for the image; choose some with --bands")
         dtypes = [each.band.dtype for each in chosen]
         if self.nodata is not None and all(in_dtype(self.nodata, each) is None for each in dtypes):
             raise UsageError(f"{stack} is {dtypes[0]}, which cannot hold --nodata {self.nodata}")
         return chosen
+
+    def of_conditions(self, stack: Stack) -> list[FileBand]:
+        """The quality band of each condition."""
+        bands = [stack.band(condition.band) for condition in self.conditions]
+        for condition, band in zip(self.conditions, bands, strict=True):
+            condition.require_fit(band)
+        return bands
 
     def of_own_labels(self, stack: Stack) -> dict[BandName, FileBand]:
         """The bands of a scene itself that its labels are made from, if any."""

@@ -32,6 +32,10 @@ class Patch(NamedTuple):
         shape = (len(bands), box.height, box.width)
         return cls(np.zeros(shape, bands[0].dtype), np.ones(shape, bool), np.ones(shape[1:], bool))
 
+    def without(self, hidden: NDArray[np.bool_]) -> "Patch":
+        """The same, as if the raster did not have some of the pixels."""
+        return Patch(self.values, self.missing | hidden, self.outside | hidden)
+
     def paste(self, where: tuple[slice, slice], part: "Patch") -> None:
         """Copy a smaller patch into these rows and columns."""
         for whole, piece in zip(self, part, strict=True):

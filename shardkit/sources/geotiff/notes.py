@@ -1,12 +1,13 @@
 """What the summary of a conversion says about the scenes."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from shardkit.base.units import plural
 from shardkit.sources.geotiff.band_fields import BandField, pictures_of
+from shardkit.sources.geotiff.conditions import Condition
 from shardkit.sources.geotiff.layers import Extended, Stored, Warped
 from shardkit.sources.geotiff.scenes import IMAGE, Scene
 from shardkit.sources.geotiff.tiling import Tiling
@@ -48,6 +49,14 @@ def layer_notes(field: BandField, scenes: Sequence[Scene]) -> Iterator[str]:
             f"Cut, joined or warped {field.name} to fit {plural(len(moved), 'scene')}, such as "
             f"from {moved[0].file}{gaps}"
         )
+
+
+def mask_notes(conditions: Sequence[Condition], attrs: Mapping[str, object]) -> Iterator[str]:
+    """A note on `--mask-where`, given the attributes that say what marks a missing pixel."""
+    if conditions:
+        marker = attrs.get("fill", attrs.get("nodata"))
+        becomes = "the nodata value, or else 0; see --fill and --mask" if marker is None else marker
+        yield f"Pixels where {' or '.join(map(str, conditions))} are missing, and become {becomes}"
 
 
 def _pixels_left_out(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:

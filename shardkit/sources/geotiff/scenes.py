@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from shardkit.sources.geotiff.conditions import Condition
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.sources.geotiff.grid import Box, Grid
 from shardkit.sources.geotiff.layers import Layer, Patch
@@ -16,6 +17,8 @@ class Picture:
     """The bands of one field at one date, on a scene's grid."""
 
     layers: Sequence[Layer]
+    masks: Sequence[tuple[Condition, Layer]] = ()
+    """Quality bands, each with the condition under which a pixel counts as not covered."""
 
     @property
     def bands(self) -> list[Band]:
@@ -29,7 +32,12 @@ class Picture:
 
     def read(self, reader: Reader, box: Box) -> list[Patch]:
         """The pixels of each of its layers in a box of the grid."""
-        return [layer.read(reader, box) for layer in self.layers]
+        patches = [layer.read(reader, box) for layer in self.layers]
+        for condition, layer in self.masks:
+            quality = layer.read(reader, box)
+            hidden = condition.holds(quality.values[0]) & ~quality.outside
+            patches = [patch.without(hidden) for patch in patches]
+        return patches
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,8 @@ class Scene:
     @property
     def layers(self) -> list[Layer]:
         """All that is read for it."""
-        return [*self.picture_layers, *self.labels.values()]
+        quality = [layer for picture in self.pictures[IMAGE] for _, layer in picture.masks]
+        return [*self.picture_layers, *quality, *self.labels.values()]
 
     @property
     def rasters(self) -> list[Raster]:
