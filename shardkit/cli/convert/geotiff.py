@@ -84,7 +84,7 @@ def _layers(
     help="Say whether to place a scene by its ground control points.  [default: yes]",
 )
 @click.option("--aoi", metavar="FILE", help="Keep to the polygons in this vector file.")
-@click.option("--aoi-layer", metavar="NAME", help="Take those from this layer of a GeoPackage.")
+@click.option("--aoi-layer", metavar="NAME", help="Take the area from this layer of a GeoPackage.")
 @click.option("--crs", metavar="EPSG:CODE|WKT", help="Put all the scenes in this CRS.")
 @click.option("--resolution", type=float, help="Give pixels this size, in the units of the CRS.")
 @click.option(
@@ -109,12 +109,25 @@ def _layers(
     show_default=True,
     help="Count a pixel as invalid if it is missing in any band, or only if in all.",
 )
+@click.option(
+    "--mask-where",
+    metavar="BAND=[bits:]N,...",
+    multiple=True,
+    callback=lambda context, parameter, values: list(values) or None,
+    help="Count pixels as missing where a quality band has these values or bits, as in "
+    "SCL=3,8..10 or QA_PIXEL=bits:1..4.",
+)
 @click.option("--fill", type=float, help="Replace missing pixels with this value.")
 @click.option(
     "--mask", is_flag=True, help="Store which pixels are valid, as the fields mask and LAYER_mask."
 )
 @click.option(
     "--apply-scale", is_flag=True, help="Apply the scale and offset that the files declare."
+)
+@click.option(
+    "--reflectance",
+    is_flag=True,
+    help="Apply the scale, offset and fill in a Sentinel-2 or Landsat product's metadata.",
 )
 @click.option("--clip", metavar="[BANDS=]LOW:HIGH,...", help="Limit the values to this range.")
 @click.option("--scale", metavar="[BANDS=]LOW:HIGH,...", help="Map this range onto [0, 1].")
@@ -142,6 +155,8 @@ def geotiff(
       shardkit convert geotiff scenes/ --tile 256 -o tiles/
       shardkit convert geotiff scenes/ --labels masks/ --class-map 1=0,2=1,9=ignore \\
           --tile 512 --min-valid 0.5 --split train=0.8,val=0.2 -o tiles/
+      shardkit convert geotiff S2B_*.SAFE.zip --bands B02,B03,B04,B08 --reflectance \\
+          --mask-where SCL=3,8..10 --labels fields.gpkg --label-property crop --tile 256 -o tiles/
       shardkit convert geotiff 'shards/{kenya,ghana}-*.tar' --bands 1..6 --scale 0:10000 \\
           --fill 0 --label-band 10 --tile 250 --split 'train=*,val=ghana' \\
           --split-by '^([a-z]+)-' -o tiles/

@@ -151,7 +151,9 @@ def _with_zips_opened(files: list[_Found], suffixes: tuple[str, ...]) -> Iterato
         folder = unwrapped(paths.locate(found.path))
         for name in trees.walk(folder):
             in_input = posixpath.join(folder_name(found.in_input), name)
-            yield _Found(paths.absolute(folder / name), f"{folder_name(found.name)}/{name}", in_input)
+            yield _Found(
+                paths.absolute(folder / name), f"{folder_name(found.name)}/{name}", in_input
+            )
 
 
 def _raster_file(found: _Found) -> RasterFile:

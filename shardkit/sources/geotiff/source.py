@@ -1,6 +1,7 @@
 """The GeoTIFF source: its arguments, and the steps from files to tiles."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
@@ -20,10 +21,11 @@ from shardkit.sources.geotiff.band_fields import (
 )
 from shardkit.sources.geotiff.building import SceneBuilder
 from shardkit.sources.geotiff.channels import common_channels
+from shardkit.sources.geotiff.conditions import Conditions, parse_conditions
 from shardkit.sources.geotiff.labels.making import make_labels
 from shardkit.sources.geotiff.labels.options import LabelOptions
 from shardkit.sources.geotiff.labels.sifting import Sieve
-from shardkit.sources.geotiff.layout.finding import Search, find_layout
+from shardkit.sources.geotiff.layout.finding import Layout, Search, find_layout
 from shardkit.sources.geotiff.notation import (
     ByField,
     Ranges,
@@ -31,11 +33,12 @@ from shardkit.sources.geotiff.notation import (
     parse_by_field,
     parse_ranges,
 )
-from shardkit.sources.geotiff.notes import layer_notes, scene_notes
+from shardkit.sources.geotiff.notes import layer_notes, mask_notes, scene_notes
+from shardkit.sources.geotiff.products.reflectance import product_notes, require_factors
 from shardkit.sources.geotiff.projection import Projection
 from shardkit.sources.geotiff.rasters import BandName, Heeded
 from shardkit.sources.geotiff.resampling import METHODS
-from shardkit.sources.geotiff.scenes import IMAGE
+from shardkit.sources.geotiff.scenes import IMAGE, Picture
 from shardkit.sources.geotiff.splits import Splits, split_tiles
 from shardkit.sources.geotiff.tiles import MissingIn, Tiles, Validity
 from shardkit.sources.geotiff.tiling import Edge, Tiling
@@ -54,7 +57,7 @@ class GeoTiffs(Filtered):
     both (H, W), come if asked for. Bands are numbered from 1, or named by their descriptions.
 
     Args:
-        inputs: Files, folders, tars, globs or brace patterns.
+        inputs: Files, folders, tars, ZIPs, globs or brace patterns.
         pattern: Their layout, as in "{scene}/{date}_{band}.tif", with `{split}` and `{label}` too.
             With `{date}`, `image` is (T, C, H, W), `mask` is (T, H, W), and there is a `time`.
         layer: Further fields (C, H, W) on the scenes' grids, as in `{"dem": "dem/"}`.
@@ -66,7 +69,7 @@ class GeoTiffs(Filtered):
         resolution: Give their pixels this size, in the units of the CRS.
         resampling: "nearest", "bilinear", "cubic", "lanczos", "average", "mode", "min" or "max";
             for all fields, or in a dict by field. Labels always take the nearest pixel.
-        bands: By default all, but for those that hold labels.
+        bands: By default all, but for those that hold labels or that `mask_where` reads.
         stack: Whether each band is a file of its own; by default their names tell.
         nodata: A value that means missing, beside what the files declare.
         alpha: Whether a band that is tagged as alpha masks the others. Often it is infrared.
@@ -75,6 +78,10 @@ class GeoTiffs(Filtered):
         missing_in: A pixel is invalid if it is missing in "any" band, or only if in "all".
         min_valid: Leave out tiles with a smaller share of valid pixels.
         apply_scale: Apply the scale and offset that the files declare.
+        reflectance: Apply those too, and the scale, offset and fill in the metadata of Sentinel-2
+            and Landsat products.
+        mask_where: Count pixels as missing where a quality band has some values or bits, as in
+            "SCL=3,8..10" or "QA_PIXEL=bits:1..4". Several conditions go in a list or a dict.
         clip: (low, high), for all bands or in a dict by band.
         scale: The same, for the values that become 0 and 1.
         dtype: Of `image`. A value that it cannot hold is an error.
@@ -150,6 +157,8 @@ class GeoTiffs(Filtered):
         path_column: str | int | None = None,
         columns: str | Sequence[str] | None = None,
         multi_label: bool | None = None,
+        reflectance: bool = False,
+        mask_where: Conditions | None = None,
     ) -> None:
         tiling = Tiling.checked(tile, stride, edge)
         projection = Projection.checked(crs, resolution)
@@ -178,6 +187,8 @@ class GeoTiffs(Filtered):
         validity = Validity(missing_in, min_valid, is_stored=mask, area=_area(aoi, aoi_layer))
         clips, scales = parse_ranges("clip", clip), parse_ranges("scale", scale)
         choice = label_options.band_choice(None if bands is None else expand_names(bands), nodata)
+        choice = replace(choice, conditions=parse_conditions(mask_where))
+        apply_scale = apply_scale or reflectance
         search = Search(
             inputs=inputs,
             pattern=pattern,
@@ -185,17 +196,20 @@ class GeoTiffs(Filtered):
             band_names=choice.names,
             labels=label_options.raster_files,
             label_suffix=label_suffix,
-            has_vector_labels=label_options.found.kind == "vectors",
+            label_kind=label_options.found.kind,
             layer=layers,
             pair_by=pair_by,
             heeded=Heeded(alpha, control_points),
+            reflectance=reflectance,
         )
 
         layout = find_layout(search)
         built = SceneBuilder(layout, choice, projection, methods).build()
         scenes, labelling = make_labels(built, label_options, sieve, layout)
         pictures = pictures_of(scenes, IMAGE)
-        channels = common_channels(pictures, bands is not None, apply_scale)
+        channels = _image_channels(pictures, bands is not None, apply_scale, layout)
+        if reflectance:
+            require_factors([pictures_of(scenes, name) for name in (IMAGE, *layers)])
         values = BandValues(pictures[0].bands, channels, apply_scale, clips, scales, fill, dtype)
         dates = (count_dates(scenes),) if layout.places[0].is_series else ()
         layer_fields = [layer_field(name, scenes, apply_scale, fill) for name in layers]
@@ -215,10 +229,13 @@ class GeoTiffs(Filtered):
             )
         tiles.attrs = values.attrs(pictures)
         tiles.notes = [*layout.notes, *scene_notes(scenes, tiling), *values.notes(pictures)]
+        tiles.notes += product_notes(pictures, reflectance)
+        tiles.notes += mask_notes(choice.conditions, tiles.attrs)
         for field in layer_fields:
             own = pictures_of(scenes, field.name)
             tiles.attrs.setdefault("layers", {})[field.name] = field.values.attrs(own)
             tiles.notes += layer_notes(field, scenes)
+            tiles.notes += [f"For {field.name}: {note}" for note in product_notes(own, reflectance)]
         tiles.attrs |= labelling.attrs
         tiles.notes += labelling.notes
         if validity.area:
@@ -258,6 +275,17 @@ class GeoTiffs(Filtered):
     @override
     def _derive_splits(self) -> dict[str, Source]:
         return obeying_subclass(self, super()._derive_splits())
+
+
+def _image_channels(
+    pictures: Sequence[Picture], chosen: bool, apply_scale: bool, layout: Layout
+) -> list[str]:
+    try:
+        return common_channels(pictures, chosen, apply_scale)
+    except DataError as error:
+        if layout.mask_hint:  # That is then the likelier cause.
+            raise DataError(f"{error}. {layout.mask_hint}") from None
+        raise
 
 
 def _area(aoi: paths.Inputs | None, layer: str | None) -> "Area | None":
