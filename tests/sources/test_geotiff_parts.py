@@ -1,8 +1,5 @@
 """The files under a VRT, and a raster's sidecars, are inputs of a conversion."""
 
-import functools
-import http.server
-import threading
 import zipfile
 
 import numpy as np
@@ -15,7 +12,6 @@ from shardkit.sources import GeoTiffs
 from shardkit.sources.geotiff import parts
 from shardkit.sources.geotiff.files import RasterFile
 from shardkit.sources.geotiff.rasters import read_headers
-from tests.support import needs
 from tests.support.scenes import scene
 from tests.support.sources import encoded
 
@@ -42,23 +38,6 @@ def filled(path, value):
 def parts_of(path):
     (raster,) = read_headers([RasterFile(str(path), str(path), "name")], [])
     return sorted(raster.parts)
-
-
-@pytest.fixture
-def served(tmp_path, monkeypatch):
-    """The URL of the test's folder."""
-    needs.extra("http")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-    class Quiet(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *arguments):
-            pass
-
-    handler = functools.partial(Quiet, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_address[1]}"
-        server.shutdown()
 
 
 @pytest.fixture(params=["local", "remote"])
