@@ -78,11 +78,19 @@ class BandField:
                 first += len(layer.bands)
         return out
 
-    def measure(self, value: NDArray[Any], missing: NDArray[np.bool_]) -> FieldStats:
-        """The statistics of each channel, over the pixels that are not missing."""
-        if self.dates:
-            value, missing = value.swapaxes(0, 1), missing.swapaxes(0, 1)
-        return channel_stats(value, ~missing)
+    def measure(self, tiles: Sequence[tuple[NDArray[Any], NDArray[np.bool_]]]) -> FieldStats:
+        """The statistics of each channel, from each tile's values and where they are missing.
+
+        Tiles are measured together, since a call costs more than a small tile's pixels do.
+        """
+        values, missing = (self._by_channel(arrays) for arrays in zip(*tiles, strict=True))
+        return channel_stats(values, ~missing)
+
+    def _by_channel(self, tiles: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        """A row for each channel, with the pixels of all the tiles and dates."""
+        channels_first = [tile.swapaxes(0, 1) if self.dates else tile for tile in tiles]
+        rows = [tile.reshape(len(tile), -1) for tile in channels_first]
+        return np.concatenate(rows, axis=1) if len(rows) > 1 else rows[0]
 
 
 def layer_field(

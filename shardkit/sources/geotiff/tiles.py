@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 MissingIn = Literal["any", "all"]
 _Missing = dict[str, NDArray[np.bool_]]
+_TilePixels = tuple[dict[str, Any], _Missing]
 
 
 @dataclass(frozen=True)
@@ -154,14 +155,14 @@ class Tiles(ColumnSource):
     @override
     def read_measured(self, indices: Indices) -> tuple[Columns, Stats]:
         columns = self.schema.columns(len(indices))
-        stats = self._read(indices, columns, np.arange(len(indices)), measures=True)
-        return columns, merge_all(stats)
+        tiles = self._read(indices, columns, np.arange(len(indices)), measures=True)
+        return columns, self._measure(tiles) if tiles else {}
 
     def _read(
         self, indices: Indices, columns: Columns, slots: Indices, measures: bool
-    ) -> list[Stats]:
-        """Fill the columns. With `measures`, return each tile's statistics."""
-        stats = []
+    ) -> list[_TilePixels]:
+        """Fill the columns. With `measures`, return what each tile's statistics are taken of."""
+        to_measure = []
         needs_pixels = columns.keys() & self._pixel_fields
         # Values of one size are made in their column, and need no copy.
         names = [field.name for field in self._band_fields if field.name in columns]
@@ -177,10 +178,10 @@ class Tiles(ColumnSource):
                     pixels, missing = self._pixels(scene, box, targets)
                     sample |= pixels
                     if measures:
-                        stats.append(self._measure(pixels, missing))
+                        to_measure.append((pixels, missing))
                 for name in copied:
                     columns[name][slot] = sample[name]
-        return stats
+        return to_measure
 
     def _key(self, scene: Scene, box: Box) -> str:
         return f"{scene.name}_{box.row}_{box.column}" if self.tiling.tile else scene.name
@@ -195,9 +196,7 @@ class Tiles(ColumnSource):
             "position": (box.row, box.column, scene.grid.height, scene.grid.width),
         }
 
-    def _pixels(
-        self, scene: Scene, box: Box, targets: Mapping[str, NDArray[Any]]
-    ) -> tuple[dict[str, Any], _Missing]:
+    def _pixels(self, scene: Scene, box: Box, targets: Mapping[str, NDArray[Any]]) -> _TilePixels:
         """The fields that hold pixels, and where their bands are missing. Fills `targets`."""
         pixels: dict[str, Any] = {}
         missing: _Missing = {}
@@ -224,15 +223,15 @@ class Tiles(ColumnSource):
             sieve.require_kept(self._key(scene, box), labels.share_labelled(label))
         return label
 
-    def _measure(self, pixels: dict[str, Any], missing: _Missing) -> Stats:
+    def _measure(self, tiles: Sequence[_TilePixels]) -> Stats:
         stats: Stats = {
-            field.name: field.measure(pixels[field.name], missing[field.name])
+            field.name: field.measure([(p[field.name], gaps[field.name]) for p, gaps in tiles])
             for field in self._band_fields
             if field.values.dtype.kind != "c"
         }
-        if self._labels.of_pixels:
-            label = TileLabel(pixels["label"], missing["label"])
-            stats["label"] = self._labels.of_pixels.measure(label)
+        if labels := self._labels.of_pixels:
+            each = [TileLabel(pixels["label"], missing["label"]) for pixels, missing in tiles]
+            stats |= merge_all([{"label": labels.measure(label)} for label in each])
         return stats
 
     def _region_counts(self) -> Indices:
