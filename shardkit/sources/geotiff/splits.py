@@ -1,10 +1,9 @@
 """Dealing tiles to splits by scene, by group or by block of ground."""
 
 import fnmatch
-import itertools
 import numbers
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import cast
 
@@ -14,7 +13,9 @@ from numpy.typing import NDArray
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.randomness import Indices, make_key
 from shardkit.base.units import plural, whole_number
+from shardkit.sources.geotiff.blocks import blocks_of_tiles
 from shardkit.sources.geotiff.grid import Grid
+from shardkit.sources.geotiff.ground import ACROSS, DOWN, Outlines
 from shardkit.sources.geotiff.scenes import Scene
 from shardkit.sources.geotiff.tiles import Tiles
 
@@ -25,7 +26,6 @@ Splits = _Fractions | _Patterns
 _REST = "*"
 _TILES_ALONG_A_BLOCK = 8
 _NO_SPLIT = -1
-_SLIVER = 1e-3  # Of a pixel: grids that only touch do not overlap.
 
 
 def split_tiles(
@@ -159,79 +159,65 @@ def _by_blocks(tiles: Tiles, splits: _Fractions, size: int | None, seed: int) ->
     if not tile:
         raise UsageError("splitting by block needs a tile size")
     size = whole_number("block_size", size or _TILES_ALONG_A_BLOCK * tiles.tiling.stride, tile)
-    first, last = _block_spans(tiles, tile, size)
-    blocks, block_of, sizes = np.unique(first, return_inverse=True, return_counts=True, axis=0)
-    of_block = _by_fractions(list(map(str, blocks.tolist())), sizes, splits, seed)
-    owners = dict(zip(map(tuple, blocks.tolist()), of_block.tolist(), strict=True))
-    split_of: Indices = of_block[block_of.ravel()]
-    for index in np.flatnonzero((first != last).any(axis=1)).tolist():
-        split = split_of[index]
-        touched = itertools.product(*map(range, first[index], last[index] + 1))
+    touched = blocks_of_tiles(tiles, tile, size)
+    sizes = Counter(blocks[0] for blocks in touched)
+    names = [str(list(block)) for block in sizes]
+    of_block = _by_fractions(names, np.array([*sizes.values()]), splits, seed)
+    owners = dict(zip(sizes, of_block.tolist(), strict=True))
+    split_of = np.empty(len(tiles), np.int64)
+    for index, blocks in enumerate(touched):
+        split = owners[blocks[0]]
         # A block in which no tile starts goes to the split that reaches into it first.
-        touched_splits = {owners.setdefault(block, split) for block in touched}
-        if touched_splits != {split}:
-            split_of[index] = _NO_SPLIT
+        touched_splits = {owners.setdefault(block, split) for block in blocks}
+        split_of[index] = split if touched_splits == {split} else _NO_SPLIT
     return split_of
 
 
-def _block_spans(tiles: Tiles, tile: int, size: int) -> tuple[Indices, Indices]:
-    """The first and the last block that each tile touches, as (anchor, column, row).
-
-    Blocks lie on the ground, so that scenes of one place at several dates are cut alike. They are
-    counted in the pixels of an anchor: the first scene with the same CRS.
-    """
-    scene_of_tile, down, across = tiles.locate(np.arange(len(tiles)))
-    starts = np.searchsorted(scene_of_tile, np.arange(len(tiles.scenes) + 1))
-    anchors: dict[str, int] = {}
-    first, last = np.empty((2, len(tiles), 3), np.int64)
-    for number, scene in enumerate(tiles.scenes):
-        own, grid = slice(starts[number], starts[number + 1]), scene.grid
-        anchor = anchors.setdefault(grid.crs if grid.is_placed else scene.name, number)
-        top = tiles.tiling.starts(grid.height)[down[own]]
-        left = tiles.tiling.starts(grid.width)[across[own]]
-        bottom, right = np.minimum(top + tile, grid.height), np.minimum(left + tile, grid.width)
-        columns, rows = np.array([left, right, left, right]), np.array([top, top, bottom, bottom])
-        to_anchor = ~tiles.scenes[anchor].grid.transform @ grid.transform
-        corners = np.stack(to_anchor @ (columns, rows), axis=-1)  # (corner, tile, column or row)
-        first[own, 0] = last[own, 0] = anchor
-        first[own, 1:] = (corners.min(axis=0) + _SLIVER) // size
-        last[own, 1:] = (corners.max(axis=0) - _SLIVER) // size
-    return first, last
-
-
 def _overlap_notes(scenes: Sequence[Scene], split_of: Indices) -> list[str]:
-    """A note on the first two scenes of one CRS that share ground, but not their split."""
+    """A note on the first two scenes that share ground, but not their split."""
     by_crs: defaultdict[str, list[int]] = defaultdict(list)
     for number, scene in enumerate(scenes):
         if scene.grid.crs:
             by_crs[scene.grid.crs].append(number)
-    for _, members in sorted(by_crs.items()):
-        pair = _first_overlap([scenes[number] for number in members], split_of[members])
+    groups = [
+        (np.array(members), _outlines([scenes[number].grid for number in members]))
+        for _, members in sorted(by_crs.items())
+    ]
+    for place, (members, outlines) in enumerate(groups):
+        numbers, bounds = [members], [outlines.bounds]
+        for other_members, others in groups[place + 1 :]:
+            near, projected = others.near(outlines.crs, outlines.area)
+            numbers.append(other_members[near])
+            bounds.append(projected.bounds)
+        compared = np.concatenate(numbers)
+        pair = _first_overlap(np.concatenate(bounds), split_of[compared])
         if pair:
+            first, second = (scenes[compared[each]].name for each in pair)
             return [
-                f"Scenes in different splits share ground: {pair[0].name} and "
-                f"{pair[1].name}, perhaps more; to keep places apart, split by block"
+                f"Scenes in different splits share ground: {first} and {second}, perhaps more; "
+                "to keep places apart, split by block"
             ]
     return []
 
 
-def _first_overlap(scenes: Sequence[Scene], split_of: Indices) -> tuple[Scene, Scene] | None:
+def _first_overlap(bounds: NDArray[np.float64], split_of: Indices) -> tuple[int, int] | None:
     """Sweep from west to east, comparing each scene with those that start before it ends."""
-    bounds = np.array([_bounds(scene.grid) for scene in scenes])
     order = np.argsort(bounds[:, 0], kind="stable")
     west, south, east, north = bounds[order].T.copy()
     split_of = split_of[order]
-    for place in range(len(scenes)):
+    for place in range(len(bounds)):
         near = slice(place + 1, int(np.searchsorted(west, east[place])))
         meets = (south[near] < north[place]) & (north[near] > south[place])
         others = order[near][meets & (split_of[near] != split_of[place])]
         if others.size:
-            return scenes[order[place]], scenes[others[0]]
+            return order[place], others[0]
     return None
 
 
-def _bounds(grid: Grid) -> tuple[float, float, float, float]:
-    """The lowest x and y of its pixels' centres, and then the highest."""
-    columns, rows = np.meshgrid([0.5, grid.width - 0.5], [0.5, grid.height - 0.5])
-    x, y = grid.transform @ (columns.ravel(), rows.ravel())
-    return x.min(), y.min(), x.max(), y.max()
+def _outlines(grids: Sequence[Grid]) -> Outlines:
+    """Grids of one CRS, out to the centres of their outer pixels."""
+    points = [
+        grid.transform @ (0.5 + ACROSS * (grid.width - 1), 0.5 + DOWN * (grid.height - 1))
+        for grid in grids
+    ]
+    return Outlines(grids[0].crs, *np.array(points).swapaxes(0, 1))
