@@ -15,6 +15,7 @@ from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import to_plain_json
 from shardkit.operations.info.contents import ClassBalance, class_balance
 from shardkit.operations.info.coverage import footprint, time_range
+from shardkit.operations.info.footprints import write_footprints
 from shardkit.storage import paths
 from shardkit.storage.writing import make_folder, write_atomically
 
@@ -100,17 +101,28 @@ class Info:
         return "\n".join(one_line(line)[:_LINE_WIDTH] for line in lines)
 
 
-def info(path: paths.Inputs, *, preview: paths.PathLike | None = None) -> Info:
+def info(
+    path: paths.Inputs,
+    *,
+    preview: paths.PathLike | None = None,
+    footprints: paths.PathLike | None = None,
+) -> Info:
     """Describe a dataset with its splits, or other tools' shards.
 
     Args:
         path: As for `open`.
         preview: A .png or .jpg file, to draw a contact sheet of some samples in.
+        footprints: A .geojson file, to write the outline of every map tile to.
     """
     target = None if preview is None else paths.locate(preview)
     if target and target.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise UsageError(f"the preview {target} must be a .png or .jpg file")
+    outlines = None if footprints is None else paths.locate(footprints)
+    if outlines and outlines.suffix.lower() != ".geojson":
+        raise UsageError(f"the footprints {outlines} must be a .geojson file")
     datasets = opening.open_splits(path, streaming=True)
+    if outlines:
+        write_footprints(datasets, outlines)
     if target:
         from shardkit.operations.info.sheet import contact_sheet
 

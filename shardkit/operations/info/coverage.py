@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.core.fields import Scalar
-from shardkit.core.schema import Columns, as_array
 from shardkit.datasets.dataset import Dataset
 from shardkit.operations.info.contents import read_spaced
+from shardkit.operations.info.footprints import PLACE, points_of_tiles, tile_size
 from shardkit.series.calendars import Calendar
 from shardkit.series.selection import TIME
 from shardkit.series.times import format_time
@@ -53,9 +53,8 @@ def footprint(data: Dataset) -> dict[str, float] | None:
     if points := coordinates(data):
         both = np.reshape([unbroken(points[1]), points[0]], (2, -1))
         return _bounds(*np.nanmin(both, axis=1).tolist(), *np.nanmax(both, axis=1).tolist())
-    if data.schema.keys() >= {"transform", "crs", "position", "image"}:
-        return _footprint_of_tiles(data)
-    return None
+    size = tile_size(data)
+    return _footprint_of_tiles(data, size) if size else None
 
 
 def _is_axis(values: object) -> TypeGuard[list[float]]:
@@ -68,13 +67,12 @@ def _bounds(west: float, south: float, east: float, north: float) -> dict[str, f
     return {"west": west, "south": south, "east": east, "north": north}
 
 
-def _footprint_of_tiles(data: Dataset) -> dict[str, float] | None:
+def _footprint_of_tiles(data: Dataset, size: tuple[int | None, ...]) -> dict[str, float] | None:
     from rasterio.warp import transform_bounds
 
-    tile_shape = getattr(data.schema["image"], "shape", (None, None))[-2:]
     boxes = []
-    for columns in read_spaced(data, ["transform", "crs", "position"]):
-        x, y = _tile_corners(columns, tile_shape)
+    for columns in read_spaced(data, PLACE):
+        x, y = points_of_tiles(columns, size, down=[0, 0, 1, 1], across=[0, 1, 0, 1])
         systems = np.array(columns["crs"])
         for crs in set(columns["crs"]) - {""}:
             own_x, own_y = x[systems == crs], y[systems == crs]
@@ -85,17 +83,3 @@ def _footprint_of_tiles(data: Dataset) -> dict[str, float] | None:
     west, south, _, _ = np.min(boxes, axis=0).tolist()
     _, _, east, north = np.max(boxes, axis=0).tolist()
     return _bounds(west, south, east, north)
-
-
-def _tile_corners(
-    columns: Columns, tile_shape: tuple[int | None, ...]
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The x and y of each tile's four corners in its own CRS, without padding beyond its scene."""
-    row, column, scene_height, scene_width = as_array(columns["position"]).T
-    height = np.minimum(tile_shape[0] or scene_height, scene_height - row)
-    width = np.minimum(tile_shape[1] or scene_width, scene_width - column)
-    down = height[:, None] * [0, 0, 1, 1]
-    across = width[:, None] * [0, 1, 0, 1]
-    # The terms of an affine transform:
-    a, b, c, d, e, f = as_array(columns["transform"]).T[..., None]
-    return a * across + b * down + c, d * across + e * down + f
