@@ -283,8 +283,8 @@ def _of_finished(part: _Part, stats: Mapping[str, Any]) -> dict[str, list[Any]]:
     }
     if part.undone:
         mean, std = part.undone
-        for name in figures.keys() & {"mean", "min", "max"}:
-            figures[name] = (np.array(figures[name]) * std + mean).tolist()
+        for name in figures.keys() & {"mean", "min", "max", "percentiles"}:
+            figures[name] = (np.array(figures[name]).T * std + mean).T.tolist()
         for name in figures.keys() & {"std", "diff_mean", "diff_std"}:
             figures[name] = (np.array(figures[name]) * std).tolist()
     return figures

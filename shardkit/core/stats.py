@@ -8,6 +8,7 @@ from typing import Any, TypedDict, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.core import percentiles
 from shardkit.core.fields import Array, Field, Image
 from shardkit.core.schema import Column, Columns, as_list
 from shardkit.pixels import codec
@@ -24,6 +25,7 @@ class FieldStats(TypedDict, total=False):
     max: list[float]
     nan_count: list[int]
     all_nan_samples: list[int]
+    percentiles: list[list[float]]  # From the 0th to the 100th, approximately.
     # The same, of the change over one time step:
     diff_count: list[int]
     diff_mean: list[float]
@@ -47,6 +49,8 @@ _MOMENTS = ("count", "mean", "std")
 DIFFERENCE_MOMENTS = ("diff_count", "diff_mean", "diff_std")
 
 _MOST_CLASSES = 4096  # More are instance numbers or measurements, and get no histogram.
+# Each shard's percentiles are held until the commit, which for more channels takes gigabytes.
+_MOST_CHANNELS_FOR_PERCENTILES = 32
 _VALUES_AT_ONCE = 1 << 16  # Keeps the float64 copy in the CPU's cache.
 
 
@@ -74,7 +78,7 @@ def _image_stats(images: list[codec.StoredImage]) -> FieldStats:
 def _array_stats(field: Array, column: Column) -> FieldStats:
     batches = [one[None] for one in column] if isinstance(column, list) else [column]
     channels_first = (np.moveaxis(batch, field.channel_axis + 1, 0) for batch in batches)
-    return functools.reduce(_merge_field, map(_batch_stats, channels_first))
+    return _merge_field(list(map(_batch_stats, channels_first)))
 
 
 def _batch_stats(values: NDArray[Any]) -> FieldStats:
@@ -89,8 +93,30 @@ def _batch_stats(values: NDArray[Any]) -> FieldStats:
 
 def channel_stats(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> FieldStats:
     """Figures over the finite (and `valid`) values, for each entry of the first axis."""
+    rows, usable = _as_rows(values, valid)
+    stats = channel_moments(rows, usable)
+    if len(rows) > _MOST_CHANNELS_FOR_PERCENTILES:
+        return stats
+    inner = percentiles.estimate(rows)
+    for channel in np.flatnonzero(np.less(stats["count"], rows.shape[1])):
+        counted = np.isfinite(rows[channel])
+        if usable is not None:
+            counted &= usable[channel]
+        inner[channel] = percentiles.estimate(rows[channel][counted][None])
+    stats["percentiles"] = np.column_stack([stats["min"], inner, stats["max"]]).tolist()
+    return stats
+
+
+def _as_rows(
+    values: NDArray[Any], valid: NDArray[np.bool_] | None
+) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
     rows = values.reshape(len(values), values[0].size)
-    usable = None if valid is None else np.broadcast_to(valid, values.shape).reshape(rows.shape)
+    return rows, None if valid is None else np.broadcast_to(valid, values.shape).reshape(rows.shape)
+
+
+def channel_moments(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> FieldStats:
+    """The figures of `channel_stats` that are exact: all but the percentiles."""
+    rows, usable = _as_rows(values, valid)
     step = max(_VALUES_AT_ONCE // len(rows), 1024)
     spans = [np.s_[:, start : start + step] for start in range(0, max(rows.shape[1], 1), step)]
     parts = [_moments(rows[span], None if usable is None else usable[span]) for span in spans]
@@ -145,8 +171,17 @@ _COMBINE: dict[str, np.ufunc] = {
 }
 
 
-def _merge_field(a: Mapping[str, Any], b: Mapping[str, Any]) -> FieldStats:
-    """The statistics of a union. Those that one side lacks, or that have no rule, are left out."""
+def _merge_field(parts: Sequence[FieldStats]) -> FieldStats:
+    """The statistics of a union. Those that one part lacks, or that have no rule, are left out."""
+    merged = copy.copy(functools.reduce(_merge_two, parts))
+    if len(parts) > 1 and all("percentiles" in part and "count" in part for part in parts):
+        # All at once, since each merge of percentiles loses a little.
+        counts = [part["count"] for part in parts]
+        merged["percentiles"] = percentiles.merge([part["percentiles"] for part in parts], counts)
+    return merged
+
+
+def _merge_two(a: Mapping[str, Any], b: Mapping[str, Any]) -> FieldStats:
     shared = [key for key in a if key in b]
     merged = {key: _COMBINE[key](a[key], b[key]).tolist() for key in shared if key in _COMBINE}
     for keys in (_MOMENTS, DIFFERENCE_MOMENTS):
@@ -172,5 +207,4 @@ def merge_all(parts: Sequence[Mapping[str, FieldStats]]) -> Stats:
     if not parts:
         return {}
     names = [name for name in parts[0] if all(name in part for part in parts)]
-    merged = {name: functools.reduce(_merge_field, (p[name] for p in parts)) for name in names}
-    return {name: copy.copy(stats) for name, stats in merged.items()}
+    return {name: _merge_field([part[name] for part in parts]) for name in names}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from shardkit.base.units import plural
 from shardkit.core.fields import Array, Field
+from shardkit.core.percentiles import LEVELS
 from shardkit.datasets.manifest_types import (
     INTEGER,
     NUMBER,
@@ -33,7 +34,9 @@ def _is_histogram(value: object) -> bool:
 
 def _types_of_statistics(channels: int) -> dict[str, JsonType]:
     per_channel = list_of(NUMBER, f"{plural(channels, 'number')}, one for each channel", channels)
+    percentiles = list_of(NUMBER, "numbers", len(LEVELS))
     return {
+        "percentiles": list_of(percentiles, f"{len(LEVELS)} numbers for each channel", channels),
         **dict.fromkeys(_PER_CHANNEL, per_channel),
         **dict.fromkeys(_IMAGE_SIZES, list_of(INTEGER, "2 integers", 2)),
         **dict.fromkeys(_TOTALS, INTEGER),

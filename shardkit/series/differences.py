@@ -21,7 +21,7 @@ from shardkit.core.extra_statistics import ExtraStatistics, Measurer
 from shardkit.core.fields import Array
 from shardkit.core.schema import Columns
 from shardkit.core.source import Source
-from shardkit.core.stats import Stats, channel_stats
+from shardkit.core.stats import Stats, channel_moments
 from shardkit.series.normalization import Normalization
 from shardkit.series.selection import DATA, MEMBER, TIME
 
@@ -99,6 +99,6 @@ class _Differences:
         with np.errstate(invalid="ignore"):
             for number, (later, earlier) in enumerate(pairs):
                 np.subtract(later, earlier, out=self._scratch[:, number], dtype=np.float64)
-        found = channel_stats(self._scratch)
+        found = channel_moments(self._scratch)
         count, mean, std = found["count"], found["mean"], found["std"]
         return {DATA: {"diff_count": count, "diff_mean": mean, "diff_std": std}}

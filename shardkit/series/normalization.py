@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from shardkit.base.errors import DataError, UsageError
 from shardkit.core.attrs import MAPPED_SINCE_STORED, STORED, TRAINING, TRAINING_DIFFERENCES
 from shardkit.core.source import Omitted, Source, as_source, sample_error
-from shardkit.core.stats import Stats, channel_stats, merge_all
+from shardkit.core.stats import Stats, channel_moments, merge_all
 from shardkit.execution.progress import Progress
 from shardkit.execution.workers import Report, run_tasks
 from shardkit.series.names import short_name
@@ -53,7 +53,7 @@ class Normalization:
             mean, std, diff_std = mean * scale + shift, std * scale, diff_std * scale
         means, stds = (dict(zip(channels, each.tolist(), strict=True)) for each in (mean, std))
         for name, array in source.static.items():
-            found = channel_stats(array[None])
+            found = channel_moments(array[None])
             means[name], stds[name] = found["mean"][0], found["std"][0]
         deviations = zip(channels, diff_std.tolist(), strict=True)
         known = {name: deviation for name, deviation in deviations if math.isfinite(deviation)}

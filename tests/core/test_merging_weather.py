@@ -74,6 +74,8 @@ def test_windows_are_physical_or_normalised_as_each_side_alone(root, names):
     alone = [values(side.windows(normalize=True), "targets") for side in sides]
     pairs = merged.windows(inputs=["z_850", "lsm", "t2m"], normalize=True)
     assert np.allclose(values(pairs, "targets"), np.concatenate(alone, axis=1), atol=1e-4)
+    medians = np.array(merged.stats["data"]["percentiles"])[:, 50]
+    assert np.allclose((frames(merged) < medians[:, None, None]).mean((0, 2, 3)), 0.5, atol=0.05)
     assert np.allclose(
         [*Normalization.of(merged).std.values()][:3], FRAMES[4:].std((0, 2, 3)), 1e-3
     )

@@ -170,6 +170,8 @@ def _channel(stats: dict[str, Any], number: int, name: str) -> str:
     figures = [
         f"{key} {stats[key][number]:.6g}" for key in ("mean", "std", "min", "max") if key in stats
     ]
+    if "percentiles" in stats:
+        figures += [f"p{level} {stats['percentiles'][number][level]:.4g}" for level in (2, 50, 98)]
     if "nan_count" in stats and stats["nan_count"][number]:
         figures.append(f"{stats['nan_count'][number]:,} NaN")
     return f"{name}: {', '.join(figures)}" if figures else name
