@@ -174,7 +174,7 @@ class _Predictions:
             start = int(self._pairs.in_parent(np.array([window]))[0])
             channels = [self._frames.channels.index(n) for n in self._pairs.channels("targets")]
             forecast = forecast + self._frames.read(start, np.array(channels))
-        return forecast
+        return np.asarray(forecast)
 
 
 def _as_numpy(values: Any) -> NDArray[Any]:

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from typing_extensions import override
 
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import STEP
+from shardkit.core.attrs import CALENDAR, STEP
 from shardkit.core.fields import Array, Field, Scalar
 from shardkit.core.schema import KEY, Columns, Schema, as_array, scatter
 from shardkit.core.source import ColumnSource, InputState, Omitted, digest
-from shardkit.series.calendars import CALENDAR
 from shardkit.series.differences import MEMBERS
 from shardkit.series.selection import DATA, MEMBER, TIME
 from shardkit.series.times import HOUR, format_time
