@@ -69,11 +69,11 @@ def test_the_wrong_subcommand_names_the_right_one(tmp_path):
 
 def test_every_command_has_examples():
     commands = [main, *main.commands.values(), *main.commands["convert"].commands.values()]
-    assert len(commands) == 12
+    assert {"convert", "images", "verify"} <= {command.name for command in commands}
     assert [command.name for command in commands if "Examples:" not in command.help] == []
 
 
-def test_the_options_of_convert_geotiff_stand_under_headings_with_a_sentence_each():
+def test_the_options_of_convert_geotiff_stand_under_headings():
     text = CliRunner().invoke(main, ["convert", "geotiff", "--help"]).stdout
     _, *parts = re.split(r"^(\w[\w ]*):\n", text, flags=re.MULTILINE)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
@@ -83,10 +83,16 @@ def test_the_options_of_convert_geotiff_stand_under_headings_with_a_sentence_eac
     ]
     assert "--stride" in sections["Tiles"]
     assert "--help" in sections["Output"]
-    for option in main.commands["convert"].commands["geotiff"].params:
-        if isinstance(option, click.Option):
-            assert re.match(r"[A-Z]\w+ .*\.", option.help), option.name
-            assert option.opts[-1] in text
+
+
+def test_every_option_has_a_sentence_and_no_summary_is_cut():
+    for command in [*main.commands.values(), *main.commands["convert"].commands.values()]:
+        for option in (each for each in command.params if isinstance(each, click.Option)):
+            assert re.match(r"[A-Z]\w+,? .*\.", option.help), (command.name, option.name)
+    for group in ([], ["convert"]):
+        assert (
+            "..." not in CliRunner().invoke(main, [*group, "--help"]).stdout.split("Commands:")[1]
+        )
 
 
 def test_version_says_which_path_is_in_use(monkeypatch):

@@ -14,6 +14,7 @@ from shardkit.base.messages import one_line, printable
 from shardkit.base.version import __version__
 from shardkit.cli.bench import bench
 from shardkit.cli.convert import convert
+from shardkit.cli.headings import ListingGroup
 from shardkit.cli.index import index
 from shardkit.cli.info import info
 from shardkit.cli.shared import verbosity_options
@@ -22,7 +23,7 @@ from shardkit.cli.verify import verify
 _LESS_MEMORY = "give it fewer inputs at a time, or lower --workers if it has that option"
 
 
-class _Commands(click.Group):
+class _Commands(ListingGroup):
     """Turns expected errors into a message and an exit status."""
 
     @override

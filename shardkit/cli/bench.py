@@ -15,21 +15,30 @@ from shardkit.cli.shared import COUNT, SECONDS, CommaList, finish, output_option
     "loaders",
     multiple=True,
     metavar="NAME",
-    help="shardkit, shardkit-fast, shardkit-processes, shardkit-torch, shardkit-dali, dali, ffcv, "
-    "tensorflow, webdataset or raw-read; may be repeated.  [default: all]",
+    help="Time this loader: shardkit, shardkit-fast, shardkit-processes, shardkit-torch, "
+    "shardkit-dali, dali, ffcv, tensorflow, webdataset or raw-read. Repeat it for several.  "
+    "[default: all]",
 )
-@click.option("--batch-size", type=COUNT, help="[default: 128, or fewer for large samples]")
+@click.option(
+    "--batch-size",
+    type=COUNT,
+    help="Load batches of this size.  [default: 128, or fewer for large samples]",
+)
 @click.option(
     "--threads",
     type=CommaList(int),
-    help="For each loader; several are tried in turn.  [default: all usable cores]",
+    help="Give each loader this many threads, or try several counts.  [default: all cores]",
 )
-@click.option("--seconds", type=SECONDS, help="How long each run is timed.  [default: 3]")
-@click.option("--runs", type=COUNT, help="How often each is run.  [default: 3]")
+@click.option("--seconds", type=SECONDS, help="Time each run for this long.  [default: 3]")
+@click.option("--runs", type=COUNT, help="Run each loader this often.  [default: 3]")
 @click.option("--all-formats", is_flag=True, help="Try the same samples in all three formats.")
-@click.option("--full/--quick", default=False, help="The suite's size.  [default: quick]")
-@click.option("--photos", metavar="FOLDER", help="Photographs to cut the suite's images from.")
-@click.option("--scratch", metavar="FOLDER", help="For temporary data; the full suite takes 10 GB.")
+@click.option(
+    "--full/--quick", default=False, help="Choose the size of the suite.  [default: quick]"
+)
+@click.option("--photos", metavar="FOLDER", help="Cut the suite's images from these photographs.")
+@click.option(
+    "--scratch", metavar="FOLDER", help="Put temporary data here. The full suite takes 10 GB."
+)
 @click.option("--chart", metavar="OUT.png", help="Draw the result.")
 @progress_option
 @output_options

@@ -1,5 +1,6 @@
-"""Headings that divide the options in a command's `--help`."""
+"""The layout of `--help`: options under headings, and commands with their whole summaries."""
 
+import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -30,6 +31,16 @@ def heading(title: str, is_last: bool = False) -> Callable[[Command], Command]:
         return function
 
     return decorate
+
+
+class ListingGroup(click.Group):
+    """A group whose help gives each command's whole first sentence, which click would cut."""
+
+    @override
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        first_paragraph = inspect.cleandoc(cmd.help or "").partition("\n\n")[0]
+        cmd.short_help = cmd.short_help or " ".join(first_paragraph.split())
+        super().add_command(cmd, name)
 
 
 class HeadedCommand(click.Command):

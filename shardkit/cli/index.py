@@ -10,7 +10,7 @@ from shardkit.cli.shared import finish, output_options, progress_option, workers
 
 @click.command()
 @click.argument("files", nargs=-1, required=True)
-@click.option("-o", "--output", help="The index for a single FILE, or a folder/ for several.")
+@click.option("-o", "--output", help="Write the index to this file, or several to this folder/.")
 @workers_option
 @progress_option
 @output_options

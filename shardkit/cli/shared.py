@@ -62,7 +62,9 @@ def _progress(context: click.Context, parameter: click.Parameter, show: bool | N
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster: tcp://HOST:8786, or its file."
 )
-indexes_option = click.option("--indexes", metavar="FOLDER", help="Where other tools' indexes lie.")
+indexes_option = click.option(
+    "--indexes", metavar="FOLDER", help="Look for other tools' indexes in this folder."
+)
 workers_option = click.option(
     "--workers", type=COUNT, help="Run this many worker processes.  [default: all usable cores]"
 )

@@ -17,14 +17,14 @@ from shardkit.cli import shared
     "with_readers",
     multiple=True,
     type=click.Choice(["webdataset", "tensorflow", "ffcv", "dali"]),
-    help="Read with that library too, and compare; may be repeated.",
+    help="Read with that library too, and compare. Repeat it for several.",
 )
 @click.option(
     "--timeout",
     type=shared.SECONDS,
     default=300,
     show_default=True,
-    help="Its seconds for each shard.",
+    help="Allow that library this many seconds for each shard.",
 )
 @shared.indexes_option
 @click.option("--strict", is_flag=True, help="Count warnings as faults.")

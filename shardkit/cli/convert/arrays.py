@@ -13,17 +13,17 @@ if TYPE_CHECKING:  # `--help` must not wait for NumPy.
 
 
 @source_command
-@click.option("--fields", type=CommaList(), help="The arrays to take.  [default: all]")
+@click.option("--fields", type=CommaList(), help="Take only these arrays.  [default: all]")
 @click.option(
     "--pair-by",
     type=click.Choice(["folder", "suffix", "prefix", "name", "none"]),
-    help="What tells a file's field: images/a.npy, a_image.npy, image_a.npy or a/image.npy.  "
+    help="Say what names a file's field: images/a.npy, a_image.npy, image_a.npy or a/image.npy.  "
     "[default: by the layout]",
 )
 @click.option(
     "--samples",
     type=click.Choice(["files", "rows"]),
-    help="Each file, or each entry of the first axis.  [default: files in a folder]",
+    help="Make a sample of each file, or of each row.  [default: files in a folder]",
 )
 def arrays(**options: Any) -> "Source":
     """NumPy files paired by name, or the rows of Zarr, HDF5 or NumPy arrays.

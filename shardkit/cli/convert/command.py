@@ -12,7 +12,7 @@ import shardkit
 from shardkit.base.errors import DataError
 from shardkit.cli.convert.config import load_config
 from shardkit.cli.convert.guessing import likely_command
-from shardkit.cli.headings import HeadedCommand, heading
+from shardkit.cli.headings import HeadedCommand, ListingGroup, heading
 from shardkit.cli.shared import (
     COUNT,
     finish,
@@ -114,7 +114,7 @@ _OUTPUT_OPTIONS = (
 )
 
 
-class _Sources(click.Group):
+class _Sources(ListingGroup):
     def resolve_command(self, context: click.Context, arguments: list[str]) -> Any:
         if arguments[0] not in self.commands and not context.resilient_parsing:
             likely = likely_command(arguments[:1]) or f"{{{','.join(sorted(self.commands))}}}"

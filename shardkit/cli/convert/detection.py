@@ -82,14 +82,14 @@ def yolo(format: str, **options: Any) -> "Source":
     type=click.IntRange(0, 1),
     default=1,
     show_default=True,
-    help="The corners count pixels from this number.",
+    help="Take the corners to count pixels from this number.",
 )
 @click.option(
     "--wrong-size",
     type=click.Choice(["fail", "scale", "ignore"]),
     default="fail",
     show_default=True,
-    help="If a stated size is not the image's: stop, scale the boxes, or ignore the size.",
+    help="Stop, scale the boxes or ignore the size, where that is not the image's.",
 )
 @_clip_option
 @image_options

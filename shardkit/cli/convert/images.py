@@ -88,7 +88,7 @@ def images(
 ) -> "Source | Mapping[str, Source]":
     """Folders of images, labelled by their subfolders, by a list, or by masks.
 
-    JPEGs are stored untouched, unless they must be turned, shrunk or made RGB.
+    JPEGs are stored untouched, unless they must be rotated, shrunk or made RGB.
 
     \b
     Examples:

@@ -30,17 +30,23 @@ def _schema(
 
 @source_command
 @click.option(
-    "--fields", type=CommaList(), help="The fields to keep, by their old names.  [default: all]"
+    "--fields",
+    type=CommaList(),
+    help="Keep only these fields, given by their old names.  [default: all]",
 )
 @click.option(
-    "--rename", multiple=True, callback=_renames, metavar="OLD=NEW,...", help="New names."
+    "--rename",
+    multiple=True,
+    callback=_renames,
+    metavar="OLD=NEW,...",
+    help="Give fields new names.",
 )
-@click.option("--raw", type=CommaList(), help="Fields to keep as their bytes, undecoded.")
+@click.option("--raw", type=CommaList(), help="Keep these fields as their bytes, undecoded.")
 @click.option(
     "--schema",
     metavar="FILE.json",
     callback=_schema,
-    help="The fields, as `info --json` gives them.",
+    help="Read the fields that this file states, in the form that `info --json` gives.",
 )
 @click.option(
     "--without",
