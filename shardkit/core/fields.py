@@ -67,7 +67,7 @@ class Image(Field):
     @override
     def check(self, value: Any) -> codec.StoredImage:
         if isinstance(value, bytes | bytearray | memoryview):
-            return codec.settle(bytes(value))
+            return codec.to_stored(bytes(value))
         pixels = codec.from_pillow(value) if isinstance(value, PIL.Image.Image) else value
         pixels = np.array(pixels, order="C")
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:

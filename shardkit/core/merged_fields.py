@@ -40,11 +40,11 @@ class MergedFields:
         """How `data` is joined, if several sources have it."""
         for name, numbers in self.holders.items():
             if len(numbers) > 1:
-                self._settle(name, numbers, on)
+                self._resolve_shared(name, numbers, on)
         fields = {name: parts[numbers[0]].schema[name] for name, numbers in self.holders.items()}
         self.schema = Schema(fields | {DATA: self.channels.field} if self.channels else fields)
 
-    def _settle(self, name: str, numbers: list[int], on: str) -> None:
+    def _resolve_shared(self, name: str, numbers: list[int], on: str) -> None:
         """Decide what becomes of a field that several sources have."""
         fields = [self._parts[number].schema[name] for number in numbers]
         owners = [self._names[number] for number in numbers]

@@ -22,7 +22,7 @@ from shardkit.base.errors import DataError
 from shardkit.pixels.damage import MOST_PIXELS_IN_A_BYTE, require_enough_data, require_intact
 from shardkit.pixels.headers import APP1, JPEG_END, JPEG_START, segments
 from shardkit.pixels.opening import most_pixels, open_image, require_size
-from shardkit.pixels.orientation import orientation_in, orientation_of, turned
+from shardkit.pixels.orientation import apply_orientation, orientation_in, orientation_of
 
 Pixels = NDArray[np.uint8]
 StoredImage = bytes | Pixels
@@ -64,7 +64,7 @@ def is_plain(data: bytes) -> bool:
     return True
 
 
-def settle(data: bytes) -> StoredImage:
+def to_stored(data: bytes) -> StoredImage:
     """An image file as a stored image: untouched if it can be, and otherwise decoded."""
     return data if is_plain(data) else _decode_with_pillow(data)
 
@@ -232,7 +232,7 @@ def from_pillow(image: PIL.Image.Image) -> Pixels:
             "store it as an Array, or use `shardkit convert geotiff`"
         )
     image.info.pop("transparency", None)  # Pillow would warn of dropping it.
-    return np.array(turned(np.asarray(image.convert("RGB")), orientation), order="C")
+    return np.array(apply_orientation(np.asarray(image.convert("RGB")), orientation), order="C")
 
 
 def to_file(image: StoredImage) -> bytes:

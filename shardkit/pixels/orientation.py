@@ -32,7 +32,7 @@ def swaps_axes(orientation: int) -> bool:
     return TURNS[orientation][0]
 
 
-def turned(planes: NDArray[Any], orientation: int) -> NDArray[Any]:
+def apply_orientation(planes: NDArray[Any], orientation: int) -> NDArray[Any]:
     """A view of an array, rotated and flipped upright. Its first two axes are the file's."""
     swaps, flips_rows, flips_columns = TURNS[orientation]
     planes = planes.swapaxes(0, 1) if swaps else planes
@@ -43,9 +43,9 @@ def turned(planes: NDArray[Any], orientation: int) -> NDArray[Any]:
     return planes
 
 
-def turned_back(planes: NDArray[Any], orientation: int) -> NDArray[Any]:
-    """The inverse of `turned`."""
-    return turned(planes, _UNDOING.get(orientation, orientation))
+def undo_orientation(planes: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """The inverse of `apply_orientation`."""
+    return apply_orientation(planes, _UNDOING.get(orientation, orientation))
 
 
 def orientation_in(exif: bytes) -> int:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from shardkit.base.errors import UsageError
 from shardkit.base.units import whole_number
 from shardkit.pixels import codec
-from shardkit.pixels.orientation import orientation_of, swaps_axes, turned
+from shardkit.pixels.orientation import apply_orientation, orientation_of, swaps_axes
 
 Encoding = Literal["auto", "jpeg", "lossless", "raw"]
 
@@ -38,7 +38,7 @@ class Picture(NamedTuple):
 
     def to_upright(self, planes: NDArray[Any]) -> NDArray[Any]:
         """Rotate and flip an array as the image was. Its first two axes are the file's."""
-        return turned(planes, self.orientation)
+        return apply_orientation(planes, self.orientation)
 
     @property
     def size_in_file(self) -> tuple[int, int]:
@@ -116,7 +116,7 @@ class Preparation:
             orientation = orientation_of(image)
             change = _needed_change(image, orientation)
             is_lossy = codec.is_jpeg(data) or (image.format == "WEBP" and _is_lossy_webp(data))
-        pixels = codec.decode(codec.settle(data))
+        pixels = codec.decode(codec.to_stored(data))
         if codec.is_plain(data):
             change = self._change_asked_for(data) or change
         height, width = pixels.shape[:2]

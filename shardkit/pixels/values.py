@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.pixels import codec
-from shardkit.pixels.orientation import is_turned_by_pillow, orientation_of, turned_back
+from shardkit.pixels.orientation import is_turned_by_pillow, orientation_of, undo_orientation
 
 _DTYPES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "int32", "F": "float32"}
 _PNG_DEPTH, _PNG_COLOUR = 24, 25
@@ -38,7 +38,7 @@ def read_values_and_orientation(data: bytes) -> tuple[NDArray[Any], int]:
         orientation = orientation_of(image)
         values = np.asarray(image).astype(describe_values(image)[0])
         if is_turned_by_pillow(image):
-            values = turned_back(values, orientation)
+            values = undo_orientation(values, orientation)
     if depth in (2, 4) and colour == _PNG_GREY:
         values //= 255 // (2**depth - 1)  # Pillow stretches them for display.
     return values, orientation

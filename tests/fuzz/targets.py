@@ -107,7 +107,7 @@ def targets(folder):
         return (folder / name / "x.idx").read_bytes(), as_file(f"{name}/x.idx", run)
 
     def image(data):
-        each_of(lambda: Preparation(8).prepare(data), lambda: codec.decode(codec.settle(data)))
+        each_of(lambda: Preparation(8).prepare(data), lambda: codec.decode(codec.to_stored(data)))
 
     def mds_listing():
         (folder / "mds index").mkdir()

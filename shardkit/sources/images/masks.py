@@ -12,7 +12,7 @@ from shardkit.base.units import plural
 from shardkit.core.fields import Array
 from shardkit.pixels import codec
 from shardkit.pixels.opening import open_image
-from shardkit.pixels.orientation import turned
+from shardkit.pixels.orientation import apply_orientation
 from shardkit.pixels.preparing import Picture
 from shardkit.pixels.resample import resize_planes
 from shardkit.pixels.values import describe_values, read_values_and_orientation
@@ -119,7 +119,7 @@ def mask_values(
     values, orientation = read_values_and_orientation(data)
     if values.ndim > len(field.shape) and (values[..., :3] == values[..., :1]).all():
         values = values[..., 0]  # Grey, saved as RGB.
-    upright = turned(values, orientation)
+    upright = apply_orientation(values, orientation)
     if picture is None:
         return field.check(upright)
     if orientation != 1 and upright.shape[:2] == picture.upright_size:
