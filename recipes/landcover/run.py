@@ -95,7 +95,7 @@ class Patches(ShardDataModule):
         super().__init__(
             *(self.folder / split for split in ("train", "val", "test")),
             batch_size=3,
-            train_options={"transforms": {"image": moves, "label": moves}},
+            train_options={"transforms": {("image", "label"): moves}},
         )
 
     def prepare_data(self):
