@@ -10,7 +10,7 @@ import pytest
 import shardkit
 from recipes.demo import run as demo
 from shardkit.sources import ImageFolder
-from tests.support import needs
+from tests.support import needs, products, vectors
 from tests.support.cli import python
 
 PAGES = [*sorted(needs.ROOT.glob("*.md")), *sorted(needs.ROOT.glob("docs/*.md"))]
@@ -38,11 +38,19 @@ def steady(line):
     return re.sub(r"[\d.,]+ (s|B|kB|MB)\b", "", line).rstrip()
 
 
+def make_fields(path):
+    shapes = [vectors.pixel_box(left, 40, left + 90, 200) for left in (20, 150, 300)]
+    vectors.write_geojson(path, shapes, crop=["wheat", "maize", "wheat"])
+
+
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
     demo.make_photos(folder / "photos")
     demo.make_scene(folder / "scene.tif")
+    make_fields(folder / "fields.geojson")
+    for date, baseline in (("20210601", "03.00"), ("20230601", "05.09")):
+        products.safe(folder / "products", date, baseline, side=96, spread=0)
     demo.make_weather(folder / "era5.nc")
     return folder
 

@@ -63,8 +63,8 @@ def _numbers(rng, side, count=1):
     return numbers
 
 
-def safe(folder, date="20230601", baseline="05.09", level="2A", side=24, **profile):
-    """A SAFE. Each band's offset is -1000 minus its `band_id`, so that a mix-up shows."""
+def safe(folder, date="20230601", baseline="05.09", level="2A", side=24, spread=1, **profile):
+    """A SAFE. Each band's offset is -1000 minus `spread` times its id, so that a mix-up shows."""
     rng, start = np.random.default_rng(int(date)), f"{date}T100559"
     number = baseline.replace(".", "")
     root = folder / f"S2B_MSIL{level}_{start}_N{number}_R022_T33UUP_{date}T131937.SAFE"
@@ -88,7 +88,7 @@ def safe(folder, date="20230601", baseline="05.09", level="2A", side=24, **profi
     tags = [(f"{quantity}QUANTIFICATION_VALUE", "", 10000)]
     tags += [("AOT_QUANTIFICATION_VALUE", "", 1000.0)] * (level == "2A")
     if float(baseline) >= 4:
-        tags += [(f"{offset}_ADD_OFFSET", f' band_id="{n}"', -1000 - n) for n in range(13)]
+        tags += [(f"{offset}_ADD_OFFSET", f' band_id="{n}"', -1000 - spread * n) for n in range(13)]
     factors = "\n".join(f"<{tag}{extra}>{value}</{tag}>" for tag, extra, value in tags)
     (root / f"MTD_MSIL{level}.xml").write_text(_MTD.format(baseline=baseline, factors=factors))
     return root
