@@ -12,13 +12,13 @@ from shardkit.base.errors import DataError, cause_of
 from shardkit.base.memory import is_samples_fault
 from shardkit.base.randomness import Indices
 from shardkit.core.fields import Field
+from shardkit.core.key_hashes import all_hashes
 from shardkit.core.partition import Partition
 from shardkit.core.passed_images import is_image
 from shardkit.core.schema import KEY, Sample
 from shardkit.core.source import Omitted, Source, sample_error, stored_sample
 from shardkit.datasets.dataset import Dataset
 from shardkit.execution.workers import Report
-from shardkit.operations.key_hashes import all_hashes
 
 Run = Callable[[Callable[[Any, Report], Any], Sequence[Any]], list[Any]]
 """Applies a function to each task, in workers, and returns the results in order."""

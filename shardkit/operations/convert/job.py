@@ -14,6 +14,7 @@ from shardkit.base.on_error import OnError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
 from shardkit.core.extra_statistics import ExtraStatistics
+from shardkit.core.key_hashes import KeyHashes, hashes_at, hashes_of, packed
 from shardkit.core.schema import KEY, Columns
 from shardkit.core.source import Omitted, Source, digest, probe, sample_error
 from shardkit.core.stats import Stats, merge_all
@@ -22,7 +23,6 @@ from shardkit.execution.workers import Report
 from shardkit.formats.base import Format, Layout, ShardWriter
 from shardkit.formats.stored import StoredForm
 from shardkit.operations.convert.options import LESS_MEMORY
-from shardkit.operations.key_hashes import KeyHashes, hashes_at, hashes_of, packed
 from shardkit.storage.checksums import checksum
 from shardkit.storage.writing import Sink
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from shardkit.base.errors import StorageError
 from shardkit.base.randomness import Indices
+from shardkit.core.key_hashes import KeyHashes, unpacked
 from shardkit.core.origins import CALL, PATH_ARGUMENTS, origin_of
 from shardkit.core.source import Source, digest
 from shardkit.datasets.manifest import to_plain_json
 from shardkit.operations.convert.job import ShardResult
-from shardkit.operations.key_hashes import KeyHashes, unpacked
 from shardkit.storage.derived import CacheEntry
 from shardkit.storage.paths import Location
 

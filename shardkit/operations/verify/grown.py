@@ -6,6 +6,7 @@ import numpy as np
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
+from shardkit.core.key_hashes import ABSENT, KeyIndex, all_hashes
 from shardkit.core.partition import Partition
 from shardkit.core.source import Source
 from shardkit.datasets.dataset import Dataset
@@ -15,7 +16,6 @@ from shardkit.operations.comparing import NO_PARTNER, Mismatch, Pairing, first_r
 from shardkit.operations.convert.appending.classes import CLASSES
 from shardkit.operations.convert.appending.fitting import Fitted, require_same_fields
 from shardkit.operations.convert.appending.sides import Keyed
-from shardkit.operations.key_hashes import ABSENT, KeyIndex, all_hashes
 from shardkit.operations.verify.decoding import Run
 
 

@@ -16,6 +16,7 @@ from shardkit.base.units import plural
 from shardkit.base.version import __version__
 from shardkit.core.attrs import FROM_TRAINING, MEANINGS, PROVISIONAL, STEP, Attrs, are_alike
 from shardkit.core.joins import Concatenation
+from shardkit.core.key_hashes import hashes_of
 from shardkit.core.origins import origin_of
 from shardkit.core.partition import Partition
 from shardkit.core.source import InputState, Source, digest
@@ -37,7 +38,6 @@ from shardkit.operations.convert.options import Options
 from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.plan import estimate_sample_size, plan_tasks
 from shardkit.operations.convert.work import Work
-from shardkit.operations.key_hashes import hashes_of
 from shardkit.storage.checksums import checksum
 
 _SHARD_NUMBER = re.compile(r"shard-(\d+)")

@@ -13,6 +13,7 @@ from shardkit.base.messages import quoted
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
 from shardkit.core.attrs import Attrs, label_fields
+from shardkit.core.key_hashes import ABSENT, packed, unpacked
 from shardkit.core.source import Omitted, Source
 from shardkit.execution.workers import Report
 from shardkit.operations.comparing import NO_PARTNER, Mismatch, Pairing
@@ -21,7 +22,6 @@ from shardkit.operations.convert.appending.matching import Link, Matching
 from shardkit.operations.convert.appending.sides import Held, Offer
 from shardkit.operations.convert.ledger import Entry
 from shardkit.operations.convert.options import Options
-from shardkit.operations.key_hashes import ABSENT, packed, unpacked
 
 _SCREENED_AT_ONCE = 256
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
+from shardkit.core.key_hashes import ABSENT, KeyHashes, KeyIndex, all_hashes
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, as_source
 from shardkit.operations.convert.appending.sides import Held, Offer
-from shardkit.operations.key_hashes import ABSENT, KeyHashes, KeyIndex, all_hashes
 
 
 @dataclass(frozen=True)

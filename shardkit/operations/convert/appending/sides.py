@@ -10,6 +10,13 @@ from shardkit.base.messages import quoted
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
 from shardkit.core.attrs import PROVISIONAL
+from shardkit.core.key_hashes import (
+    KeyHashes,
+    KeyIndex,
+    all_hashes,
+    hashes_at,
+    hashes_of,
+)
 from shardkit.core.partition import Partition
 from shardkit.core.schema import KEY
 from shardkit.core.source import Source, stored_sample
@@ -20,13 +27,6 @@ from shardkit.execution.workers import Report
 from shardkit.operations.convert.ledger import Entry, Recipe, read_ledger
 from shardkit.operations.convert.options import Options
 from shardkit.operations.convert.task import lost_among
-from shardkit.operations.key_hashes import (
-    KeyHashes,
-    KeyIndex,
-    all_hashes,
-    hashes_at,
-    hashes_of,
-)
 from shardkit.storage.paths import Location
 
 _OWN_SAMPLES_AT_ONCE = 1024
