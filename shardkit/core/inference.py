@@ -84,15 +84,16 @@ def _widened(field: Field, value: Any) -> Field:
         return Nullable(_widened(field.field, value))
     with suppress(TypeError, ValueError):  # It is no number at all, and no wider field helps.
         array = np.asarray(value)
-        if isinstance(field, Scalar) and not array.ndim:
-            return Scalar(np.result_type(field.dtype, array.dtype))
-        if isinstance(field, Array):
-            return widened_array(field, array.dtype, array.shape)
+        return widened_numbers(field, array.dtype, array.shape) or field
     return field
 
 
-def widened_array(field: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-    """A field that also holds an array of this dtype and shape, which has as many axes."""
+def widened_numbers(field: Field, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Field | None:
+    """A field that also holds numbers of this dtype and shape; None if it has other axes."""
+    if isinstance(field, Scalar) and not shape:
+        return Scalar(np.result_type(field.dtype, dtype))
+    if not isinstance(field, Array) or len(shape) != len(field.shape):
+        return None
     sizes = [old if old == new else None for old, new in zip(field.shape, shape, strict=True)]
     keeps_channels = field.channels and sizes[field.channel_axis] is not None
     channels = field.channels if keeps_channels else None

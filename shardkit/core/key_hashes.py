@@ -27,16 +27,25 @@ def hashes_of(keys: Iterable[str]) -> KeyHashes:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64)
 
 
-def hashes_at(source: Source, indices: Indices) -> KeyHashes:
-    """The hashes of these samples' keys."""
+def keys_at(source: Source, indices: Indices) -> list[str | None]:
+    """These samples' keys, with None for one so damaged that even its key cannot be read."""
     try:
-        return hashes_of(source.read_columns(indices, [KEY])[KEY] if len(indices) else [])
+        return list(source.read_columns(indices, [KEY])[KEY]) if len(indices) else []
     except Exception as error:
         if not is_samples_fault(error):
             raise
-        if len(indices) == 1:
-            return np.array([UNREADABLE], np.uint64)
-        return np.concatenate([hashes_at(source, one) for one in indices[:, None]])
+    if len(indices) == 1:
+        return [None]
+    return [key for half in np.array_split(indices, 2) for key in keys_at(source, half)]
+
+
+def hashes_at(source: Source, indices: Indices) -> KeyHashes:
+    """The hashes of these samples' keys."""
+    keys = keys_at(source, indices)
+    hashes = hashes_of(key or "" for key in keys)
+    if None in keys:
+        hashes[[key is None for key in keys]] = UNREADABLE
+    return hashes
 
 
 def all_hashes(source: Source) -> KeyHashes:
@@ -69,6 +78,12 @@ class KeyIndex:
             return np.full(len(hashes), ABSENT)
         nearest = np.searchsorted(self._sorted, hashes).clip(max=len(self._sorted) - 1)
         return np.where(self._sorted[nearest] == hashes, self._places[nearest], ABSENT)
+
+    def places_of(self, key: str) -> Indices:
+        """All the places that have this key's hash."""
+        (wanted,) = hashes_of([key])
+        start, stop = self._sorted.searchsorted(wanted), self._sorted.searchsorted(wanted, "right")
+        return self._places[start:stop]
 
     def repeats(self) -> Indices:
         """The places of the keys that an earlier place has too."""

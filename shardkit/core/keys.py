@@ -10,10 +10,10 @@ from shardkit.base.errors import DataError, UsageError
 from shardkit.base.memory import is_samples_fault
 from shardkit.base.messages import quoted
 from shardkit.base.randomness import Indices
+from shardkit.core.key_hashes import KEYS_AT_ONCE, KeyIndex, hashes_of, keys_at
 from shardkit.core.schema import KEY, Columns, Sample
 from shardkit.core.source import Source, as_source, sample_error, stored_sample, with_key
 
-_KEYS_AT_ONCE = 1 << 14
 _EXAMPLES = 3
 _FIRST_DEFAULT_KEY = with_key({}, 0)[KEY]
 
@@ -49,7 +49,7 @@ def _read(source: Source, indices: Indices, names: Sequence[str]) -> Columns:
 def values_of(source: Source, names: Sequence[str]) -> list[Any]:
     """Each sample's key, text or number; or for several names, a tuple of those."""
     values: list[Any] = []
-    for columns in batches_of(source, names, _KEYS_AT_ONCE):
+    for columns in batches_of(source, names, KEYS_AT_ONCE):
         lists = [each if isinstance(each, list) else each.tolist() for each in columns.values()]
         values += lists[0] if len(names) == 1 else zip(*lists, strict=True)
     return values
@@ -62,18 +62,7 @@ def keys_of(source: Source) -> list[str]:
 
 def readable_keys(source: Source) -> list[str | None]:
     """`keys_of`, with None for a sample so damaged that even its key cannot be read."""
-
-    def read(indices: Indices) -> list[str | None]:
-        try:
-            return list(source.read_columns(indices, [KEY])[KEY])
-        except Exception as error:
-            if not is_samples_fault(error):
-                raise
-        if len(indices) == 1:
-            return [None]
-        return [key for half in np.array_split(indices, 2) for key in read(half)]
-
-    return [key for indices in _runs(len(source), _KEYS_AT_ONCE) for key in read(indices)]
+    return [key for run in _runs(len(source), KEYS_AT_ONCE) for key in keys_at(source, run)]
 
 
 def keys_in_whole(whole_keys: Sequence[str], splits: Mapping[str, Source]) -> dict[str, list[str]]:
@@ -108,24 +97,8 @@ def key_examples(keys: Sequence[str]) -> str:
     return examples([quoted(key) for key in keys[: _EXAMPLES + 1]])
 
 
-class _KeyIndex:
-    """A source's indices in the order of their keys' hashes, in 16 bytes a sample."""
-
-    def __init__(self, keys: Sequence[str]) -> None:
-        hashes = np.fromiter(map(hash, keys), np.int64, len(keys))
-        self._indices = np.argsort(hashes, kind="stable")
-        self._hashes = hashes[self._indices]
-        self.example = keys[0] if keys else None
-
-    def candidates(self, key: str) -> list[int]:
-        """The samples whose keys have this key's hash."""
-        start = np.searchsorted(self._hashes, hash(key), "left")
-        stop = np.searchsorted(self._hashes, hash(key), "right")
-        return list(self._indices[start:stop].tolist())
-
-
 # Not on the sources, where it would be pickled, copied to views, and hashed as their state.
-_INDEXES: dict[int, _KeyIndex] = {}
+_INDEXES: dict[int, KeyIndex] = {}
 
 
 def sample_by_key(given: Source, key: str) -> Sample:
@@ -134,12 +107,13 @@ def sample_by_key(given: Source, key: str) -> Sample:
         raise UsageError(f"a key is a str, not {key!r}; for a sample by its index, use source[i]")
     source = as_source(given)
     if id(given) not in _INDEXES:
-        _INDEXES[id(given)] = _KeyIndex(keys_of(source))
+        _INDEXES[id(given)] = KeyIndex(hashes_of(keys_of(source)))
         weakref.finalize(given, _INDEXES.pop, id(given), None)
-    index = _INDEXES[id(given)]
-    found = [row for row in index.candidates(key) if stored_sample(source, row, [KEY])[KEY] == key]
+    places = _INDEXES[id(given)].places_of(key).tolist()
+    found = [row for row in places if stored_sample(source, row, [KEY])[KEY] == key]
     if not found:
-        hint = f"its keys look like {quoted(index.example)}" if index.example else "it is empty"
+        first = stored_sample(source, 0, [KEY])[KEY] if len(source) else None
+        hint = "it is empty" if first is None else f"its keys look like {quoted(first)}"
         raise UnknownKeyError(f"the source has no key {quoted(key)}; {hint}")
     if len(found) > 1:
         raise DataError(

@@ -14,13 +14,13 @@ from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
 from shardkit.core.attrs import CALENDAR
 from shardkit.core.fields import Scalar, Text
+from shardkit.core.key_hashes import ABSENT
 from shardkit.core.keys import examples, keys_in_whole, values_of
 from shardkit.core.schema import KEY
 from shardkit.core.scopes import COORDINATES
 from shardkit.core.source import Source, splits_of, stored_sample
 
 TIME, MEMBER = COORDINATES
-ABSENT = -1
 
 _SHOWN = 4
 _REAL_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")

@@ -13,9 +13,9 @@ from shardkit.base.units import plural
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description
 from shardkit.core.extra_statistics import ExtraStatistics
+from shardkit.core.key_hashes import ABSENT
 from shardkit.core.lazy import LazyArray
 from shardkit.core.matching import (
-    ABSENT,
     Side,
     matched_rows,
     require_same_coordinates,

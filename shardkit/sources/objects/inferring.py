@@ -10,7 +10,7 @@ import PIL.Image
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
-from shardkit.core.inference import widened_array
+from shardkit.core.inference import widened_numbers
 from shardkit.core.kinds import is_named_as_mask
 from shardkit.core.schema import KEY, Sample, Schema
 from shardkit.pixels import codec
@@ -139,11 +139,8 @@ def _widened(field: Field, name: str, value: Any) -> Field:
     other = _field_of(name, value)
     if other == field:
         return field
-    if isinstance(field, Scalar) and isinstance(other, Scalar):
-        return Scalar(np.result_type(field.dtype, other.dtype))
-    shape = other.dense[0] if other.dense else ()
-    if isinstance(field, Array) and isinstance(other, Array) and len(shape) == len(field.shape):
-        return widened_array(field, other.dtype, shape)
+    if other.dense and (wider := widened_numbers(field, other.dense[1], other.dense[0])):
+        return wider
     raise DataError(
         f"it is {other}, and in earlier samples it is {field}; "
         "give values of one kind, or state the fields in schema="
