@@ -7,8 +7,8 @@ import pytest
 
 from shardkit.loaders import Loader
 from tests.support import needs
+from tests.support.epochs import real, steps
 from tests.support.sources import Numbers
-from tests.support.steps import real, steps
 
 needs.package("torchdata")
 

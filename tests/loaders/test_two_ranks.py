@@ -9,8 +9,8 @@ import pytest
 from shardkit.loaders import Loader
 from tests.support import needs
 from tests.support.cli import python
+from tests.support.epochs import steps
 from tests.support.sources import Numbers
-from tests.support.steps import steps
 
 needs.extra("lightning")
 for peer in ("accelerate", "jax", "torchdata", "transformers"):

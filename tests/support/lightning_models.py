@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.support.steps import real
+from tests.support.epochs import real
 
 
 def recorder(package):

@@ -29,9 +29,9 @@ from shardkit import UsageError
 from shardkit.loaders import Loader, agreement
 from shardkit.loaders.lightning import ShardDataModule
 from shardkit.loaders.torch import BatchSampler, TorchDataset, TorchLoader
+from tests.support.epochs import real, steps
 from tests.support.lightning_models import fit, recorder
 from tests.support.sources import Numbers
-from tests.support.steps import real, steps
 
 DATA = Numbers(21)
 SAMPLES = TorchDataset(DATA)
