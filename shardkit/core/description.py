@@ -12,8 +12,10 @@ from shardkit.base.errors import DataError
 from shardkit.core.attrs import (
     FIELD_ATTRS,
     MAPPED_SINCE_STORED,
+    STEP,
     STORED,
     TRAINING,
+    TRAINING_DIFFERENCES,
     Attrs,
     arrays_are_alike,
     attrs_about,
@@ -180,9 +182,10 @@ class Description:
             "Pooled the statistics of the joined training splits; to normalise other splits "
             "alike, pass this source to their windows() as normalize="
         )
-        return dataclasses.replace(
-            self, attrs=self.attrs | {TRAINING: pooled}, notes=(*self.notes, note)
-        )
+        attrs = self.attrs | {TRAINING: pooled}
+        if self.attrs.get(STEP) and (deviations := self._channel_figures("diff_std")):
+            attrs[TRAINING_DIFFERENCES] = deviations
+        return dataclasses.replace(self, attrs=attrs, notes=(*self.notes, note))
 
 
 def renamed(by_field: Mapping[str, _Value], old_names: Mapping[str, str]) -> dict[str, _Value]:

@@ -89,6 +89,15 @@ def test_residuals_are_scaled_by_the_training_differences_and_undone(data, direc
     assert np.allclose(own[0]["targets"] * 4, change, **close)
 
 
+def test_joined_training_splits_pool_their_differences(data, direct, tmp_path):
+    for name, split in direct.items():
+        shardkit.convert({"train": split}, tmp_path / name, workers=1)
+    joined = shardkit.open([tmp_path / name / "train" for name in direct])
+    pairs = joined.windows(targets="t2m", normalize=True, residual=True)
+    within_splits = np.delete(np.diff(data.t2m.astype("f8"), axis=0), TRAINING_STEPS - 1, axis=0)
+    assert pairs.residual_scaling.std["t2m"] == pytest.approx(within_splits.std())
+
+
 def test_monthly_residuals_are_scaled_by_monthly_differences():
     source = steps(stamps([(2001, month, 15) for month in range(1, 13)]))
     pairs = source.windows(lead=["1mo", "2mo"], normalize=source, residual=True)
