@@ -11,6 +11,7 @@ from shardkit.loaders import Loader
 from shardkit.series import Normalization, split_by_date, stored_as
 from shardkit.sources import ERA5
 from shardkit.transforms import CenterCrop
+from tests.support.labelling import run
 from tests.support.sources import rows
 from tests.support.steps import HOUR, stamps, steps
 from tests.support.weather import hours, saved, times_of, weather
@@ -183,3 +184,13 @@ def test_what_cannot_be_worked_out_is_refused(direct):
     pairs = direct["train"].windows("t2m", "z_500", residual=True)
     with pytest.raises(UsageError, match="targets among the inputs"):
         pairs.denormalize(pairs[0]["targets"], inputs=pairs[0]["inputs"])
+
+
+def test_the_command_writes_the_same_rollouts(data, tmp_path):
+    saved(data, tmp_path / "in.nc")
+    flags = "--targets t2m --forcings z_500 --static lsm --residual --init-hours 6,18"
+    run(tmp_path, f"era5 in.nc {flags}")
+    second = shardkit.open(tmp_path / "out")[1]
+    assert np.array_equal(second["targets"][0], data.t2m[4] - data.t2m[3].values)
+    assert np.array_equal(second["forcings"][:, 0], data.z.sel(pressure_level=500)[3:5])
+    assert np.array_equal(second["static"][0], data.lsm)

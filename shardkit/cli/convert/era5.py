@@ -95,6 +95,19 @@ def _durations(
 @click.option(
     "--time-features", is_flag=True, default=None, help="Add time of day and year to the pairs."
 )
+@click.option(
+    "--forcings", type=CommaList(), help="Add these to the pairs at every time, such as tisr."
+)
+@click.option("--static", type=CommaList(), help="Add these static fields to each pair, once.")
+@click.option(
+    "--residual", is_flag=True, default=None, help="Make the targets their change since the start."
+)
+@click.option(
+    "--init-hours",
+    type=CommaList(float),
+    metavar="0,12",
+    help="Keep only the pairs that start at these hours, in UTC.",
+)
 def era5(
     split: _DateRanges,
     dtype: Literal["float32", "float16"],
@@ -116,7 +129,9 @@ def era5(
     """
     from shardkit import series
 
-    given = {name: options.pop(name) for name in ("targets", "history", "lead", "time_features")}
+    of_rollouts = ("forcings", "static", "residual", "init_hours")
+    of_windows = ("targets", "history", "lead", "time_features", *of_rollouts)
+    given = {name: options.pop(name) for name in of_windows}
     given["inputs"] = options.pop("input_channels")
     pairs = {name: value for name, value in given.items() if value is not None}
     if stats and len(stats) > 2:
