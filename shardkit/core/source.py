@@ -180,6 +180,31 @@ class Source(ABC):
         given = None if fields is None else _listed(fields)
         return Mapped(as_source(self), function, schema, given, _listed(keep), attrs)
 
+    @yielding
+    @recorded
+    def crop(
+        self,
+        rows: slice | None = None,
+        columns: slice | None = None,
+        *,
+        fields: str | Sequence[str] | None = None,
+    ) -> "Source":
+        """A view of some rows and columns of every frame, such as one rank's band of latitudes.
+
+        From uncompressed shards, only those rows are read. Coordinates and static fields are
+        cropped alike. The statistics are dropped, and `normalize=True` keeps the training figures
+        of the whole grid.
+
+        Args:
+            rows: A slice of consecutive rows; by default all.
+            columns: The same, for the columns.
+            fields: The arrays to crop; by default all that have rows and columns. The slices count
+                in the first, and a finer or coarser one is cut to the same area.
+        """
+        from shardkit.core.cropping import Cropped
+
+        return Cropped(as_source(self), rows, columns, None if fields is None else _listed(fields))
+
     def __add__(self, other: "Source") -> "Source":
         from shardkit.core.joins import concat
 

@@ -12,10 +12,12 @@ from typing_extensions import override
 from shardkit.base.errors import UsageError
 from shardkit.base.randomness import Indices
 from shardkit.core.attrs import STEP, STORED, TRAINING, TRAINING_DIFFERENCES
+from shardkit.core.cropping import Cropped
 from shardkit.core.dependencies import Dependencies
 from shardkit.core.description import Description
 from shardkit.core.fields import Array, Field
 from shardkit.core.lazy import LazyArray
+from shardkit.core.origins import recorded
 from shardkit.core.placement import Placement
 from shardkit.core.schema import KEY, Columns, Schema, as_array
 from shardkit.core.source import InputState, Source, digest
@@ -25,9 +27,9 @@ from shardkit.series.calendars import Calendar
 from shardkit.series.forcings import refuse_hourly_sunlight, with_usual_figures
 from shardkit.series.normalization import Normalization, chosen_normalization
 from shardkit.series.offsets import Offsets, find_complete, parse_history, parse_hours, parse_leads
-from shardkit.series.planes import Names, choose_planes
+from shardkit.series.planes import ChosenPlanes, Names, choose_planes
 from shardkit.series.residuals import ResidualStack, residual_scaling
-from shardkit.series.selection import MEMBER, TIME, SampleIndex, data_field
+from shardkit.series.selection import DATA, MEMBER, TIME, SampleIndex, data_field
 from shardkit.series.stacks import Stack, Steps, rescaling_to
 from shardkit.series.stored_stacks import StoredStack
 from shardkit.series.times import Durations
@@ -76,7 +78,7 @@ class Windows(View):
         self.history, self.leads = parse_history(history), parse_leads(lead)
         self._clock_times = parse_hours(init_hours)
         self._has_time_features = time_features
-        self._planes = choose_planes(source, inputs, targets, forcings, static)
+        self.parent, self._names = source, (inputs, targets, forcings, static)
         if self.leads.in_months:
             refuse_hourly_sunlight(self._planes.computed)
         figures = chosen_normalization(source, normalize)
@@ -134,6 +136,10 @@ class Windows(View):
         start = start[..., [given.index(name) for name in wanted], *plane_axes]
         has_lead_axis = len(like.shape) > len(start.shape)
         return start[..., None, :, *plane_axes] if has_lead_axis else start
+
+    @cached_property
+    def _planes(self) -> ChosenPlanes:
+        return choose_planes(self.parent, *self._names)
 
     @cached_property
     def _stacks(self) -> dict[str, Stack]:
@@ -248,6 +254,20 @@ class Windows(View):
     @override
     def will_read(self, indices: Indices) -> None:
         self.parent.will_read(self._found.frames_of(indices))
+
+    @recorded
+    @override
+    def crop(
+        self,
+        rows: slice | None = None,
+        columns: slice | None = None,
+        *,
+        fields: str | Sequence[str] | None = None,
+    ) -> Source:
+        """The same windows of cropped frames, which keep their normalisation and `denormalize`."""
+        if fields is not None:
+            return super().crop(rows, columns, fields=fields)
+        return self.over(Cropped(self.parent, rows, columns, [DATA]))
 
     @override
     def between(self, start: object = None, end: object = None) -> Source:

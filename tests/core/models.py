@@ -27,6 +27,8 @@ class Model:
     static: set
     copies: int = 1
     """How often the leaf is joined."""
+    crops: int = 0
+    """How often the first row and the last column were cut off."""
     has_all_samples: bool = True
     has_splits: bool = True
     runs_own_code: bool = False
@@ -150,6 +152,15 @@ def half_precision(source, model):
     return stored_as(source, "float16"), replace(model, samples=samples, passed=passed)
 
 
+def crop(source, model):
+    samples = [sample | {"data": sample["data"][:, 1:, :-1]} for sample in model.samples]
+    passed = {new: old for new, old in model.passed.items() if new != "data"}
+    cuts = {"latitude": slice(1, None), "longitude": slice(-1)}
+    attrs = {n: value[cuts[n]] if n in cuts else value for n, value in model.attrs.items()}
+    cropped = replace(model, samples=samples, passed=passed, attrs=attrs, crops=model.crops + 1)
+    return source.crop(*cuts.values()), cropped
+
+
 def windows(source, model):
     by_time = {sample["time"]: n for n, sample in enumerate(model.samples)}
     times = [time for time in sorted(by_time) if time + SIX_HOURS in by_time]
@@ -182,6 +193,7 @@ VIEWS_BY_MEMBER = {
     "subset": [subset, reverse],
     "__add__": [join],
     "between": [between],
+    "crop": [crop],
     "windows": [windows],
 }
 VIEWS = [*(view for views in VIEWS_BY_MEMBER.values() for view in views), half_precision]
@@ -191,6 +203,6 @@ BY_KEY = {"without": without, "filter": passing, "merge": merge}
 
 def applies(view, model):
     """Whether a view can be made of a source."""
-    if view in (between, half_precision, windows) and not {"data", "time"} <= {*model.names}:
+    if view in (between, crop, half_precision, windows) and not {"data", "time"} <= {*model.names}:
         return False
     return view not in (windows, merge) or model.copies == 1

@@ -87,7 +87,10 @@ def what_still_holds_is_kept(case):
     assert attrs == case.model.attrs
     assert set(case.source.static) == case.model.static
     for name in case.model.static:
-        assert np.array_equal(case.source.static[name], case.leaf.static[name])
+        expected = case.leaf.static[name]
+        for _ in range(case.model.crops):
+            expected = expected[1:, :-1]
+        assert np.array_equal(case.source.static[name], expected)
 
 
 @rule("stats")

@@ -46,7 +46,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "slice": lambda bounds: slice(*bounds),
     "range": lambda bounds: range(*bounds),
 }
-_METHODS = ("select", "rename", "subset", "without", "between", "windows", "split", "splits")
+_METHODS = (
+    "select",
+    "rename",
+    "crop",
+    "subset",
+    "without",
+    "between",
+    "windows",
+    "split",
+    "splits",
+)
 
 _SIZES = ("tile", "stride", "block_size", "max_side", "class_depth", "first_label")
 _LARGEST_SIZE = 1 << 24
