@@ -1,5 +1,6 @@
 """Where the points of a frame lie, as sunlight and xarray need it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.core.source import Source
+from shardkit.series.areas import CELL_AREA
 from shardkit.series.selection import data_field
 
 LATITUDE, LONGITUDE = "latitude", "longitude"
@@ -16,6 +18,7 @@ Coordinate = tuple[tuple[str, ...], NDArray[Any], dict[str, Any]]
 """Dimensions, values and attributes, as xarray takes a variable."""
 
 _UNITS = {LATITUDE: "degrees_north", LONGITUDE: "degrees_east"}
+_MAPPING = "crs"
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,27 @@ class Plane:
         if all(name in source.attrs for name in _UNITS):
             return cls._regular(source, shape)
         dims = frames.dims[1:] if frames.dims else tuple(f"axis{n + 1}" for n in range(len(shape)))
-        coordinates = {
+        return cls._irregular(source, dims, shape)
+
+    @classmethod
+    def _irregular(cls, source: Source, dims: tuple[str, ...], shape: tuple[int, ...]) -> "Plane":
+        """A plane with a place for each point, and the input's dimensions and projection."""
+        grid = source.attrs.get("grid")
+        grid = grid if isinstance(grid, Mapping) else {}
+        if len(grid.get("dims", ())) == len(shape):
+            dims = tuple(grid["dims"])
+        coordinates: dict[str, Coordinate] = {
             name: (dims, source.static[name], {"units": units})
-            for name, units in _UNITS.items()
+            for name, units in (_UNITS | {CELL_AREA: "m2"}).items()
             if name in source.static and source.static[name].shape == shape
         }
-        return cls(dims, shape, coordinates)
+        for axis, dim, size in zip("yx", dims, shape, strict=False):
+            if len(grid.get(axis, ())) == size:
+                coordinates[dim] = (dim,), np.array(grid[axis]), dict(grid.get(f"{axis}_attrs", {}))
+        if "mapping" not in grid:
+            return cls(dims, shape, coordinates)
+        coordinates[_MAPPING] = (), np.array(0, np.int32), dict(grid["mapping"])
+        return cls(dims, shape, coordinates, {"grid_mapping": _MAPPING})
 
     @classmethod
     def _regular(cls, source: Source, shape: tuple[int, ...]) -> "Plane":

@@ -10,7 +10,7 @@ import zarr
 
 import shardkit
 from shardkit import DataError, UsageError
-from shardkit.series import area_weights
+from shardkit.series import area_weights, write_forecasts
 from shardkit.sources import Gridded
 from tests.support.gribs import by_cfgrib, write_messages
 from tests.support.weather import frames, hours, saved, seconds, times_of, weather
@@ -78,6 +78,28 @@ def test_a_projected_grid(tmp_path, dropped):
     described = shardkit.info(tmp_path / "out", preview=tmp_path / "a.png")
     assert "Grid: projected, lambert_conformal_conic" in str(described)
     assert described.splits[""].footprint["west"] == pytest.approx(data.lon.min())
+
+
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+def test_a_projected_grid_comes_back_to_xarray_and_to_forecasts(tmp_path, suffix):
+    data = lambert().rename(y="row", x="column")
+    data.row.attrs["standard_name"] = "projection_y_coordinate"
+    data.column.attrs["standard_name"] = "projection_x_coordinate"
+    part = converted(Gridded(saved(data, tmp_path / "a.nc")), tmp_path).crop(slice(1, 4), slice(5))
+    pairs, expected = part.windows(), data.isel(row=slice(1, 4), column=slice(5))
+    batch = pairs.read_columns(np.arange(3))
+    write_forecasts(pairs, [(batch, batch["inputs"])], tmp_path / f"forecasts.{suffix}")
+    with xr.open_dataset(tmp_path / f"forecasts.{suffix}") as forecasts:
+        for found in (part.to_xarray(), forecasts.isel(prediction_timedelta=0)):
+            assert found.tas.dims == expected.tas.dims
+            assert np.array_equal(found.tas[:3], expected.tas[:3])
+            assert np.allclose(found.column, expected.column)
+            assert found.row.attrs["units"] == "km"
+            assert np.allclose(found.latitude, expected.lat)
+            mapping = found[found.tas.attrs["grid_mapping"]].attrs
+            assert pyproj.CRS.from_cf(mapping) == pyproj.CRS.from_cf(LAMBERT)
+    again = Gridded(saved(part.to_xarray(), tmp_path / "again.nc"))
+    assert again.attrs["grid"] == part.attrs["grid"]
 
 
 def test_a_region_of_a_projected_grid_is_the_rectangle_around_it(tmp_path):
