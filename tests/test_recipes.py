@@ -60,6 +60,14 @@ def test_era5_forecast_beats_persistence_on_real_pressure(real_data, tmp_path):
     assert (error < persistence).all()
 
 
+def test_downscaling_crops_are_aligned_and_beat_interpolation(tmp_path):
+    needs.extra("torch")
+    shown = python("recipes/downscaling/run.py", "--output", tmp_path).stdout
+    assert float(re.search(r"8 and 32 points, aligned to within (\S+)", shown)[1]) < 1e-4
+    error, bilinear = map(float, re.search(r"RMSE (\S+), bilinear (\S+)", shown).groups())
+    assert error < bilinear / 2
+
+
 @pytest.mark.parametrize("devices", [1, 2])
 def test_landcover_scores_every_patch_and_predicts_on_the_scenes_grid(tmp_path, devices):
     needs.extra("lightning")
