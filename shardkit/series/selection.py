@@ -16,6 +16,8 @@ from shardkit.series.calendars import Calendar
 from shardkit.series.times import Date, date_range, describe_span, format_time, within
 
 DATA, TIME, MEMBER = "data", "time", "member"
+INIT_TIME, LEAD = "init_time", "lead"
+"""The fields of a forecast's start and its lead, in seconds."""
 
 _ROWS_AT_ONCE = 1 << 14
 

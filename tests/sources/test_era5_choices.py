@@ -114,7 +114,8 @@ def test_static_fields_are_stored_once(tmp_path):
         "z": orography.values.tolist(),
         "lsm": (orography > 850).values.tolist(),
     }
-    assert np.array_equal(found.windows(["z", "t2m"], "t2m")[2]["inputs"], [orography, data.t2m[2]])
+    window = found.windows(["geopotential_at_surface", "t2m"], "t2m")[2]
+    assert np.array_equal(window["inputs"], [orography, data.t2m[2]])
     (tmp_path / "out/static.npz").write_bytes(b"damaged")
     assert "static.npz" in shardkit.verify(tmp_path / "out").findings[0].message
 

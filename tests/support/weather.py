@@ -33,6 +33,19 @@ def weather(times=None):
     return data
 
 
+def rain(count):
+    """Hourly amounts that come and go, from 01:00."""
+    like = weather(hours(count, "2020-01-01T01", every=1)).t2m
+    amounts = np.random.default_rng(0).random(like.shape, "f4")
+    return like.copy(data=amounts).assign_attrs(units="m").to_dataset(name="tp")
+
+
+def since_midnight(hourly):
+    """Whole days of `rain()` as ERA5-Land has them."""
+    days = hourly.tp.values.reshape(-1, 24, *hourly.tp.shape[1:])
+    return hourly.copy(data={"tp": days.cumsum(axis=1).reshape(hourly.tp.shape)})
+
+
 def frames_of(data):
     """What `weather()` must become: channels t2m, z_500 and z_850."""
     planes = [data.t2m, data.z.sel(pressure_level=500), data.z.sel(pressure_level=850)]

@@ -41,6 +41,18 @@ def _durations(
     return [part for part in value.split(",") if part]
 
 
+def _periods(
+    context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> str | dict[str, str] | None:
+    """One period for all variables, or one for each that is named."""
+    parts = list(comma_parts(values))
+    if all("=" in part for part in parts):
+        return dict(part.split("=", 1) for part in parts) or None
+    if len(parts) > 1:
+        raise click.BadParameter("give one period, or NAME=PERIOD for each variable")
+    return parts[0]
+
+
 @source_command
 @click.option("--vars", type=CommaList(), help="Variables, such as t2m,z.  [default: all]")
 @click.option("--levels", type=CommaList(float), help="Levels, such as 500,850.  [default: all]")
@@ -51,7 +63,27 @@ def _durations(
 @click.option(
     "--accumulate",
     type=click.Choice(["sum", "sample"]),
-    help="What --step does to tp and its kind.",
+    help="Give each step's total of accumulations such as tp, or keep the stored values.",
+)
+@click.option(
+    "--period",
+    multiple=True,
+    callback=_periods,
+    metavar="[NAME=]PERIOD",
+    help="Say what accumulations cover: a duration such as 1h, since-midnight or since-start.",
+)
+@click.option(
+    "--forecast-hours", type=CommaList(), metavar="6..12", help="Keep these leads of forecasts."
+)
+@click.option(
+    "--runs",
+    type=click.Choice(["latest"]),
+    help="Take a time that several forecast runs have from the latest of them.",
+)
+@click.option(
+    "--step-type",
+    type=click.Choice(["instant", "accum", "avg", "max", "min"]),
+    help="Keep this kind of a variable that comes in several.",
 )
 @click.option(
     "--region", type=CommaList(float), metavar="N,W,S,E", help="An area, as CDS takes it."

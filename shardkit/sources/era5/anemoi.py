@@ -12,7 +12,7 @@ from typing_extensions import override
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
 from shardkit.base.silence import silenced
-from shardkit.series.names import ACCUMULATED, short_name
+from shardkit.series.names import short_name
 from shardkit.sources.era5.arrays import ArrayPiece
 from shardkit.sources.era5.cell_areas import ring_areas
 from shardkit.sources.era5.cf.times import TimeDims, decode_dates
@@ -97,6 +97,7 @@ def scan(file: InputFile, known: KnownGrids) -> list[Piece | Unusable]:
         piece = ArrayPiece(
             origin=str(file),
             name=variable,
+            input_name=name if level is None else name.rpartition("_")[0],
             times=times,
             members=list(range(member_count)) if member_count > 1 else None,
             levels=None if level is None else [level],
@@ -104,7 +105,7 @@ def scan(file: InputFile, known: KnownGrids) -> list[Piece | Unusable]:
             grid=grid,
             chunks=(data.chunks[0], data.chunks[2], 1, 1, data.chunks[3]),
             units=str(metadata.get("units", "")),
-            is_accumulated=variable in ACCUMULATED,
+            step_type=None,
             precision=0,
             array=array,
             stored_dims=_DIMS,

@@ -1,5 +1,6 @@
 """The pieces of NetCDF files and Zarr stores, which xarray opens and decodes one by one."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -12,14 +13,16 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.series.names import ACCUMULATED, short_name
+from shardkit.series.names import short_name
 from shardkit.sources.era5.cf.coordinates import Coordinates, dims_of, stated
 from shardkit.sources.era5.cf.grids import Grids
-from shardkit.sources.era5.cf.times import TimeDims, TimeNames, Times
+from shardkit.sources.era5.cf.times import TimeDims, TimeNames, Times, cell_method
+from shardkit.sources.era5.expvers import after_final_data
 from shardkit.sources.era5.files import InputFile
 from shardkit.sources.era5.opened import OpenedFile, require_whole
 from shardkit.sources.era5.pieces import AXES, Piece, Unusable
 from shardkit.sources.era5.scanning import KnownGrids
+from shardkit.sources.era5.step_types import MONTHLY_AT_SIX, stated_step_type
 from shardkit.sources.era5.stored_arrays import READ_ERRORS, FileArray, StoredArray, unreadable
 from shardkit.sources.era5.zarr_chunks import PlainChunks
 from shardkit.storage.process_cache import ProcessCache
@@ -57,6 +60,20 @@ class ArrayPiece(Piece):
             return self.array.state(None, times)
         axis = self.stored_dims.index(self.time_dims.names[0])
         return self.array.state(axis, self.time_dims.indices(times)[0])
+
+    def provisional_times(self) -> NDArray[np.bool_] | None:
+        """Which times only ERA5T fills, if the variable has an `expver` dimension with both."""
+        if len(self.expvers) < 2 or self.times is None:
+            return None
+
+        @functools.cache
+        def version_at(place: int) -> int | None:
+            sizes = (1, 1, *self.grid.shape)
+            box = slice(place, place + 1), *(slice(0, size) for size in sizes)
+            planes = (self._read_version(box, self.fixed | {"expver": n}) for n in self.expvers)
+            return next((n for n, plane in enumerate(planes) if not np.isnan(plane).all()), None)
+
+        return after_final_data(self.times, version_at)
 
     def _read_version(self, box: tuple[slice, ...], fixed: dict[str, int]) -> NDArray[Any]:
         spans = dict(zip(AXES, box, strict=True))
@@ -168,13 +185,19 @@ class Scan:
             tuple(chunks[dim] for dim in of_time),
         )
         other_chunks = [chunks[dims[axis]] if axis in dims else 1 for axis in AXES[1:]]
-        step_type = stated(variable, "GRIB_stepType")
-        # CDS stamps monthly means of accumulations at 06:00, and the others at midnight.
-        time_axis = self._times.axis(time_names, time_dims, to_midnight=step_type == "avgad")
-        return ArrayPiece(
+        in_grib, method = stated(variable, "GRIB_stepType"), cell_method(variable, time_names)
+        time_axis = self._times.axis(time_names, time_dims, to_midnight=in_grib in MONTHLY_AT_SIX)
+        step_type = stated_step_type(short_name(name), in_grib, method)
+        # Bounds belong to the time axis, and so say nothing of a variable that holds at a point.
+        has_periods = step_type != "instant" and method != "point"
+        piece = ArrayPiece(
             origin=self._origin,
             name=short_name(name),
+            input_name=name,
             times=time_axis.times,
+            leads=time_axis.leads,
+            periods=time_axis.periods if has_periods else None,
+            is_provisional=time_axis.is_provisional,
             calendar=time_axis.calendar,
             members=members,
             levels=levels,
@@ -182,7 +205,7 @@ class Scan:
             grid=grid,
             chunks=(math.prod(time_dims.chunks), *other_chunks),
             units=str(variable.attrs.get("units", "")),
-            is_accumulated=step_type == "accum" if step_type else short_name(name) in ACCUMULATED,
+            step_type=step_type,
             precision=abs(float(variable.encoding.get("scale_factor", 0))) / 2,
             array=array,
             stored_dims=dims_of(variable),
@@ -191,6 +214,9 @@ class Scan:
             fixed=fixed,
             expvers=self._expvers(variable),
         )
+        if piece.is_provisional is None:
+            piece.is_provisional = piece.provisional_times()
+        return piece
 
     def _expvers(self, variable: xr.Variable) -> list[int]:
         if "expver" not in variable.dims:

@@ -9,8 +9,9 @@ import numpy as np
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.series.calendars import Calendar
-from shardkit.series.names import channel_name, short_name
+from shardkit.series.names import INVARIANT, channel_name, short_name
 from shardkit.sources.era5.pieces import Piece, Unusable
+from shardkit.sources.era5.step_types import StepType, step_type_by_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +28,18 @@ class Channel:
         """What the schema calls it, such as "t2m" or "z_500"."""
         return channel_name(self.variable, self.level)
 
+    @property
+    def step_type(self) -> StepType:
+        """What its files say, or else its name."""
+        stated = (piece.step_type for piece in self.pieces if piece.step_type)
+        return next(stated, None) or step_type_by_name(self.variable)
+
 
 def choose_channels(
-    found: Sequence[Piece | Unusable], names: Sequence[str] | None, levels: Sequence[float] | None
+    found: Sequence[Piece | Unusable],
+    names: Sequence[str] | None,
+    levels: Sequence[float] | None,
+    step_type: StepType | None,
 ) -> list[Channel]:
     """The channels asked for: variables in the order of `names`, or else sorted; levels ascend."""
     present = _by_variable([each for each in found if isinstance(each, Piece)])
@@ -52,7 +62,21 @@ def choose_channels(
     for channel in chosen:
         _require_alike(channel, "units", _plain_units)
         _require_alike(channel, "kinds of level", lambda piece: piece.level_kind)
-    return list(dict.fromkeys(chosen))
+    return [_of_one_step_type(channel, step_type) for channel in dict.fromkeys(chosen)]
+
+
+def _of_one_step_type(channel: Channel, wanted: StepType | None) -> Channel:
+    """A channel with only the wanted pieces, if it comes both as an instant and a mean, say."""
+    origins = {piece.step_type: piece.origin for piece in channel.pieces if piece.step_type}
+    if len(origins) < 2 or channel.variable in INVARIANT:
+        return channel
+    if wanted not in origins:
+        where = " and ".join(f"{kind!r} in {origins[kind]}" for kind in sorted(origins))
+        raise DataError(
+            f"{channel.name} comes with different step types: {where}; choose one with --step-type"
+        )
+    pieces = [piece for piece in channel.pieces if piece.step_type == wanted]
+    return Channel(channel.variable, channel.level, pieces)
 
 
 def calendar_of(channels: Sequence[Channel]) -> Calendar:

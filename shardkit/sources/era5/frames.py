@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 from typing_extensions import override
 
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import CALENDAR, STEP
+from shardkit.base.units import plural
+from shardkit.core.attrs import CALENDAR, PROVISIONAL, STEP
 from shardkit.core.fields import Array, Field, Scalar
 from shardkit.core.schema import KEY, Columns, Schema, as_array, scatter
 from shardkit.core.source import ColumnSource, InputState, Omitted, digest
 from shardkit.series.differences import MEMBERS
-from shardkit.series.selection import DATA, MEMBER, TIME
+from shardkit.series.selection import DATA, INIT_TIME, LEAD, MEMBER, TIME
 from shardkit.series.times import HOUR, format_time
 from shardkit.sources.era5.pieces import Piece
 from shardkit.sources.era5.placement import Placement
-from shardkit.sources.era5.places import used_places
 from shardkit.sources.era5.plan import ChannelPlan, FramePlan
 from shardkit.sources.era5.planes import PlaneReader
+from shardkit.sources.era5.timing import gap_notes
 from shardkit.sources.era5.tracks import Track
 from shardkit.storage.checksums import checksum
 
@@ -34,17 +35,23 @@ class Frames(ColumnSource):
     def __init__(
         self, plan: FramePlan, placements: Mapping[Piece, Placement], omits_empty: bool
     ) -> None:
+        self._plan = plan
         self._channels, self._members, self._times = plan.channels, plan.members, plan.times
         self._names = [channel.name for channel in plan.channels]
         self._is_ensemble = len(plan.members) > 1
         self._omits_empty = omits_empty
-        used = used_places(plan.channels, plan.times)
-        self._reader = PlaneReader(placements, used, len(plan.channels))
-        self.notes: list[str] = list(plan.notes)
+        self._reader = PlaneReader(placements, plan.used_places(), len(plan.channels))
+        self.notes: list[str] = list(gap_notes(plan.times, plan.step, plan.calendar))
+        self._leads = plan.leads(self.notes)
         self._calendar = plan.calendar
         self._grid = next(iter(placements.values())).grid
         self.schema = self._schema()
         self.attrs = self._attrs(plan.step)
+        if provisional := self.attrs.get(PROVISIONAL):
+            self.notes.append(
+                f"ERA5T, which may still change: {plural(len(provisional), 'sample')}, "
+                f"from {provisional[0]}"
+            )
 
     def _schema(self) -> Schema:
         sizes = {"channel": len(self._names), **self._grid.sizes}
@@ -54,6 +61,8 @@ class Frames(ColumnSource):
         }
         if self._is_ensemble:
             fields[MEMBER] = Scalar()
+        if self._leads is not None:
+            fields |= {INIT_TIME: Scalar(), LEAD: Scalar()}
         return Schema(fields)
 
     def _attrs(self, step: int | None) -> dict[str, Any]:
@@ -71,6 +80,10 @@ class Frames(ColumnSource):
             attrs["accumulated_hours"] = hours
         if self._is_ensemble:
             attrs[MEMBERS] = list(self._members)
+        is_provisional = self._plan.any_record(lambda records: records.is_provisional)
+        if is_provisional.any():
+            indices = np.flatnonzero(is_provisional.repeat(len(self._members)))
+            attrs[PROVISIONAL] = list(map(self._key, indices.tolist()))
         return attrs
 
     def __len__(self) -> int:
@@ -90,6 +103,10 @@ class Frames(ColumnSource):
             columns[TIME][slots] = self._times[rows]
         if MEMBER in columns:
             columns[MEMBER][slots] = np.array(self._members)[members]
+        if self._leads is not None and INIT_TIME in columns:
+            columns[INIT_TIME][slots] = self._times[rows] - self._leads[rows]
+        if self._leads is not None and LEAD in columns:
+            columns[LEAD][slots] = self._leads[rows]
         if DATA in columns:
             self._read_frames(indices, as_array(columns[DATA]), slots)
 
@@ -109,17 +126,19 @@ class Frames(ColumnSource):
             row, member = divmod(index, len(self._members))
             for channel, place in zip(channels.tolist(), own_places, strict=True):
                 plane = out[place] if out.ndim == 3 else out[place, None]  # Cells are one row.
-                self._read_plane(self._channels[channel], member, self._times[row], plane)
+                self._read_plane(self._channels[channel], member, row, plane)
 
-    def _read_plane(self, channel: ChannelPlan, member: int, time: int, out: NDArray[Any]) -> None:
-        track = channel.tracks[member]
-        if not channel.is_summed:
-            self._reader.read(track.at(time), out)
+    def _read_plane(self, channel: ChannelPlan, member: int, row: int, out: NDArray[Any]) -> None:
+        track, terms = channel.tracks[member], channel.terms[member]
+        records, signs = terms.records[row].tolist(), terms.signs[row].tolist()
+        if not any(signs[1:]):
+            self._reader.read(track.plane(records[0]), out)
             return
         total = np.zeros(self._reader.shape, np.float64)  # So that the sum is rounded only once.
-        for lookback in channel.lookbacks:
-            self._reader.read(track.at(time - lookback), out)
-            total += out
+        for record, sign in zip(records, signs, strict=True):
+            if sign:
+                self._reader.read(track.plane(record), out)
+                (np.add if sign > 0 else np.subtract)(total, out, out=total)
         out[...] = total
 
     @functools.cached_property
@@ -127,10 +146,10 @@ class Frames(ColumnSource):
     def read_units(self) -> Sequence[int]:
         """Runs of samples, cut wherever the channel with the most times in a chunk starts one."""
         track = max((channel.tracks[0] for channel in self._channels), key=_most_times_in_a_chunk)
-        rows = np.searchsorted(track.table.times, self._times)
-        pieces = track.table.piece_numbers[rows]
+        rows = track.table.at(self._times)
+        pieces = track.table.records.piece_numbers[rows]
         chunk_lengths = np.array([piece.chunks[0] for piece in track.pieces])
-        chunks = track.table.places[rows] // chunk_lengths[pieces]
+        chunks = track.table.records.places[rows] // chunk_lengths[pieces]
         starts_piece = np.diff(pieces, prepend=-1) != 0
         starts_chunk = np.diff(chunks, prepend=-1) != 0
         times_in_unit = np.diff(np.flatnonzero(starts_piece | starts_chunk), append=len(rows))
@@ -143,8 +162,12 @@ class Frames(ColumnSource):
 
     @override
     def input_state(self, indices: Indices) -> InputState:
-        used = used_places(self._channels, self._times[indices // len(self._members)])
+        rows = indices // len(self._members)
+        used = self._plan.used_places(rows)
         states = [piece.input_state(places.times) for piece, places in used.items()]
+        # The same files give other values once they are recognised as running totals.
+        sums = [terms.signs[rows] for terms in self._plan.distinct_terms]
+        states += [checksum(signs[signs != 0].tobytes()) for signs in sums if signs[:, 1:].any()]
         return [digest(list(map(self._key, indices.tolist())), states)]
 
     @override

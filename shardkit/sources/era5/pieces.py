@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shardkit.base.randomness import Indices
 from shardkit.series.calendars import STANDARD, Calendar
 from shardkit.sources.era5.grids import Grid
+from shardkit.sources.era5.step_types import StepType
 
 AXES = ("time", "member", "level", "row", "column")
 NO_TIME = np.iinfo(np.int64).min
@@ -28,8 +29,18 @@ class Piece(ABC):
     """The file, as messages name it."""
     name: str
     """The variable's short name."""
+    input_name: str
+    """What the file calls it."""
     times: Indices | None
     """The valid times, in seconds since 1970."""
+    leads: Indices | None = None
+    """For a forecast, the seconds from its start to each time."""
+    periods: Indices | None = None
+    """The seconds before each time that its value covers, if the file states them."""
+    is_provisional: NDArray[np.bool_] | None = None
+    """Whether each time is ERA5T, if any is."""
+    is_reanalysis: bool = False
+    """Whether the file says so. Its short forecasts then only fill the hours between analyses."""
     calendar: Calendar = STANDARD
     members: list[int] | None
     levels: list[float] | None
@@ -38,7 +49,8 @@ class Piece(ABC):
     chunks: tuple[int, ...]
     """Along each axis, how many values are compressed together."""
     units: str
-    is_accumulated: bool
+    step_type: StepType | None
+    """None if the file does not say."""
     precision: float
     """How far packing may have moved a value."""
 

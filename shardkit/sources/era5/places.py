@@ -2,32 +2,22 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from shardkit.base.randomness import Indices
-from shardkit.sources.era5.accumulations import Lookbacks
 from shardkit.sources.era5.pieces import Piece
-from shardkit.sources.era5.plan import ChannelPlan, input_times
 from shardkit.sources.era5.planes import Places
-from shardkit.sources.era5.tracks import TimeTable
-
-
-class _Lookup(NamedTuple):
-    """What decides the places that a track needs along the time axes. Many tracks share one."""
-
-    table: TimeTable
-    lookbacks: Lookbacks
+from shardkit.sources.era5.tracks import Track
 
 
 @dataclass
 class _PieceUse:
     """The places in one piece that the tracks seen so far need."""
 
-    times: dict[_Lookup, Indices] = field(default_factory=dict)
+    times: dict[int, Indices] = field(default_factory=dict)
     members: set[int] = field(default_factory=set)
     levels: set[int] = field(default_factory=set)
 
@@ -39,25 +29,21 @@ class _PieceUse:
         )
 
 
-def used_places(channels: Sequence[ChannelPlan], times: Indices) -> dict[Piece, Places]:
-    """The places that the samples at `times` are read from, for all members.
+def places_of(wanted: Iterable[tuple[Track, Indices]]) -> dict[Piece, Places]:
+    """The places of some distinct records of each of some tracks.
 
-    Pieces come in the order in which the channels use them, which `input_state` relies on.
+    Pieces come in the order in which the tracks use them, which `input_state` relies on. Tracks
+    that are given one and the same array must share a table, and its places are found only once.
     """
-    needed = input_times(channels, times)
-
-    @functools.cache
-    def time_places(lookup: _Lookup) -> dict[int, Indices]:
-        return lookup.table.places_by_piece(needed[lookup.lookbacks])
-
+    by_array: dict[int, dict[int, Indices]] = {}
     uses: defaultdict[Piece, _PieceUse] = defaultdict(_PieceUse)
-    for channel in channels:
-        for track in channel.tracks:
-            lookup = _Lookup(track.table, channel.lookbacks)
-            for piece_number, places in time_places(lookup).items():
-                piece = track.pieces[piece_number]
-                use = uses[piece]
-                use.times[lookup] = places
-                use.members.add(piece.member_place(track.member))
-                use.levels.add(piece.level_place(track.level))
+    for track, records in list(wanted):
+        if id(records) not in by_array:
+            by_array[id(records)] = track.table.places_by_piece(records)
+        for piece_number, places in by_array[id(records)].items():
+            piece = track.pieces[piece_number]
+            use = uses[piece]
+            use.times[id(records)] = places
+            use.members.add(piece.member_place(track.member))
+            use.levels.add(piece.level_place(track.level))
     return {piece: use.places() for piece, use in uses.items()}

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from shardkit.base.errors import DataError, UsageError
@@ -15,11 +15,14 @@ from shardkit.series.times import Date, Duration, parse_duration
 from shardkit.sources.era5.channels import Channel, choose_channels
 from shardkit.sources.era5.frames import Frames
 from shardkit.sources.era5.inputs import find_pieces, without_staggered
+from shardkit.sources.era5.periods import PeriodChoice
 from shardkit.sources.era5.pieces import Piece, Unusable
 from shardkit.sources.era5.placement import Region, check_region, place_all
 from shardkit.sources.era5.plan import plan_frames
 from shardkit.sources.era5.planes import read_placed
+from shardkit.sources.era5.runs import RunChoice, Runs
 from shardkit.sources.era5.statics import find_static
+from shardkit.sources.era5.step_types import StepType
 from shardkit.sources.era5.timing import Accumulate, TimeChoice, check_dates
 from shardkit.storage import paths
 
@@ -29,7 +32,8 @@ class ERA5(Filtered):
 
     Samples are in time order, with `data` (C, lat, lon) and `time` in seconds since 1970 UTC.
     Latitude runs north to south and levels ascend; `schema["data"].channels` names C. Fields that
-    do not change are in `static`. Gaps and anything left out are in `notes`.
+    do not change are in `static`. Gaps and anything left out are in `notes`. A forecast's samples
+    also have `init_time` and `lead`, in seconds, and `attrs["provisional"]` has the keys of ERA5T.
 
     Args:
         inputs: Files, stores, folders, globs or brace patterns, split in any way, in any order.
@@ -38,13 +42,20 @@ class ERA5(Filtered):
         start: The first time.
         end: The last time. A date, month or year includes all of it.
         step: Keep one time in each such duration, counted from midnight or from `start`'s time.
-        accumulate: What `step` does to accumulations such as `tp`: "sum" them, or "sample" them.
+        accumulate: What to do with accumulations such as `tp`. "sum" gives the total of each step,
+            from running totals too, and "sample" keeps the stored values.
+        period: What accumulations were added up over, where the files do not say: a duration,
+            "since-midnight" or "since-start". A dict by variable also overrides the files.
         region: North, west, south and east. It may cross the date line or the prime meridian.
         members: Ensemble members; by default all. Several make a sample each, with `member`.
         nan_steps: "keep" steps in which a channel is all NaN, or make each a "gap".
         dtype: "float32", or "float16", which refuses values that it would lose.
         normalize: Store the frames normalised: by these figures, or with True by their own.
         grid: A NetCDF file or Zarr store with the coordinates of inputs that lack them.
+        forecast_hours: The leads to keep of forecasts, as hours or as ranges such as "6..12".
+        runs: "latest" takes a time that several forecast runs have from the latest of them.
+        step_type: Which to keep of a variable that comes in several: "instant", "accum", "avg",
+            "max" or "min".
     """
 
     @recorded
@@ -58,12 +69,16 @@ class ERA5(Filtered):
         end: Date | None = None,
         step: Duration | None = None,
         accumulate: Accumulate | None = None,
+        period: Duration | Mapping[str, Duration] | None = None,
         region: Region | None = None,
         members: int | Sequence[int] | None = None,
         nan_steps: Literal["keep", "gap"] = "keep",
         dtype: FrameType = "float32",
         normalize: Normalization | bool = False,
         grid: paths.PathLike | None = None,
+        forecast_hours: float | str | Sequence[float | str] | None = None,
+        runs: Runs | None = None,
+        step_type: StepType | None = None,
     ) -> None:
         if accumulate not in (None, "sum", "sample") or nan_steps not in ("keep", "gap"):
             raise UsageError("accumulate is 'sum' or 'sample', and nan_steps is 'keep' or 'gap'")
@@ -71,13 +86,14 @@ class ERA5(Filtered):
             check_region(region)
         check_dates(start, end)  # Mistakes show before a thousand files are opened.
         choice = TimeChoice(start, end, None if step is None else parse_duration(step), accumulate)
+        run_choice, periods = RunChoice.of(_listed(forecast_hours), runs), PeriodChoice.of(period)
 
         notes: list[str] = []
         found = find_pieces(inputs, grid, notes)
         if vars is None:
             found = without_staggered(found)
             notes += _unusable_notes(found)
-        channels = choose_channels(found, _listed(vars), _listed(levels))
+        channels = choose_channels(found, _listed(vars), _listed(levels), step_type)
         pieces = list(dict.fromkeys(itertools.chain(*(channel.pieces for channel in channels))))
         placements = place_all(pieces, region)
         read = functools.partial(read_placed, placements)
@@ -90,8 +106,10 @@ class ERA5(Filtered):
             raise DataError(f"{', '.join(static)} have no times; add a variable that has")
 
         first = placements[pieces[0]]
-        plan = plan_frames(dynamic, _members(dynamic, _listed(members)), choice, first, read)
+        chosen, of_plan = _members(dynamic, _listed(members)), list[str]()
+        plan = plan_frames(dynamic, chosen, choice, run_choice, periods, placements, of_plan)
         frames = Frames(plan, placements, omits_empty=nan_steps == "gap")
+        frames.notes[:0] = of_plan
         shape = tuple(first.grid.sizes.values())
         planes = {name: plane.reshape(shape) for name, plane in static.items()}
         frames.static = {**planes, **first.grid.static()}

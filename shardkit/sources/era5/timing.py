@@ -82,8 +82,7 @@ def _shared_times(
     notes: list[str],
 ) -> Indices:
     """The times that every track has. Those that only some have are reported in `notes`."""
-    first, _ = date_range(choice.start, choice.end, calendar)
-    coverages = _coverages(tracks, first)
+    coverages = _coverages(tracks, *date_range(choice.start, choice.end, calendar))
     all_times = [coverage.times for coverage in coverages]
     shared: Indices = functools.reduce(np.intersect1d, all_times)
     if not len(shared):
@@ -99,14 +98,14 @@ def _shared_times(
     return shared
 
 
-def _coverages(tracks: Mapping[Channel, Sequence[Track]], first: int) -> list[_Coverage]:
-    """The times from `first` on, for each distinct table."""
+def _coverages(tracks: Mapping[Channel, Sequence[Track]], first: int, last: int) -> list[_Coverage]:
+    """The times from `first` to `last`, for each distinct table."""
     first_users: dict[TimeTable, Channel] = {}
     for channel, own_tracks in tracks.items():
         for track in own_tracks:
             first_users.setdefault(track.table, channel)
     return [
-        _Coverage(channel, table.times[table.times >= first])
+        _Coverage(channel, table.times[(first <= table.times) & (table.times <= last)])
         for table, channel in first_users.items()
     ]
 

@@ -2,67 +2,75 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
 from shardkit.sources.era5.channels import Channel
-from shardkit.sources.era5.pieces import NO_TIME, Piece
+from shardkit.sources.era5.pieces import Piece
 from shardkit.sources.era5.planes import Plane
-
-
-class Repeat(NamedTuple):
-    """A further copy of a time that a `TimeTable` already has."""
-
-    time: int
-    piece_number: int
-    place: int
+from shardkit.sources.era5.records import UNKNOWN, Records
+from shardkit.sources.era5.runs import RunChoice
 
 
 @dataclass(frozen=True, eq=False)
 class TimeTable:
-    """An index of the times in a list of pieces, with one row for each distinct time.
+    """The records of a list of pieces, and the one that is kept of each distinct time.
 
     It refers to pieces by their number in the list, so variables that come in the same files can
     share one table. Tables compare and hash by identity.
     """
 
+    records: Records
     times: Indices
     """Ascending, in seconds since 1970."""
-    piece_numbers: Indices
-    """The first piece that holds each time."""
-    places: Indices
-    """Where the time is along that piece's time axis."""
-    repeats: list[Repeat]
+    kept: Indices
+    """The record of each time."""
+    repeats: Indices
+    """Rows of two records: a kept one, and another of its time that has an equal claim."""
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece], first: int, last: int) -> "TimeTable":
-        """Index the pieces' times from `first` to `last`, both included."""
-        times_by_piece, places_by_piece = [], []
-        for piece in pieces:
-            axis = np.array([NO_TIME]) if piece.times is None else piece.times
-            in_range = np.flatnonzero((axis >= first) & (axis <= last))
-            times_by_piece.append(axis[in_range])
-            places_by_piece.append(in_range)
-        times, places = np.concatenate(times_by_piece), np.concatenate(places_by_piece)
-        numbers = np.repeat(np.arange(len(pieces)), list(map(len, places_by_piece)))
-
-        order = np.argsort(times, kind="stable")
-        is_first_copy = np.diff(times[order], prepend=first - 1) != 0
-        kept, copies = order[is_first_copy], order[~is_first_copy]
-        repeats = map(
-            Repeat, times[copies].tolist(), numbers[copies].tolist(), places[copies].tolist()
+    def of(cls, records: Records, runs: RunChoice) -> "TimeTable":
+        """Choose a record for each time."""
+        chosen = np.flatnonzero(runs.allows(records.leads))
+        times, firsts, counts = np.unique(
+            records.times[chosen], return_index=True, return_counts=True
         )
-        return cls(times[kept], numbers[kept], places[kept], list(repeats))
+        pairs = np.stack([np.repeat(chosen[firsts], counts), chosen], axis=1)
+        pairs = np.delete(pairs, firsts, axis=0)
+        return cls(records, times, chosen[firsts], pairs[~_is_outranked(records, pairs, runs)])
 
-    def places_by_piece(self, times: Indices) -> dict[int, Indices]:
-        """The ascending places of some of the table's times, by the number of their piece."""
-        rows = np.searchsorted(self.times, times)
-        rows = rows[np.lexsort((self.places[rows], self.piece_numbers[rows]))]
-        numbers, starts = np.unique(self.piece_numbers[rows], return_index=True)
-        return dict(zip(numbers.tolist(), np.split(self.places[rows], starts[1:]), strict=True))
+    def at(self, times: Indices) -> Indices:
+        """The record that is kept of each time, or `UNKNOWN`."""
+        rows = np.searchsorted(self.times, times).clip(max=len(self.times) - 1)
+        return np.where(self.times[rows] == times, self.kept[rows], UNKNOWN)
+
+    def places_by_piece(self, records: Indices) -> dict[int, Indices]:
+        """The ascending places of some distinct records, by the number of their piece."""
+        pieces, places = self.records.piece_numbers[records], self.records.places[records]
+        order = np.lexsort((places, pieces))
+        numbers, starts = np.unique(pieces[order], return_index=True)
+        return dict(zip(numbers.tolist(), np.split(places[order], starts[1:]), strict=False))
+
+
+def _is_outranked(records: Records, pairs: Indices, runs: RunChoice) -> NDArray[np.bool_]:
+    """Whether the second record of each pair gives way to the first, whatever their values."""
+
+    def differ(column: NDArray[np.generic]) -> NDArray[np.bool_]:
+        return np.asarray(column[pairs[:, 0]] != column[pairs[:, 1]])
+
+    is_stated = (records.periods[pairs] != UNKNOWN).all(axis=1)
+    is_other_run = differ(records.leads) & (records.leads[pairs] != UNKNOWN).all(axis=1)
+    # GFS has both the last hours' total and that since the start, and either gives the other.
+    is_longer_total = differ(records.periods) & is_stated & ~is_other_run
+    return np.asarray(
+        differ(records.is_provisional)
+        | differ(records.periods == 0)
+        | is_longer_total
+        | (is_other_run & runs.takes_latest)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,21 +82,20 @@ class Track:
     level: float | None
     table: TimeTable
 
-    def plane(self, piece_number: int, place: int) -> Plane:
-        """The track's plane at one place along the time axis of one of its pieces."""
-        piece = self.pieces[piece_number]
+    def plane(self, record: int) -> Plane:
+        """The track's plane in one of its table's records."""
+        records = self.table.records
+        piece, place = self.pieces[records.piece_numbers[record]], int(records.places[record])
         return Plane(piece, place, piece.member_place(self.member), piece.level_place(self.level))
-
-    def at(self, time: int) -> Plane:
-        """The track's plane at a time, which must be in its table."""
-        row = np.searchsorted(self.table.times, time)
-        return self.plane(int(self.table.piece_numbers[row]), int(self.table.places[row]))
 
 
 def find_tracks(
-    channels: Sequence[Channel], members: Sequence[int | None], first: int, last: int
+    channels: Sequence[Channel],
+    members: Sequence[int | None],
+    span: tuple[int, int],
+    runs: RunChoice,
 ) -> dict[Channel, list[Track]]:
-    """Each channel's track for each member, over the times from `first` to `last`.
+    """Each channel's track for each member, over a span of time that includes both its ends.
 
     Tracks with the same time axes share one table, so that what is worked out for a table is
     worked out once and not for every level, variable and member.
@@ -97,11 +104,12 @@ def find_tracks(
 
     def track(channel: Channel, member: int | None) -> Track:
         pieces = _pieces_with(channel, member)
-        # The variables of one file share its array of times, so comparing identities is enough.
-        time_axes = tuple(id(piece.times) for piece in pieces)
-        if time_axes not in tables:
-            tables[time_axes] = TimeTable.of(pieces, first, last)
-        return Track(pieces, member, channel.level, tables[time_axes])
+        # The variables of one file share these arrays, so comparing identities is enough.
+        axes = [(each.times, each.leads, each.periods, each.is_provisional) for each in pieces]
+        key = tuple(id(array) for arrays in axes for array in arrays)
+        if key not in tables:
+            tables[key] = TimeTable.of(Records.of(pieces, *span), runs)
+        return Track(pieces, member, channel.level, tables[key])
 
     return {channel: [track(channel, member) for member in members] for channel in channels}
 

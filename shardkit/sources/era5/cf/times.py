@@ -16,6 +16,7 @@ from shardkit.base.silence import silenced
 from shardkit.series.calendars import STANDARD, Calendar
 from shardkit.series.times import DAY, HOUR, date_span, within
 from shardkit.sources.era5.cf.coordinates import SECONDS_IN, Coordinates, stated
+from shardkit.sources.era5.expvers import is_era5t
 from shardkit.sources.era5.pieces import NO_TIME
 
 _SYNONYMS = {"365_day": "noleap", "366_day": "all_leap"}
@@ -97,11 +98,22 @@ def _is_start(coordinates: Coordinates, time: str, lead: str) -> bool:
     return not (is_valid or time == "valid_time")
 
 
+def cell_method(variable: xr.Variable, names: TimeNames) -> str:
+    """What a variable's `cell_methods` do along time, such as "sum"; the last, if several."""
+    found = re.findall(r"((?:\w+: +)+)(\w+)", stated(variable, "cell_methods"))
+    of_time = [word for dims, word in found if {"time", *names} & set(re.findall(r"\w+", dims))]
+    return of_time[-1] if of_time else ""
+
+
 class TimeAxis(NamedTuple):
     """What is known of each place along a piece's time axis."""
 
     times: Indices | None = None
     calendar: Calendar = STANDARD
+    leads: Indices | None = None
+    periods: Indices | None = None
+    """The seconds between the bounds of each time."""
+    is_provisional: NDArray[np.bool_] | None = None
 
 
 class Times:
@@ -125,27 +137,72 @@ class Times:
         seconds, calendar = self._seconds(main)
         times = dims.flattened(seconds, NO_TIME)
         is_known = times != NO_TIME
-        if names.lead and not names.valid:
-            times = times + dims.flattened(self._durations(names.lead), 0)
+        leads = self._leads(names, dims, times)
+        if leads is not None and not names.valid:
+            times = times + leads
         if to_midnight:
             times = times // DAY * DAY
         # ARCO's axis runs from 1900 to 2050, and is written only between these.
         attrs = self._coordinates.attrs
         stop = attrs.get("valid_time_stop_era5t") or attrs.get("valid_time_stop")
         is_known &= within(times, attrs.get("valid_time_start"), stop, calendar)
-        return TimeAxis(np.where(is_known, times, NO_TIME), calendar)
+        is_provisional = self._is_era5t(dims, len(times))
+        if attrs.get("valid_time_stop_era5t") and attrs.get("valid_time_stop"):
+            is_provisional |= ~within(times, None, attrs["valid_time_stop"], calendar)
+        return TimeAxis(
+            times=np.where(is_known, times, NO_TIME),
+            calendar=calendar,
+            leads=leads,
+            periods=self._periods(names, dims),
+            is_provisional=is_provisional if is_provisional.any() else None,
+        )
+
+    def _leads(self, names: TimeNames, dims: TimeDims, times: Indices) -> Indices | None:
+        if names.lead:
+            return dims.flattened(self._durations(names.lead), 0)
+        if not (names.valid and names.start):
+            return None
+        starts = dims.flattened(self._seconds(names.start)[0], NO_TIME)
+        return np.where((starts != NO_TIME) & (starts <= times), times - starts, -1)
+
+    def _periods(self, names: TimeNames, dims: TimeDims) -> Indices | None:
+        """From the bounds of the valid time, or else of the lead."""
+        variables = self._coordinates.variables
+        for name in filter(None, (names.valid, names.lead)):
+            bounds = stated(variables[name], "bounds")
+            if bounds not in variables or variables[bounds].shape != (*variables[name].shape, 2):
+                continue
+            if name == names.lead:
+                edges = self._durations(bounds, stated(variables[name], "units")).values
+            else:
+                attrs = variables[name].attrs | variables[bounds].attrs
+                edges, _ = decode_dates(bounds, self._coordinates.values(bounds), attrs)
+            return dims.flattened(xr.Variable(variables[name].dims, np.ptp(edges, axis=-1)), -1)
+        return None
+
+    def _is_era5t(self, dims: TimeDims, count: int) -> NDArray[np.bool_]:
+        """By an `expver` that has one value for each time, or one in all."""
+        expver = self._coordinates.variables.get("expver")
+        if expver is None or not (expver.size == 1 or set(expver.dims) <= set(dims.names)):
+            return np.zeros(count, bool)
+        flags = is_era5t(self._coordinates.values("expver"))
+        if expver.size == 1:
+            return np.full(count, flags.item())
+        return dims.flattened(xr.Variable(expver.dims, flags), False).copy()
 
     def _seconds(self, name: str) -> tuple[xr.Variable, Calendar]:
         variable = self._coordinates.variables[name]
         seconds, calendar = decode_dates(name, self._coordinates.values(name), variable.attrs)
         return xr.Variable(variable.dims, seconds), calendar
 
-    def _durations(self, name: str) -> xr.Variable:
+    def _durations(self, name: str, units: str = "") -> xr.Variable:
         variable, values = self._coordinates.variables[name], self._coordinates.values(name)
         if values.dtype.kind == "m":
             seconds = values / np.timedelta64(1, "s")
         else:
-            seconds = values.astype(np.float64) * SECONDS_IN.get(stated(variable, "units"), HOUR)
+            seconds = values.astype(np.float64) * SECONDS_IN.get(
+                stated(variable, "units") or units, HOUR
+            )
         if not np.isfinite(seconds).all():
             raise DataError(f"some of its leads in {name!r} are missing")
         return xr.Variable(variable.dims, np.round(seconds).astype(np.int64))
