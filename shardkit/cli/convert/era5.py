@@ -96,7 +96,7 @@ def _periods(
     type=click.Choice(["keep", "gap"]),
     default="keep",
     show_default=True,
-    help="What to do with steps in which a channel is all NaN.",
+    help="Keep or leave out steps in which a channel is all NaN or lacks a Zarr chunk.",
 )
 @click.option(
     "--split",

@@ -21,6 +21,7 @@ from shardkit.sources.era5.grids import IrregularGrid
 from shardkit.sources.era5.pieces import NO_TIME, Piece, Unusable
 from shardkit.sources.era5.scanning import KnownGrids
 from shardkit.sources.era5.stored_arrays import READ_ERRORS, StoredArray, unreadable
+from shardkit.sources.era5.unwritten import ChunkFiles
 from shardkit.sources.zarr_stores import chunk_states, is_zarr, store_at
 from shardkit.storage.paths import locate
 from shardkit.storage.process_cache import ProcessCache
@@ -45,6 +46,7 @@ class _AllVariables(StoredArray):
 
     def __init__(self, file: InputFile, chunks: Sequence[int]) -> None:
         self._file, self.chunks, self._variables_in_chunk = file, chunks, chunks[1]
+        self.chunk_files = ChunkFiles(file, "data")
         self._opened: ProcessCache[Any] = ProcessCache(1)
         self._blocks: ProcessCache[NDArray[Any]] = ProcessCache(_CACHE_BYTES)
 
@@ -107,6 +109,7 @@ def scan(file: InputFile, known: KnownGrids) -> list[Piece | Unusable]:
             units=str(metadata.get("units", "")),
             step_type=None,
             precision=0,
+            may_lack_chunks=True,
             array=array,
             stored_dims=_DIMS,
             time_dims=TimeDims(("time",), data.shape[:1], data.chunks[:1]),

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,10 +20,11 @@ from shardkit.sources.era5.cf.times import TimeDims, TimeNames, Times, cell_meth
 from shardkit.sources.era5.expvers import after_final_data
 from shardkit.sources.era5.files import InputFile
 from shardkit.sources.era5.opened import OpenedFile, require_whole
-from shardkit.sources.era5.pieces import AXES, Piece, Unusable
+from shardkit.sources.era5.pieces import AXES, Piece, Unusable, Unwritten
 from shardkit.sources.era5.scanning import KnownGrids
 from shardkit.sources.era5.step_types import MONTHLY_AT_SIX, stated_step_type
 from shardkit.sources.era5.stored_arrays import READ_ERRORS, FileArray, StoredArray, unreadable
+from shardkit.sources.era5.unwritten import ChunkFiles
 from shardkit.sources.era5.zarr_chunks import PlainChunks
 from shardkit.storage.process_cache import ProcessCache
 
@@ -60,6 +61,33 @@ class ArrayPiece(Piece):
             return self.array.state(None, times)
         axis = self.stored_dims.index(self.time_dims.names[0])
         return self.array.state(axis, self.time_dims.indices(times)[0])
+
+    @override
+    def unwritten(self, box: Sequence[Indices]) -> Unwritten | None:
+        if not (self.array.chunk_files and self.array.chunks):
+            return None
+        times = box[0]
+        wanted = {dim: np.array([place]) for dim, place in self.fixed.items()}
+        wanted |= {self.dims[axis]: box[AXES.index(axis)] for axis in self.dims}
+        wanted |= dict(zip(self.time_dims.names, self.time_dims.indices(times), strict=True))
+        wanted["expver"] = np.array(self.expvers)
+        sizes = zip(self.stored_dims, self.array.chunks, strict=True)
+        chunks = {dim: np.unique(wanted[dim] // size, return_inverse=True) for dim, size in sizes}
+        try:
+            is_absent, fill_value = self.array.chunk_files.unwritten(
+                [n for n, _ in chunks.values()]
+            )
+        except READ_ERRORS as error:
+            raise unreadable(self.array.chunk_files.store, error) from error
+        if self.expvers:  # Each version is empty where the other has data.
+            is_absent = np.asarray(is_absent.all(self.stored_dims.index("expver"), keepdims=True))
+        if not is_absent.any():
+            return None
+        axes = [self.stored_dims.index(dim) for dim in self.time_dims.names]
+        is_lost = is_absent & ~is_absent.all(axis=tuple(axes), keepdims=True)
+        by_time = np.asarray(is_lost.any(axis=tuple(set(range(is_lost.ndim)) - set(axes))))
+        at_times = by_time[*(chunks[dim][1] for dim in self.time_dims.names)]
+        return Unwritten(int(is_absent.sum()), fill_value, times[at_times] if axes else times[:0])
 
     def provisional_times(self) -> NDArray[np.bool_] | None:
         """Which times only ERA5T fills, if the variable has an `expver` dimension with both."""
@@ -103,9 +131,11 @@ def scan(
 
     def make_array(name: str, variable: xr.Variable) -> StoredArray:
         encoding = variable.encoding
-        plain_chunks = PlainChunks.of(file, name, encoding) if file.kind == "zarr" else None
         chunks = encoding.get("chunks") or encoding.get("chunksizes")
-        return FileArray(file, name, chunks, opened, plain_chunks)
+        if file.kind != "zarr":
+            return FileArray(file, name, chunks, opened, None)
+        plain_chunks, note = PlainChunks.of(file, name, encoding), own.notes.get(name, "")
+        return FileArray(file, name, chunks, opened, plain_chunks, ChunkFiles(file, name), note)
 
     try:
         own = OpenedFile(file)
@@ -207,6 +237,8 @@ class Scan:
             units=str(variable.attrs.get("units", "")),
             step_type=step_type,
             precision=abs(float(variable.encoding.get("scale_factor", 0))) / 2,
+            may_lack_chunks=array.chunk_files is not None,
+            note=array.note,
             array=array,
             stored_dims=dims_of(variable),
             time_dims=time_dims,

@@ -3,6 +3,7 @@
 import mmap
 import re
 import warnings
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -14,13 +15,21 @@ from shardkit.base.silence import silenced
 from shardkit.sources.era5.files import InputFile
 from shardkit.sources.zarr_stores import store_at
 from shardkit.storage.netcdf import netcdf_lock
+from shardkit.storage.paths import locate
+
+_ZEROS_KEPT = (
+    "Kept the zeros of {}, though the store's fill value is 0, which is zarr's default; if they "
+    "mean missing data, open the store in xarray, which makes them NaN, and convert that Dataset"
+)
+_ZEROS_MASKED = "Read the stored zeros of {} as NaN, since the store's fill value is 0"
+_PACKING = {"scale_factor", "add_offset", "missing_value"}
 
 # xarray adds this warning filter whenever it opens a dataset, and leaves it there.
 _XARRAYS_FILTER = ("once", re.compile("decode_timedelta", re.IGNORECASE), FutureWarning, None, 0)
 
 
-def _open_dataset(store: Any, engine: str) -> xr.Dataset:
-    """Open a store lazily, with times undecoded."""
+def _open_dataset(store: Any, engine: str, unmasked: Sequence[str] = ()) -> xr.Dataset:
+    """Open a store lazily, with times undecoded, and with some variables as they are stored."""
     filters: list[object] = warnings.filters  # type: ignore[assignment]
     had_filter = _XARRAYS_FILTER in filters
     try:
@@ -29,6 +38,7 @@ def _open_dataset(store: Any, engine: str) -> xr.Dataset:
             engine=engine,
             decode_times=False,
             decode_timedelta=False,
+            mask_and_scale=dict.fromkeys(unmasked, False) or True,
             cache=False,
             create_default_indexes=False,
         )
@@ -54,13 +64,30 @@ class OpenedFile:
 
     def __init__(self, file: InputFile) -> None:
         self._file = file
+        self.notes: dict[str, str] = {}
+        """By variable, what was decided in decoding it, with {} for its name."""
         # The libraries warn of metadata that is not consolidated, of two fill values, and the like.
         with self.lock(), silenced():
             if file.kind == "zarr":
-                self.data = _open_dataset(store_at(file.path, file.snapshot), "zarr")
+                self.data = self._open_zarr()
             else:
                 path, self._copy = file.on_disk()
                 self.data = _open_dataset(_netcdf_store(path, bool(self._copy)), "store")
+
+    def _open_zarr(self) -> xr.Dataset:
+        """In Zarr 2, xarray takes the fill value to mean missing, but 0 is there by default."""
+        store = store_at(self._file.path, self._file.snapshot)
+        data = _open_dataset(store, "zarr")
+        zero_filled = {
+            str(name): _ZEROS_MASKED if _PACKING & variable.encoding.keys() else _ZEROS_KEPT
+            for name, variable in data.variables.items()
+            if variable.dtype.kind in "iuf" and variable.encoding.get("_FillValue") == 0
+        }
+        if not zero_filled or (locate(self._file.path) / "zarr.json").exists():
+            return data
+        self.notes = zero_filled
+        kept = [name for name, note in zero_filled.items() if note == _ZEROS_KEPT]
+        return _open_dataset(store, "zarr", unmasked=kept)
 
     def lock(self) -> AbstractContextManager[Any]:
         """What to hold while `data` is in use."""

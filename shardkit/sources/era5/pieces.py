@@ -1,8 +1,9 @@
 """The common form of every input: one variable in one file, with its axes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,15 @@ from shardkit.sources.era5.step_types import StepType
 AXES = ("time", "member", "level", "row", "column")
 NO_TIME = np.iinfo(np.int64).min
 """Stands in `times` for a step that holds no data."""
+
+
+class Unwritten(NamedTuple):
+    """The chunks that a piece lacks, of those that are read."""
+
+    chunks: int
+    fill_value: object
+    times: Indices
+    """The places along the time axis that lack a chunk which other times have."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -53,6 +63,10 @@ class Piece(ABC):
     """None if the file does not say."""
     precision: float
     """How far packing may have moved a value."""
+    may_lack_chunks: bool = False
+    """Whether it is in a Zarr store, where an absent chunk is no error."""
+    note: str = ""
+    """What was decided in decoding it, with {} for its name."""
 
     def member_place(self, member: int | None) -> int:
         """Where a member is along the member axis; 0 if there is no member or no such axis."""
@@ -61,6 +75,10 @@ class Piece(ABC):
     def level_place(self, level: float | None) -> int:
         """Where a level is along the level axis; 0 if there is no level or no such axis."""
         return self.levels.index(level) if self.levels and level is not None else 0
+
+    def unwritten(self, box: Sequence[Indices]) -> Unwritten | None:
+        """The chunks that were never written, if any are, at some places on each of the axes."""
+        return None
 
     @abstractmethod
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:

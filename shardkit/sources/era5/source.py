@@ -14,6 +14,7 @@ from shardkit.series.storing import FrameType, stored_as
 from shardkit.series.times import Date, Duration, parse_duration
 from shardkit.sources.era5.channels import Channel, choose_channels
 from shardkit.sources.era5.frames import Frames
+from shardkit.sources.era5.holes import check_chunks, static_chunk_notes
 from shardkit.sources.era5.inputs import find_pieces, without_staggered
 from shardkit.sources.era5.periods import PeriodChoice
 from shardkit.sources.era5.pieces import Piece, Unusable
@@ -48,7 +49,8 @@ class ERA5(Filtered):
             "since-midnight" or "since-start". A dict by variable also overrides the files.
         region: North, west, south and east. It may cross the date line or the prime meridian.
         members: Ensemble members; by default all. Several make a sample each, with `member`.
-        nan_steps: "keep" steps in which a channel is all NaN, or make each a "gap".
+        nan_steps: "keep" steps in which a channel is all NaN or lacks a Zarr chunk, or make each
+            a "gap".
         dtype: "float32", or "float16", which refuses values that it would lose.
         normalize: Store the frames normalised: by these figures, or with True by their own.
         grid: A NetCDF file or Zarr store with the coordinates of inputs that lack them.
@@ -108,6 +110,7 @@ class ERA5(Filtered):
         first = placements[pieces[0]]
         chosen, of_plan = _members(dynamic, _listed(members)), list[str]()
         plan = plan_frames(dynamic, chosen, choice, run_choice, periods, placements, of_plan)
+        plan = check_chunks(plan, placements, nan_steps == "gap", of_plan)
         frames = Frames(plan, placements, omits_empty=nan_steps == "gap")
         frames.notes[:0] = of_plan
         shape = tuple(first.grid.sizes.values())
@@ -115,7 +118,11 @@ class ERA5(Filtered):
         frames.static = {**planes, **first.grid.static()}
         if static:
             frames.notes += [f"Stored once, as static: {', '.join(static)}"]
-        frames.notes += notes
+        frames.notes += [
+            *static_chunk_notes(channels, placements),
+            *_decoding_notes(pieces),
+            *notes,
+        ]
         figures = Normalization.of(frames) if normalize is True else normalize or None
         super().__init__(stored_as(frames, dtype, figures), may_omit=nan_steps == "gap")
 
@@ -137,6 +144,13 @@ def _members(channels: Sequence[Channel], wanted: list[int] | None) -> Sequence[
         if member not in present:
             raise UsageError(f"there is no member {member}; the inputs have {present or 'none'}")
     return sorted(set(wanted or present)) or [None]
+
+
+def _decoding_notes(pieces: Sequence[Piece]) -> list[str]:
+    names: defaultdict[str, set[str]] = defaultdict(set)
+    for piece in pieces:
+        names[piece.note].add(piece.name)
+    return [note.format(", ".join(sorted(names[note]))) for note in names if note]
 
 
 def _unusable_notes(found: Sequence[Piece | Unusable]) -> list[str]:

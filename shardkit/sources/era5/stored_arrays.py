@@ -12,6 +12,7 @@ from shardkit.base.errors import DataError, cause_of
 from shardkit.base.randomness import Indices
 from shardkit.sources.era5.files import InputFile
 from shardkit.sources.era5.opened import OpenedFile
+from shardkit.sources.era5.unwritten import ChunkFiles
 from shardkit.sources.era5.zarr_chunks import PlainChunks
 from shardkit.sources.zarr_stores import chunk_states
 from shardkit.storage.paths import states_of
@@ -31,6 +32,10 @@ class StoredArray(ABC):
 
     chunks: Sequence[int] | None
     """Along each dimension, how many values are stored together, if the array is chunked."""
+    chunk_files: ChunkFiles | None = None
+    """Where the chunks are, if each may be absent."""
+    note: str = ""
+    """What was decided in decoding it, with {} for its name."""
 
     @abstractmethod
     def read(self, box: Sequence[slice]) -> NDArray[Any]:
@@ -51,6 +56,8 @@ class FileArray(StoredArray):
     opened: ProcessCache[OpenedFile]
     """The open files, which all the arrays of a source share."""
     plain_chunks: PlainChunks | None
+    chunk_files: ChunkFiles | None = None
+    note: str = ""
 
     @override
     def read(self, box: Sequence[slice]) -> NDArray[Any]:
