@@ -24,6 +24,9 @@ Result = TypeVar("Result")
 Report = Callable[[int, int], None]
 """Called with the items and bytes done since the last call."""
 
+_Packed = tuple[bytes, list[pickle.PickleBuffer]]
+"""A pickle, and the memory of the arrays that it refers to."""
+
 _POLL_SECONDS = 0.05
 _FORK_UNSAFE_MODULES = ("torch", "tensorflow", "jax", "nvidia.dali", "numba")
 
@@ -59,11 +62,12 @@ def run_tasks(
 
     reports, report_sender = multiprocessing.Pipe(duplex=False)
     stop_receiver, stop = multiprocessing.Pipe(duplex=False)
-    setup = (pickled(work), report_sender, stop_receiver, os.getpid())
     with reports, report_sender, stop_receiver, stop, ExitStack() as stack:
         try:
             with heartbeats_paused():
-                pool = ProcessPoolExecutor(count, _process_context(), _start_worker, setup)
+                context = _process_context()
+                setup = (_packed(work, context), report_sender, stop_receiver, os.getpid())
+                pool = ProcessPoolExecutor(count, context, _start_worker, setup)
                 stack.enter_context(pool)
                 first = pool.submit(_run_task, tasks[0])  # This forks all the workers.
             others = [pool.submit(_run_task, task) for task in tasks[1:]]
@@ -100,10 +104,20 @@ def _collect(futures: list[Future[Result]], reports: Connection, report: Report)
     return [future.result() for future in futures]
 
 
-def pickled(work: object) -> bytes:
+def _packed(work: object, context: Any) -> _Packed:
+    """The work for local workers. Forked ones share its arrays, and so need no copy each."""
+    if context.get_start_method() != "fork":
+        return pickled(work), []
+    buffers: list[pickle.PickleBuffer] = []
+    return pickled(work, buffers.append), buffers
+
+
+def pickled(
+    work: object, take_buffer: Callable[[pickle.PickleBuffer], None] | None = None
+) -> bytes:
     """The work as bytes for other processes. Raises UsageError if it cannot be pickled."""
     try:
-        return bytes(cloudpickle.dumps(work))
+        return bytes(cloudpickle.dumps(work, protocol=5, buffer_callback=take_buffer))
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise UsageError(
             f"the source cannot be sent to worker processes ({cause_of(error)}); open files and "
@@ -129,14 +143,15 @@ def _process_context() -> Any:
 class _Worker:
     """What a worker process keeps between its tasks."""
 
-    def __init__(self, pickled_work: bytes, reports: Connection) -> None:
+    def __init__(self, pickled_work: _Packed, reports: Connection) -> None:
         self._pickled_work, self._reports = pickled_work, reports
         self._work: Any = None
 
     def run(self, task: object) -> Any:
         # Unpickling waits for the first task, from where an error can reach the parent.
         if self._work is None:
-            self._work = pickle.loads(self._pickled_work)
+            content, buffers = self._pickled_work
+            self._work = pickle.loads(content, buffers=buffers)
         return self._work(task, self._report)
 
     def _report(self, items: int, size: int) -> None:
@@ -146,7 +161,7 @@ class _Worker:
 _worker: _Worker
 
 
-def _start_worker(work: bytes, reports: Connection, stop: Connection, parent: int) -> None:
+def _start_worker(work: _Packed, reports: Connection, stop: Connection, parent: int) -> None:
     global _worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     _worker = _Worker(work, reports)
