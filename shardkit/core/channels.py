@@ -11,7 +11,15 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import GRID, STORED, TRAINING, TRAINING_DIFFERENCES, Attrs, are_alike
+from shardkit.core.attrs import (
+    GRID,
+    INPUT_NAMES,
+    STORED,
+    TRAINING,
+    TRAINING_DIFFERENCES,
+    Attrs,
+    are_alike,
+)
 from shardkit.core.description import joined_static
 from shardkit.core.fields import Array, Field
 from shardkit.core.lazy import LazyArray
@@ -21,7 +29,7 @@ from shardkit.core.stats import FieldStats
 
 DATA = "data"
 
-_BY_CHANNEL = ("units", "accumulated_hours", TRAINING_DIFFERENCES)
+_BY_CHANNEL = ("units", "accumulated_hours", INPUT_NAMES, TRAINING_DIFFERENCES)
 _TWO_NAMES = "keep them apart with rename({'data': ...})"
 
 

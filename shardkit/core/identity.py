@@ -11,7 +11,7 @@ import ast
 import copyreg
 import secrets
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -24,10 +24,13 @@ _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _PICKLE_PROTOCOL = 4
 
 
-def identity(value: object) -> str:
-    """A hash of an object's state and code. One that cannot be compared never equals another."""
+def identity(value: object, stand_in: Callable[[object], object] = lambda _: None) -> str:
+    """A hash of an object's state and code. One that cannot be compared never equals another.
+
+    `stand_in` may give what to hash in place of any object within it, or None for that object.
+    """
     try:
-        return _Hasher().hash(value)
+        return _Hasher(stand_in).hash(value)
     except Exception:
         return secrets.token_hex(8)
 
@@ -39,7 +42,8 @@ def _combined(*parts: object) -> str:
 class _Hasher:
     """Walks one graph of objects, and hashes each once."""
 
-    def __init__(self) -> None:
+    def __init__(self, stand_in: Callable[[object], object]) -> None:
+        self._stand_in = stand_in
         # The objects are held, so that no other takes the `id` of one.
         self._seen: dict[int, tuple[object, str]] = {}
 
@@ -52,6 +56,8 @@ class _Hasher:
         return self._seen[id(value)][1]
 
     def _hash_unseen(self, value: object) -> str:
+        if (replacement := self._stand_in(value)) is not None:
+            return self.hash(replacement)
         if isinstance(value, type | FunctionType | CodeType | ModuleType):
             return self._hash_definition(value)
         if isinstance(value, set | frozenset):

@@ -146,7 +146,7 @@ def _look_in_archives(arguments: dict[str, Any]) -> None:
     for name in arguments.keys() - {"inputs"}:
         value = arguments[name]
         is_path = names_paths(name, value) or _is_path_of_classes(name, value)
-        if is_path and value and "inputs" in arguments:
+        if is_path and value and "inputs" in arguments and not holds_xarray(arguments["inputs"]):
             arguments[name] = found_in_archives(value, arguments["inputs"])
 
 
@@ -169,6 +169,9 @@ def _recorded_arguments(call: str, bound: inspect.BoundArguments) -> dict[str, A
             arguments[name] = without_secrets(paths.absolute(value))
         elif reads_files and name in NAMED_PATH_ARGUMENTS and isinstance(value, Mapping):
             arguments[name] = {key: _Paths.of(item) for key, item in value.items()}
+        elif reads_files and name in PATH_ARGUMENTS and holds_xarray(value):
+            # The source's `input_state` covers its content, shard by shard.
+            arguments[name] = _Opaque(None, "Dataset", is_code=True)
         elif not (reads_files and names_paths(name, value)):
             arguments[name] = _captured(value)
         elif value:
@@ -179,6 +182,12 @@ def _recorded_arguments(call: str, bound: inspect.BoundArguments) -> dict[str, A
 def names_paths(name: str, value: object) -> bool:
     """Whether an argument of a source is its files. `masks` may be a flag instead."""
     return name in PATH_ARGUMENTS and not isinstance(value, bool)
+
+
+def holds_xarray(value: object) -> bool:
+    """Whether some inputs are xarray's objects and not paths. It does not import xarray."""
+    inputs = value if isinstance(value, list | tuple) else [value]
+    return any(type(each).__module__.startswith("xarray.") for each in inputs)
 
 
 def _is_path_of_classes(name: str, value: object) -> bool:

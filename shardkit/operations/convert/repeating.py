@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardkit.base.errors import StorageError, UsageError
-from shardkit.core.attrs import MAPPED_SINCE_STORED, MEANINGS
+from shardkit.core.attrs import INPUT_NAMES, MAPPED_SINCE_STORED, MEANINGS, PROVISIONAL
 from shardkit.core.origins import OPAQUE, origin_of
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, to_plain_json
@@ -78,7 +78,9 @@ def require_same_settings(draft: Draft, folder: Location, manifest: Manifest) ->
     """
     from_training = draft.extra_statistics.shared_names if draft.extra_statistics else ()
     # The mark only stands in for an attr that is compared itself.
-    differing = _differing_settings(draft.blank, manifest, [*from_training, MAPPED_SINCE_STORED])
+    ignored = [*from_training, MAPPED_SINCE_STORED]
+    ignored += {INPUT_NAMES, PROVISIONAL} - manifest.attrs.keys()  # The first release had neither.
+    differing = _differing_settings(draft.blank, manifest, ignored)
     outdated = [name for name in _outdated_attrs(draft, manifest) if name in differing]
     if len(differing) > len(outdated):
         raise UsageError(_refusal(folder, f"with other options ({', '.join(differing)})"))

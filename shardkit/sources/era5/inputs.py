@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypeAlias, cast
+
+import xarray as xr
 
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.units import plural
-from shardkit.sources.era5 import anemoi, arrays
+from shardkit.core.origins import holds_xarray
+from shardkit.sources.era5 import anemoi, arrays, from_xarray
 from shardkit.sources.era5.cf.grids import only_grid
 from shardkit.sources.era5.files import InputFile, find_files
 from shardkit.sources.era5.grids import IrregularGrid
@@ -18,25 +22,43 @@ from shardkit.storage.process_cache import ProcessCache
 
 _OPEN_FILES = 32
 
+Inputs: TypeAlias = paths.Inputs | xr.Dataset | xr.DataArray | Sequence[xr.Dataset | xr.DataArray]
+
 
 def find_pieces(
-    inputs: paths.Inputs, grid: paths.PathLike | None, notes: list[str]
+    inputs: Inputs, grid: paths.PathLike | None, notes: list[str]
 ) -> list[Piece | Unusable]:
     """The pieces of all the inputs. `grid` is a file with coordinates for those that have none."""
-    files, others = find_files(inputs)
-    if others:
-        notes.append(f"Passed over {plural(len(others), 'other file')}, such as {others[0]}")
     known = KnownGrids(None if grid is None else _read_grid(grid))
-    opened: ProcessCache[OpenedFile] = ProcessCache(_OPEN_FILES)
-    grid_path = None if grid is None else paths.absolute(grid)
-    data_files = [file for file in files if file.path != grid_path]
-    found = [piece for file in data_files for piece in _scan(file, opened, known)]
+    if holds_xarray(inputs):
+        found = _in_datasets(inputs, known)
+    else:
+        found = _in_files(cast(paths.Inputs, inputs), grid, known, notes)
     if known.given and not known.is_given_used:
         raise UsageError(
             f"the grid in {grid} has {known.given}, and no variable of that size lacks "
             "coordinates; give the grid that the data was made on, or leave --grid out"
         )
     return found
+
+
+def _in_datasets(inputs: Inputs, known: KnownGrids) -> list[Piece | Unusable]:
+    if not isinstance(inputs, list | tuple):
+        return from_xarray.scan(inputs, "the Dataset", known)
+    scans = (from_xarray.scan(data, f"Dataset {n}", known) for n, data in enumerate(inputs))
+    return [piece for pieces in scans for piece in pieces]
+
+
+def _in_files(
+    inputs: paths.Inputs, grid: paths.PathLike | None, known: KnownGrids, notes: list[str]
+) -> list[Piece | Unusable]:
+    files, others = find_files(inputs)
+    if others:
+        notes.append(f"Passed over {plural(len(others), 'other file')}, such as {others[0]}")
+    opened: ProcessCache[OpenedFile] = ProcessCache(_OPEN_FILES)
+    grid_path = None if grid is None else paths.absolute(grid)
+    data_files = [file for file in files if file.path != grid_path]
+    return [piece for file in data_files for piece in _scan(file, opened, known)]
 
 
 def _scan(

@@ -7,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from shardkit.base.errors import DataError, UsageError
+from shardkit.core.attrs import INPUT_NAMES
 from shardkit.core.origins import recorded
 from shardkit.core.views import Filtered
+from shardkit.series.names import variable_and_level
 from shardkit.series.normalization import Normalization
 from shardkit.series.storing import FrameType, stored_as
 from shardkit.series.times import Date, Duration, parse_duration
 from shardkit.sources.era5.channels import Channel, choose_channels
 from shardkit.sources.era5.frames import Frames
 from shardkit.sources.era5.holes import check_chunks, static_chunk_notes
-from shardkit.sources.era5.inputs import find_pieces, without_staggered
+from shardkit.sources.era5.inputs import Inputs, find_pieces, without_staggered
 from shardkit.sources.era5.periods import PeriodChoice
 from shardkit.sources.era5.pieces import Piece, Unusable
 from shardkit.sources.era5.placement import Region, check_region, place_all
@@ -38,6 +40,7 @@ class ERA5(Filtered):
 
     Args:
         inputs: Files, stores, folders, globs or brace patterns, split in any way, in any order.
+            Or an xarray Dataset, lazy or not, or a list of them.
         vars: Short or long names, or channels such as "z_500"; by default all, sorted by name.
         levels: Pressure or model levels, by value; by default all.
         start: The first time.
@@ -63,7 +66,7 @@ class ERA5(Filtered):
     @recorded
     def __init__(
         self,
-        inputs: paths.Inputs,
+        inputs: Inputs,
         *,
         vars: str | Sequence[str] | None = None,
         levels: float | Sequence[float] | None = None,
@@ -116,6 +119,8 @@ class ERA5(Filtered):
         shape = tuple(first.grid.sizes.values())
         planes = {name: plane.reshape(shape) for name, plane in static.items()}
         frames.static = {**planes, **first.grid.static()}
+        if input_names := _input_names(channels):
+            frames.attrs = {**frames.attrs, INPUT_NAMES: input_names}
         if static:
             frames.notes += [f"Stored once, as static: {', '.join(static)}"]
         frames.notes += [
@@ -144,6 +149,12 @@ def _members(channels: Sequence[Channel], wanted: list[int] | None) -> Sequence[
         if member not in present:
             raise UsageError(f"there is no member {member}; the inputs have {present or 'none'}")
     return sorted(set(wanted or present)) or [None]
+
+
+def _input_names(channels: Sequence[Channel]) -> dict[str, list[Any]]:
+    """The variable and level in the input, of the channels whose own names do not tell."""
+    named = {channel.name: (channel.pieces[0].input_name, channel.level) for channel in channels}
+    return {name: list(own) for name, own in named.items() if own != variable_and_level(name)}
 
 
 def _decoding_notes(pieces: Sequence[Piece]) -> list[str]:
