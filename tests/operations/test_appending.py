@@ -361,3 +361,14 @@ def test_the_command(photos, tmp_path):
         "--append to add to it" in shardkit_cli(*command, "--format", "tfrecord", status=2).stderr
     )
     assert "now has 17 samples in 2 tfrecord shards" in shardkit_cli(*command, "--append").stdout
+
+
+def test_a_new_split_may_be_named_as_the_output(photos, tmp_path):
+    out = tmp_path / "out"
+    shardkit.convert({"train": ImageFolder(photos)}, out, workers=1)
+    later = add_photos(tmp_path / "later", ant=2, dog=9)
+    append(ImageFolder(later), out / "test")
+    for split in ("train", "test"):
+        assert shardkit.open(out / split).attrs["classes"] == ["cat", "dog", "ant"]
+    new = {key: file for key, file in input_files(later).items() if key not in input_files(photos)}
+    assert stored_files(out / "test") == new

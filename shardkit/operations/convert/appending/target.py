@@ -2,14 +2,18 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from shardkit.base.errors import UsageError
 from shardkit.core.source import Source
 from shardkit.datasets.manifest import Manifest, is_dataset, split_folders, splits_beside
+from shardkit.datasets.manifest_checks import SPLIT_NAME
+from shardkit.datasets.recognising import can_be_listed
 from shardkit.operations.convert.appending.layout import is_in_time_order
 from shardkit.operations.convert.options import Options
 from shardkit.operations.convert.output import Output
+from shardkit.storage.naming import is_split_name
 from shardkit.storage.paths import MANIFEST_NAME, Location
 
 
@@ -18,8 +22,8 @@ def aimed_at_whole(
 ) -> tuple[Location, dict[str, Source]]:
     """The folder, and the sources by split. A split stands for all, since they share classes."""
     split = output.resolve()
-    siblings = splits_beside(split) if (split / MANIFEST_NAME).exists() else []
-    if split.name not in siblings or not all(is_dataset(split.parent / name) for name in siblings):
+    siblings = splits_beside(split) if (split / MANIFEST_NAME).exists() else _splits_to_join(split)
+    if not siblings or not all(is_dataset(split.parent / name) for name in siblings):
         return output, sources
     if list(sources) != [""]:
         raise UsageError(
@@ -28,6 +32,18 @@ def aimed_at_whole(
         )
     is_named_plainly = output.parent.resolve() / output.name == split
     return (output if is_named_plainly else split).parent, {split.name: sources[""]}
+
+
+def _splits_to_join(new: Location) -> list[str]:
+    """The splits of the dataset that a new folder lies in; none if it lies in no such dataset."""
+    if not SPLIT_NAME.fullmatch(new.name) or not can_be_listed(new.parent):
+        return []
+    # The parent may be any folder: missing, unreadable, or full of other datasets.
+    with suppress(OSError):
+        for name in sorted(child.name for child in new.parent.iterdir()):
+            if is_split_name(name) and (splits := splits_beside(new.parent / name)):
+                return splits
+    return []
 
 
 def inherited_options(folder: Location) -> dict[str, Any]:
