@@ -47,6 +47,11 @@ def label_fields(schema: Schema) -> set[str]:
     return usual or {name for name, field in schema.items() if _may_hold_labels(field)}
 
 
+def numbered_labels(schema: Schema) -> set[str]:
+    """The fields that surely hold class numbers: they have a usual name, and hold integers."""
+    return {name for name in schema.keys() & {"label", "labels"} if _may_hold_labels(schema[name])}
+
+
 def _may_hold_labels(field: Field) -> bool:
     if isinstance(field, Nullable):
         return _may_hold_labels(field.field)

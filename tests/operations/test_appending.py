@@ -372,3 +372,20 @@ def test_a_new_split_may_be_named_as_the_output(photos, tmp_path):
         assert shardkit.open(out / split).attrs["classes"] == ["cat", "dog", "ant"]
     new = {key: file for key, file in input_files(later).items() if key not in input_files(photos)}
     assert stored_files(out / "test") == new
+
+
+def test_a_label_with_no_name_must_be_one_of_the_datasets_classes(out, tmp_path):
+    later, table = add_photos(tmp_path / "later", new=2) / "new", tmp_path / "labels.csv"
+    table.write_text("id,label\nnew0,1\nnew1,2\n")
+    with pytest.raises(DataError, match=r"new1.*'label' is 2, and the dataset's last class is 1"):
+        append(ImageFolder(later, labels=table), out)
+    append(ImageFolder(later, labels=table, classes=["cat", "dog", "ant"]), out)
+    assert [stored_files(out)[key][0] for key in ("new0", "new1")] == ["dog", "ant"]
+
+
+def test_numbers_for_names_do_not_become_new_classes(out, tmp_path):
+    later = add_photos(tmp_path / "later", **{"0": 1, "1": 1})
+    with pytest.raises(DataError, match=r"only numbers.*pass --classes"):
+        append(ImageFolder(later), out)
+    append(ImageFolder(later, classes=out), out)
+    assert [stored_files(out)[key][0] for key in ("0/00", "1/10")] == ["cat", "dog"]

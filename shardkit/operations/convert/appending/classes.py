@@ -36,6 +36,37 @@ def extended_classes(stored: Mapping[str, Any], offered: Mapping[str, Any]) -> A
     return {CLASSES: names, CATEGORY_IDS: [*stored[CATEGORY_IDS], *added]}
 
 
+def require_names_of_one_kind(
+    stored: Mapping[str, Any], offered: Mapping[str, Any], folder: object
+) -> None:
+    """Raise if only one side names its classes, so that the other's numbers may stand for those."""
+    ours, theirs = (
+        {str(name).isdigit() for name in attrs.get(CLASSES, ()) if name != _UNUSED}
+        for attrs in (stored, offered)
+    )
+    if (ours, theirs) == ({False}, {True}):
+        raise DataError(
+            f"the input's classes are only numbers, and {folder} names its classes; if they are "
+            f"its numbers, pass --classes {folder}, and if not, list all the classes in --classes"
+        )
+    if (ours, theirs) == ({True}, {False}):
+        raise DataError(
+            f"the input names its classes, and {folder} has only numbers, which may stand for "
+            "them; convert all the inputs with --overwrite, and their names in --classes"
+        )
+
+
+def require_known_classes(name: str, labels: NDArray[Any], stored: Mapping[str, Any]) -> None:
+    """Raise for a label past a dataset's last class, whose number the next new class would take."""
+    last = stored.get("first_label", 0) + len(stored[CLASSES]) - 1
+    unknown = labels[(labels > last) & (labels != stored.get("ignore"))]
+    if unknown.size:
+        raise DataError(
+            f"its {name!r} is {unknown[0]}, and the dataset's last class is {last}; name all the "
+            'classes, with --classes or a Writer\'s attrs={"classes": ...}'
+        )
+
+
 def _are_numbered_alike(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
     """Whether no number has two names, and no name that both have has two numbers."""
     known = set(ours) - {_UNUSED}

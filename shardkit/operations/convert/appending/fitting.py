@@ -3,18 +3,32 @@
 import dataclasses
 from functools import cached_property
 
+import numpy as np
 from typing_extensions import override
 
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
-from shardkit.core.attrs import FIELD_ATTRS, MEANINGS, STEP, STORED, Attrs, are_alike
+from shardkit.core.attrs import (
+    FIELD_ATTRS,
+    MEANINGS,
+    STEP,
+    STORED,
+    Attrs,
+    are_alike,
+    numbered_labels,
+)
 from shardkit.core.description import Description, joined_static
 from shardkit.core.fields import Array, Field, Nullable, plain
 from shardkit.core.schema import KEY, Column, Columns, Schema, scatter
 from shardkit.core.source import Source
 from shardkit.core.stats import Stats, measure
 from shardkit.core.view import FieldView
-from shardkit.operations.convert.appending.classes import CLASSES, renumbered_fields
+from shardkit.operations.convert.appending.classes import (
+    CLASSES,
+    renumbered_fields,
+    require_known_classes,
+    require_names_of_one_kind,
+)
 
 _ALSO_MUST_AGREE = ("units", "members", FIELD_ATTRS)
 _ALIKE = "convert the input with the options that `shardkit info` shows for the dataset"
@@ -26,6 +40,8 @@ class Fitted(FieldView):
     def __init__(self, parent: Source, schema: Schema, attrs: Attrs) -> None:
         self._schema, self._attrs = schema, attrs
         self._renumbered = renumbered_fields(parent.schema, parent.attrs, attrs)
+        is_unnamed = CLASSES in attrs and CLASSES not in parent.attrs
+        self._unnamed_labels = numbered_labels(schema) if is_unnamed else set()
         super().__init__(parent)
 
     @cached_property
@@ -34,7 +50,8 @@ class Fitted(FieldView):
         same = [
             name for name, field in self._schema.items() if self.parent.schema.get(name) == field
         ]
-        return {name: name for name in (KEY, *same) if name not in self._renumbered}
+        labels = {*self._renumbered, *self._unnamed_labels}
+        return {name: name for name in (KEY, *same) if name not in labels}
 
     @override
     def _derive_description(self) -> Description:
@@ -76,6 +93,8 @@ class Fitted(FieldView):
                 raise DataError(
                     f"its {name!r} does not fit the dataset's {field}: {error}"
                 ) from None
+            if value is not None and name in self._unnamed_labels:
+                require_known_classes(name, np.asarray(value), self._attrs)
         return column
 
 
@@ -128,6 +147,7 @@ def require_same_meaning(offered: Source, stored: Source, folder: object) -> Non
             f"the input names its classes, and {folder} has only numbers, which may stand for "
             f"others; {_ALIKE}"
         )
+    require_names_of_one_kind(ours, theirs, folder)
     if ours.get(STEP) and (theirs.get(STEP) or 0) % ours[STEP]:
         raise _other_meaning(STEP, folder)
     joined_static([stored.static, offered.static], [str(folder), "the input"])
