@@ -20,6 +20,7 @@ BOX_DIMS = ("object", "ltrb")
 """The `dims` of boxes that are left, top, right and bottom in the pixels of the field `image`."""
 
 _MAX_DIMENSIONS = 32  # What a beton descriptor holds.
+_FIRST_ROUNDED_INTEGER = 2**53  # Every smaller one is a float64.
 _DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
@@ -300,12 +301,31 @@ def _storable(dtype: DTypeLike) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def as_array(value: Any) -> NDArray[Any]:
+    """As `np.asarray`, but it never rounds a list's large integers by making floats of them."""
+    array = np.asarray(value)
+    is_list_of_floats = isinstance(value, list | tuple) and array.dtype == np.float64
+    if not is_list_of_floats or not (np.abs(array) >= _FIRST_ROUNDED_INTEGER).any():
+        return array
+    given = np.array(value, object)
+    integers = [int(number) for number in given.flat if isinstance(number, int | np.integer)]
+    if len(integers) == given.size and min(integers) >= 0:
+        return np.array(integers, np.uint64).reshape(given.shape)
+    for number in integers:
+        if float(number) != number:
+            raise DataError(
+                f"no dtype holds both {number} and the other numbers of its list; "
+                "give an array of the dtype that you want"
+            )
+    return array
+
+
 def _as_dtype(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Cast only if no value changes. Python floats, which carry no dtype, may be rounded."""
     if np.ma.is_masked(value):
         raise DataError("a masked array would lose its mask; call .filled(value) on it")
     try:
-        array = np.asarray(value)
+        array = as_array(value)
     except ValueError as error:
         raise DataError(f"the value is not an array ({error})") from None
     if array.dtype == dtype:

@@ -156,3 +156,12 @@ def test_hugging_face_keeps_jpegs_and_class_names(is_streamed, out):
     data = shardkit.open(out)
     assert (data.attrs["classes"], column(data, "label")) == (["b", "a"], [1, 0, 1])
     assert all(jpeg in b"".join(folder_bytes(out).values()) for jpeg in jpegs)
+
+
+@pytest.mark.parametrize("schema", [None, {"x": Array("uint64", [2])}])
+def test_large_integers_in_a_list_are_not_rounded(schema, out):
+    hashes = [1, 2**63 + 1]
+    assert column(converted([{"x": hashes}], out, schema=schema), "x") == [hashes]
+    for mixed in ([0.5, 2**60 + 1], [-1, 2**63 + 1]):
+        with pytest.raises(DataError, match=f"no dtype holds both {mixed[1]}"):
+            converted([{"x": mixed}], out, schema=schema, overwrite=True)

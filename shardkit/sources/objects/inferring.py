@@ -5,11 +5,10 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import PIL.Image
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text
+from shardkit.core.fields import Array, Bytes, Field, Image, Nullable, Scalar, Text, as_array
 from shardkit.core.inference import widened_numbers
 from shardkit.core.kinds import is_named_as_mask
 from shardkit.core.schema import KEY, Sample, Schema
@@ -95,7 +94,7 @@ def _field_of(name: str, value: Any) -> Field:
     if isinstance(value, PIL.Image.Image) and _is_picture(name, value):
         return Image()
     try:
-        array = np.asarray(value)
+        array = as_array(value)
         return Array(array.dtype, array.shape) if array.ndim else Scalar(array.dtype)
     except (UsageError, ValueError, TypeError):
         raise DataError(f"{value!r:.60} cannot be stored; {_remedy(value)}") from None
