@@ -1,7 +1,9 @@
 """Every layout in which ERA5 arrives gives the same samples."""
 
+import gc
 import os
 import pickle
+import threading
 import zipfile
 
 import numpy as np
@@ -301,6 +303,23 @@ def test_a_download_that_was_cut_short_is_named(real_data, tmp_path, name, keep)
     (tmp_path / name).write_bytes((real_data / "era5" / name).read_bytes()[:keep])
     with pytest.raises(DataError, match=f"{name}.*cut short"):
         ERA5(tmp_path)
+
+
+def test_a_source_may_be_collected_while_xarray_reads(tmp_path):
+    source = ERA5(saved(weather(), tmp_path / "a.nc"))
+    assert len(frames(source)) == 6
+    sources = [source]
+    del source
+
+    def drop_within_a_read():
+        with xr.backends.locks.HDF5_LOCK:
+            sources.clear()
+            gc.collect()
+
+    thread = threading.Thread(target=drop_within_a_read, daemon=True)
+    thread.start()
+    thread.join(20)
+    assert not thread.is_alive()
 
 
 def test_a_cut_zarr_chunk_is_named(tmp_path):

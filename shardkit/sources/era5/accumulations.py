@@ -71,8 +71,8 @@ class Accumulations:
         self._accumulate, self._given, self._placements = accumulate, periods, placements
         self._remarks: defaultdict[str, dict[str, None]] = defaultdict(dict)
         # Channels that come in the same files get the same objects.
-        self._as_stored = functools.cache(lambda table: Terms.as_stored(table, self._times))
-        self._totals = functools.cache(self._find_totals)
+        self._as_stored = functools.cache(functools.partial(Terms.as_stored, times=self._times))
+        self._totals = functools.cache(functools.partial(_totals, self._times, self._step))
 
     @property
     def notes(self) -> list[str]:
@@ -122,9 +122,6 @@ class Accumulations:
                 "files do not say; if that is wrong, pass --period",
             )
         return _Reading(period)
-
-    def _find_totals(self, table: TimeTable, reading: _Reading) -> Terms:
-        return Terms.of_totals(table, reading.periods(table), self._times, self._step)
 
     def _summed(
         self, channel: Channel, tracks: Sequence[Track], reading: _Reading, period: int | None
@@ -176,6 +173,10 @@ class Accumulations:
 
     def _remark(self, channel: Channel, remark: str) -> None:
         self._remarks[remark][channel.variable] = None
+
+
+def _totals(times: Indices, step: int, table: TimeTable, reading: _Reading) -> Terms:
+    return Terms.of_totals(table, reading.periods(table), times, step)
 
 
 def _how(period: int | None, is_known: bool) -> str:

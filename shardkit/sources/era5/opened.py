@@ -9,8 +9,10 @@ from typing import Any
 
 import netCDF4
 import xarray as xr
+from xarray.backends.locks import HDF5_LOCK, NETCDFC_LOCK
 
 from shardkit.base.errors import DataError
+from shardkit.base.forks import PerProcess
 from shardkit.base.silence import silenced
 from shardkit.sources.era5.files import InputFile
 from shardkit.sources.zarr_stores import store_at
@@ -26,6 +28,7 @@ _PACKING = {"scale_factor", "add_offset", "missing_value"}
 
 # xarray adds this warning filter whenever it opens a dataset, and leaves it there.
 _XARRAYS_FILTER = ("once", re.compile("decode_timedelta", re.IGNORECASE), FutureWarning, None, 0)
+_unclosed: PerProcess[list[xr.Dataset]] = PerProcess(list)
 
 
 def _open_dataset(store: Any, engine: str, unmasked: Sequence[str] = ()) -> xr.Dataset:
@@ -94,9 +97,20 @@ class OpenedFile:
         return netcdf_lock.get() if self._file.kind == "netcdf" else nullcontext()
 
     def __del__(self) -> None:
-        if hasattr(self, "data") and netcdf_lock:  # The lock may be gone at interpreter exit.
-            with self.lock():
+        if (
+            not hasattr(self, "data") or not netcdf_lock
+        ):  # The lock may be gone at interpreter exit.
+            return
+        with self.lock():
+            if self._file.kind != "netcdf":
                 self.data.close()
+                return
+            waiting = _unclosed.get()
+            waiting.append(self.data)
+            # The garbage collector may call this inside one of xarray's reads, whose locks would
+            # never be released. The file is then closed along with the next one.
+            while waiting and not (NETCDFC_LOCK.locked() or HDF5_LOCK.locked()):
+                waiting.pop().close()
 
 
 def _mapped(path: str) -> mmap.mmap:
