@@ -1,8 +1,10 @@
 """`convert` on lists, iterables, torch Datasets and Hugging Face Datasets."""
 
 import collections
+import io
 
 import numpy as np
+import PIL.Image
 import pytest
 
 import shardkit
@@ -165,3 +167,14 @@ def test_large_integers_in_a_list_are_not_rounded(schema, out):
     for mixed in ([0.5, 2**60 + 1], [-1, 2**63 + 1]):
         with pytest.raises(DataError, match=f"no dtype holds both {mixed[1]}"):
             converted([{"x": mixed}], out, schema=schema, overwrite=True)
+
+
+@pytest.mark.parametrize("kind", [list, iter])
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_deep_image_after_others_is_scaled_only_on_request(kind, as_file, out):
+    deep, file = PIL.Image.new("I;16", (2, 2), 257 * 3), io.BytesIO()
+    deep.save(file, "PNG")
+    samples = [{"x": PIL.Image.new("RGB", (2, 2))}, {"x": file.getvalue() if as_file else deep}]
+    with pytest.raises(SampleError, match=r"sample 1.*schema="):
+        converted(kind(samples), out)
+    assert (converted(kind(samples), out, schema={"x": Image()})[1]["x"] == 3).all()

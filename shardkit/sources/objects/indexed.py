@@ -8,12 +8,12 @@ from typing_extensions import override
 
 from shardkit.base.errors import DataError, cause_of
 from shardkit.base.randomness import Indices
-from shardkit.core.fields import Field, Scalar, plain
+from shardkit.core.fields import Field, Image, Scalar, plain
 from shardkit.core.inference import as_code
 from shardkit.core.origins import origin_of
 from shardkit.core.schema import Columns, Sample, Schema
 from shardkit.core.source import Source, with_key
-from shardkit.sources.objects.inferring import Inference
+from shardkit.sources.objects.inferring import Inference, has_deep_pixels
 from shardkit.sources.objects.values import as_sample, in_form_of
 
 _SAMPLES_TO_INFER_FROM = 64
@@ -68,6 +68,7 @@ class Indexed(Source):
         for index, slot in zip(indices.tolist(), slots.tolist(), strict=True):
             sample = with_key(self[index], index)
             try:
+                self._require_same_depth(sample)
                 self.schema.store(sample, columns, slot)
             except DataError as error:
                 if not self._is_inferred:
@@ -76,6 +77,12 @@ class Indexed(Source):
                     f"{error}. The fields were inferred from other samples; "
                     f"to change them, edit and pass schema={as_code(self.schema)}"
                 ) from None
+
+    def _require_same_depth(self, sample: Sample) -> None:
+        """Deep pixels are scaled to 8 bits only for an Image that the user has stated."""
+        for name, field in self.schema.items() if self._is_inferred else ():
+            if isinstance(plain(field), Image) and has_deep_pixels(sample.get(name)):
+                raise DataError(f"field {name!r}: an Image would scale its pixels to 8 bits")
 
     @override
     def describe_sample(self, index: int) -> str:

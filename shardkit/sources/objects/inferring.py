@@ -108,8 +108,17 @@ def _remedy(value: object) -> str:
     return "give a number, an array of numbers, a str, bytes or a Pillow image, and times as int64"
 
 
+def has_deep_pixels(value: Any) -> bool:
+    """Whether a value is an image of more than 8 bits, which an `Image` field would scale down."""
+    if isinstance(value, PIL.Image.Image):
+        return value.mode.startswith(("I", "F"))
+    # Pillow reads 16-bit colour as 8-bit, and does not say so.
+    is_png = isinstance(value, bytes) and value.startswith(_PNG_START)
+    return is_png and value[_PNG_DEPTH_AT:][:1] == bytes([16])
+
+
 def _is_picture(name: str, image: PIL.Image.Image) -> bool:
-    if is_named_as_mask(name) or image.mode.startswith(("I", "F")):
+    if is_named_as_mask(name) or has_deep_pixels(image):
         return False
     return image.mode == "RGB" or image.format == "JPEG" or name.lower() in _PICTURE_NAMES
 
@@ -117,9 +126,7 @@ def _is_picture(name: str, image: PIL.Image.Image) -> bool:
 def _is_picture_file(name: str, data: bytes) -> bool:
     if data.startswith(JPEG_START):
         return codec.starts_like_image(data) and not is_named_as_mask(name)
-    # Pillow reads 16-bit colour as 8-bit, and does not say so.
-    is_deep_png = data.startswith(_PNG_START) and data[_PNG_DEPTH_AT:][:1] == bytes([16])
-    if is_deep_png or not codec.starts_like_image(data):
+    if has_deep_pixels(data) or not codec.starts_like_image(data):
         return False
     try:
         with PIL.Image.open(io.BytesIO(data)) as image:
@@ -130,10 +137,10 @@ def _is_picture_file(name: str, data: bytes) -> bool:
 
 def _widened(field: Field, name: str, value: Any) -> Field:
     """A field that holds its values so far, and this one too."""
-    if isinstance(field, Image | Bytes) and isinstance(value, bytes):
+    if isinstance(field, Bytes) and isinstance(value, bytes):
         return field
-    is_pillow = isinstance(value, PIL.Image.Image)
-    if isinstance(field, Image) and is_pillow and not value.mode.startswith(("I", "F")):
+    may_be_picture = isinstance(value, bytes | PIL.Image.Image) and not has_deep_pixels(value)
+    if isinstance(field, Image) and may_be_picture:
         return field
     other = _field_of(name, value)
     if other == field:
