@@ -31,6 +31,8 @@ MAPPED_SINCE_STORED = "mapped_since_stored_normalization"
 """True if the frames were stored normalised, and it is not known whether they still are."""
 CALENDAR = "calendar"
 """The CF calendar in which `time` counts, unless it is the standard one."""
+TIME_UNIT = "time_unit"
+"""Among a field's own attrs, what its integers count: "s", "ms", "us" or "ns"."""
 FIELD_ATTRS = "field_attrs"
 """By field, the attrs that hold for that field alone. See `core/scopes.py`."""
 GRID = ("latitude", "longitude", "grid")
@@ -105,6 +107,7 @@ MEANINGS = {
     TRAINING: Meaning(gridded_fields),
     TRAINING_DIFFERENCES: Meaning(gridded_fields),
     STEP: Meaning(lambda schema: schema.keys() & {"time"}),
+    TIME_UNIT: Meaning(lambda schema: set(), must_agree=True),
     # No map drops these two, since their absence means something too.
     CALENDAR: Meaning(lambda schema: set(), must_agree=True),
     MAPPED_SINCE_STORED: Meaning(lambda schema: set(), must_agree=True),

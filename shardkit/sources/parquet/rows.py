@@ -12,6 +12,7 @@ from typing_extensions import override
 from shardkit.base.errors import DataError
 from shardkit.base.randomness import Indices
 from shardkit.base.units import plural
+from shardkit.core.attrs import FIELD_ATTRS, TIME_UNIT, Attrs
 from shardkit.core.fields import Nullable
 from shardkit.core.origins import recorded
 from shardkit.core.partition import Partition
@@ -22,7 +23,7 @@ from shardkit.pixels.preparing import Preparation
 from shardkit.sources.images.files import AnnotatedOn
 from shardkit.sources.parquet.choosing import Choice
 from shardkit.sources.parquet.classes import class_attrs
-from shardkit.sources.parquet.columns import Files
+from shardkit.sources.parquet.columns import Files, Times
 from shardkit.sources.parquet.reading import RowReader
 from shardkit.sources.parquet.table import Table
 
@@ -50,6 +51,7 @@ class Rows(ColumnSource):
         choice = Choice(tables, columns, key_column)
         self._reader = RowReader(choice.columns, choice.key, preparation, annotated_on)
         self.attrs, class_notes = class_attrs(choice, tables)
+        self.attrs |= _unit_attrs(choice)
         sizes = {split: sum(map(len, own)) for split, own in by_split.items()}
         self.notes = [*class_notes, *_split_notes(sizes), *choice.notes, *notes]
 
@@ -185,6 +187,17 @@ class Rows(ColumnSource):
             for number, rows, at in self._partition.split(indices)
         ]
         return [digest(states), None] if self._names_files else [digest(states)]
+
+
+def _unit_attrs(choice: Choice) -> Attrs:
+    """The units of times and durations, so that no join or append mixes two in one field."""
+    units = {
+        name: {TIME_UNIT: column.arrow_type.unit}
+        for name, column in sorted(choice.columns.items())
+        # Every source's `time` counts seconds, and none says so.
+        if isinstance(column, Times) and (name, column.arrow_type.unit) != ("time", "s")
+    }
+    return {FIELD_ATTRS: units} if units else {}
 
 
 def _split_notes(sizes: Mapping[str, int]) -> list[str]:

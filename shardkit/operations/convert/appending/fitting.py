@@ -132,7 +132,7 @@ def require_same_meaning(offered: Source, stored: Source, folder: object) -> Non
 
     A source that says nothing of its values, such as a list of samples, is taken at its word.
     """
-    ours, theirs = stored.attrs, offered.attrs
+    ours, theirs = dict(stored.attrs), dict(offered.attrs)
     must_agree = [name for name, meaning in MEANINGS.items() if meaning.must_agree]
     says_something = bool(theirs.keys() & MEANINGS.keys())
     for name in (*must_agree, *_ALSO_MUST_AGREE):
@@ -141,7 +141,7 @@ def require_same_meaning(offered: Source, stored: Source, folder: object) -> Non
         else:
             differs = name in ours and (says_something or name == STORED)
         if differs and name != CLASSES:
-            raise _other_meaning(name, folder)
+            raise _other_meaning(name, theirs, ours, folder)
     if CLASSES in theirs and CLASSES not in ours:
         raise DataError(
             f"the input names its classes, and {folder} has only numbers, which may stand for "
@@ -149,12 +149,15 @@ def require_same_meaning(offered: Source, stored: Source, folder: object) -> Non
         )
     require_names_of_one_kind(ours, theirs, folder)
     if ours.get(STEP) and (theirs.get(STEP) or 0) % ours[STEP]:
-        raise _other_meaning(STEP, folder)
+        raise _other_meaning(STEP, theirs, ours, folder)
     joined_static([stored.static, offered.static], [str(folder), "the input"])
 
 
-def _other_meaning(name: str, folder: object) -> DataError:
-    remedy = _ALIKE
+def _other_meaning(name: str, offered: Attrs, stored: Attrs, folder: object) -> DataError:
+    remedy = (
+        f"it is {offered.get(name)!r:.120} in the input, and {stored.get(name)!r:.120} there. "
+        f"If an option is the cause, {_ALIKE}; or else convert all the inputs with --overwrite"
+    )
     if name == STORED:
         remedy = f"pass --normalize, or normalize=Normalization.in_attrs(dataset, {STORED!r})"
     return DataError(f"the input and {folder} differ in their {name!r}; {remedy}")
