@@ -177,7 +177,7 @@ def landsat(root):
     start = products.landsat(root / "landsat")
     image = products.landsat_values(start, [f"SR_B{number}" for number in range(1, 8)])
     image[:, ~np.isin(read(f"{start}QA_PIXEL.TIF")[0], [21824, 21952])] = np.nan
-    return {"LC08_L2SP_023032_20210622_20210629_02_T1": {"image": image}}
+    return {"LC08_L2SP_023032_20210622_20210629_02_T1_SR": {"image": image}}
 
 
 def test_every_row_has_an_imitation():

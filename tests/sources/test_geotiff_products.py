@@ -169,3 +169,10 @@ def test_conditions_that_cannot_be_meant(tmp_path, given, message):
     landsat(tmp_path)
     with pytest.raises((UsageError, DataError), match=message):
         GeoTiffs(tmp_path, mask_where=given)
+
+
+@pytest.mark.parametrize(("bands", "end"), [(None, "T1_SR"), ("B2,B3", "T1_SR"), ("SR_B2,SR_B3", "T1")])
+def test_landsats_keys_are_those_that_the_first_release_stored(tmp_path, bands, end):
+    landsat(tmp_path)
+    (key,) = GeoTiffs(tmp_path, bands=bands).keys()
+    assert key.endswith(f"LC08_L2SP_023032_20210622_20210629_02_{end}")

@@ -151,7 +151,13 @@ def _by_band(rasters: Sequence[Raster], named: Sequence[str]) -> dict[str, dict[
         if match := pattern.fullmatch(raster.file.name):
             name = _RESOLUTION.sub("", match["before"] + match["after"]).strip("/_.-") or "scene"
             groups[name].setdefault(match["band"], raster)
-    return groups
+    return {_scene_name(name, group, named): group for name, group in groups.items()}
+
+
+def _scene_name(name: str, bands: Iterable[str], named: Sequence[str]) -> str:
+    """Stored keys of Landsat scenes end in _SR, unless the user's band names start with it."""
+    has_prefix = [any(band.startswith("SR_B") for band in each) for each in (bands, named)]
+    return f"{name}_SR" if has_prefix == [True, False] else name
 
 
 def _name_with(bands: str) -> re.Pattern[str]:
