@@ -82,6 +82,8 @@ class Meaning:
     """Finds the fields that it describes."""
     must_agree: bool = False
     """Whether samples would mean different things on two sides of a join if it differed."""
+    remedy: str = "convert them alike, or together"
+    """What to do where it must agree, and does not."""
 
 
 MEANINGS = {
@@ -97,7 +99,12 @@ MEANINGS = {
     "units": Meaning(gridded_fields),
     INPUT_NAMES: Meaning(gridded_fields),
     "accumulated_hours": Meaning(gridded_fields, must_agree=True),
-    "band_scaling": Meaning(gridded_fields, must_agree=True),
+    "band_scaling": Meaning(
+        gridded_fields,
+        must_agree=True,
+        remedy="convert them alike, or together with --reflectance; or if the two scalings give "
+        "the same quantity, join each as .map(dict, fields='image', attrs={'band_scaling': None})",
+    ),
     "scales": Meaning(gridded_fields),
     "offsets": Meaning(gridded_fields),
     "nodata": Meaning(gridded_fields),
@@ -132,7 +139,7 @@ def common_attrs(parts: Sequence[Mapping[str, Any]], names: Sequence[str]) -> At
         for key, meaning in MEANINGS.items():
             is_stated = key in parts[0] or key in attrs
             if meaning.must_agree and is_stated and key not in shared:
-                remedy = "convert them alike, or together"
+                remedy = meaning.remedy
                 if (key in parts[0]) != (key in attrs):
                     remedy += f", or if map() dropped it from one, pass keep={key!r} or fields="
                 raise DataError(

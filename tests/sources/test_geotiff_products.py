@@ -171,8 +171,21 @@ def test_conditions_that_cannot_be_meant(tmp_path, given, message):
         GeoTiffs(tmp_path, mask_where=given)
 
 
-@pytest.mark.parametrize(("bands", "end"), [(None, "T1_SR"), ("B2,B3", "T1_SR"), ("SR_B2,SR_B3", "T1")])
+@pytest.mark.parametrize(
+    ("bands", "end"), [(None, "T1_SR"), ("B2,B3", "T1_SR"), ("SR_B2,SR_B3", "T1")]
+)
 def test_landsats_keys_are_those_that_the_first_release_stored(tmp_path, bands, end):
     landsat(tmp_path)
     (key,) = GeoTiffs(tmp_path, bands=bands).keys()
     assert key.endswith(f"LC08_L2SP_023032_20210622_20210629_02_{end}")
+
+
+def test_exports_with_scalings_of_their_own_are_joined_when_the_user_says_so(tmp_path):
+    parts = []
+    for offset in (0, 1000):
+        path = scene(tmp_path / f"{offset}.tif", np.full((1, 4, 4), 2000 + offset, "uint16"))
+        parts.append(GeoTiffs(path, scale=f"{offset}:{10000 + offset}"))
+    with pytest.raises(DataError, match=r"map\(dict, fields='image'"):
+        shardkit.concat(parts)
+    alike = [part.map(dict, fields="image", attrs={"band_scaling": None}) for part in parts]
+    assert np.allclose([sample["image"] for sample in shardkit.concat(alike)], 0.2)
