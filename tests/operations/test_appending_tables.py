@@ -31,3 +31,18 @@ def test_times_of_two_units_never_share_a_field(tmp_path):
     assert len(data.select("n") + Parquet(paths[2]).select("n")) == 3
     first, *others = (sample["seen"] for sample in Parquet(paths))
     assert [2 * other / first for other in others] == [3, 4]
+
+
+@pytest.mark.parametrize("order", [("labelled", "partly"), ("partly", "labelled")])
+def test_rows_with_no_label_may_come_first_or_later(order, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    tables = {"labelled": (["cat", "dog"], [1]), "partly": (["ant", "dog"], [0, -1])}
+    for name in order:
+        classes, labels = tables[name]
+        features = datasets.Features(label=datasets.ClassLabel(names=classes))
+        path = tmp_path / f"{name}.parquet"
+        datasets.Dataset.from_dict({"label": labels}, features).to_parquet(path)
+        data = append(path, tmp_path / "out")
+    names = dict(enumerate(data.attrs["classes"])) | {data.attrs["ignore"]: "none"}
+    assert sorted(names[sample["label"]] for sample in data) == ["ant", "dog", "none"]
+    assert not shardkit.verify(tmp_path / "out", deep=True, against_source=True, workers=1).findings

@@ -15,7 +15,7 @@ from shardkit.base.randomness import Indices
 from shardkit.core.attrs import Attrs, label_fields
 from shardkit.core.schema import Schema
 
-CLASSES, CATEGORY_IDS = "classes", "category_ids"
+CLASSES, CATEGORY_IDS, IGNORE = "classes", "category_ids", "ignore"
 
 _UNUSED = ""  # The name of a number that no class has, as between COCO's category ids.
 
@@ -59,12 +59,21 @@ def require_names_of_one_kind(
 def require_known_classes(name: str, labels: NDArray[Any], stored: Mapping[str, Any]) -> None:
     """Raise for a label past a dataset's last class, whose number the next new class would take."""
     last = stored.get("first_label", 0) + len(stored[CLASSES]) - 1
-    unknown = labels[(labels > last) & (labels != stored.get("ignore"))]
+    unknown = labels[(labels > last) & (labels != stored.get(IGNORE))]
     if unknown.size:
         raise DataError(
             f"its {name!r} is {unknown[0]}, and the dataset's last class is {last}; name all the "
             'classes, with --classes or a Writer\'s attrs={"classes": ...}'
         )
+
+
+def shared_ignore(stored: Mapping[str, Any], offered: Mapping[str, Any]) -> Attrs:
+    """The attr for "no label" that only one side has needed so far, if it can be no class."""
+    values = [attrs[IGNORE] for attrs in (stored, offered) if IGNORE in attrs]
+    is_free = (
+        CLASSES in stored and len(values) == 1 and isinstance(values[0], int) and values[0] < 0
+    )
+    return {IGNORE: values[0]} if is_free else {}
 
 
 def _are_numbered_alike(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:

@@ -28,6 +28,7 @@ from shardkit.operations.convert.appending.classes import (
     renumbered_fields,
     require_known_classes,
     require_names_of_one_kind,
+    shared_ignore,
 )
 
 _ALSO_MUST_AGREE = ("units", "members", FIELD_ATTRS)
@@ -132,9 +133,10 @@ def require_same_meaning(offered: Source, stored: Source, folder: object) -> Non
 
     A source that says nothing of its values, such as a list of samples, is taken at its word.
     """
-    ours, theirs = dict(stored.attrs), dict(offered.attrs)
+    ignore = shared_ignore(stored.attrs, offered.attrs)
+    ours, theirs = {**stored.attrs, **ignore}, {**offered.attrs, **ignore}
     must_agree = [name for name, meaning in MEANINGS.items() if meaning.must_agree]
-    says_something = bool(theirs.keys() & MEANINGS.keys())
+    says_something = bool(offered.attrs.keys() & MEANINGS.keys())
     for name in (*must_agree, *_ALSO_MUST_AGREE):
         if name in theirs:
             differs = name not in ours or not are_alike(name, theirs[name], ours[name])

@@ -11,7 +11,12 @@ from shardkit.core.views import Subset
 from shardkit.datasets.manifest import Manifest
 from shardkit.operations.convert.appending.addition import Addition
 from shardkit.operations.convert.appending.changes import Arrivals, review, screened
-from shardkit.operations.convert.appending.classes import CATEGORY_IDS, CLASSES, extended_classes
+from shardkit.operations.convert.appending.classes import (
+    CATEGORY_IDS,
+    CLASSES,
+    extended_classes,
+    shared_ignore,
+)
 from shardkit.operations.convert.appending.fitting import (
     Fitted,
     require_same_fields,
@@ -160,6 +165,8 @@ def _joint_classes(finished: Mapping[str, Manifest], sources: Mapping[str, Sourc
         return {}
     longest = max(named, key=lambda attrs: len(attrs[CLASSES]))  # A kill may have left them apart.
     classes = {name: longest[name] for name in (CLASSES, CATEGORY_IDS) if name in longest}
+    ignore: Attrs = {}
     for source in sources.values():
         classes = extended_classes(classes, source.attrs)
-    return classes
+        ignore |= shared_ignore(longest, source.attrs)
+    return classes | ignore
