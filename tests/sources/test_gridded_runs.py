@@ -7,7 +7,7 @@ import xarray as xr
 import shardkit
 from shardkit import DataError, UsageError
 from shardkit.sources import ERA5
-from tests.support.cli import in_process
+from tests.support.cli import in_process, python
 from tests.support.gribs import write_messages
 from tests.support.weather import frames, frames_of, hours, saved, seconds, times_of, weather
 
@@ -124,6 +124,17 @@ def test_era5t_in_an_old_download_and_in_arco(tmp_path, final_steps):
         saved(arco, tmp_path / "arco.zarr"),
     ):
         assert ERA5(path).attrs.get("provisional", []) == keys(hours(6)[final_steps:])
+
+
+def test_a_file_with_text_may_be_open_several_times(tmp_path):
+    path = saved(weather().assign_coords(expver="0005"), tmp_path / "a.nc")
+    program = f"""
+from shardkit.sources import ERA5
+first = ERA5({str(path)!r})
+first[0]
+print([len(ERA5({str(path)!r}).attrs["provisional"]) for _ in range(20)][-1])
+"""
+    assert python("-c", program).stdout == "6\n"
 
 
 def test_era5t_in_grib(tmp_path):

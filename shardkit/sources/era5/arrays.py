@@ -142,7 +142,7 @@ def scan(
         with own.lock():
             if file.kind == "netcdf":
                 require_whole(file)
-            return list(Scan(str(file), own.data, make_array, known).pieces())
+            return list(Scan(str(file), own.with_text(), make_array, known).pieces())
     except READ_ERRORS as error:
         raise unreadable(file, error) from error
 

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import netCDF4
+import numpy as np
 import xarray as xr
 from xarray.backends.locks import HDF5_LOCK, NETCDFC_LOCK
 
@@ -31,7 +32,9 @@ _XARRAYS_FILTER = ("once", re.compile("decode_timedelta", re.IGNORECASE), Future
 _unclosed: PerProcess[list[xr.Dataset]] = PerProcess(list)
 
 
-def _open_dataset(store: Any, engine: str, unmasked: Sequence[str] = ()) -> xr.Dataset:
+def _open_dataset(
+    store: Any, engine: str, unmasked: Sequence[str] = (), dropped: Sequence[str] = ()
+) -> xr.Dataset:
     """Open a store lazily, with times undecoded, and with some variables as they are stored."""
     filters: list[object] = warnings.filters  # type: ignore[assignment]
     had_filter = _XARRAYS_FILTER in filters
@@ -42,6 +45,7 @@ def _open_dataset(store: Any, engine: str, unmasked: Sequence[str] = ()) -> xr.D
             decode_times=False,
             decode_timedelta=False,
             mask_and_scale=dict.fromkeys(unmasked, False) or True,
+            drop_variables=dropped,
             cache=False,
             create_default_indexes=False,
         )
@@ -67,6 +71,7 @@ class OpenedFile:
 
     def __init__(self, file: InputFile) -> None:
         self._file = file
+        self._texts: list[str] = []
         self.notes: dict[str, str] = {}
         """By variable, what was decided in decoding it, with {} for its name."""
         # The libraries warn of metadata that is not consolidated, of two fill values, and the like.
@@ -75,7 +80,24 @@ class OpenedFile:
                 self.data = self._open_zarr()
             else:
                 path, self._copy = file.on_disk()
-                self.data = _open_dataset(_netcdf_store(path, bool(self._copy)), "store")
+                store = _netcdf_store(path, bool(self._copy))
+                self._texts = [name for name, v in store.ds.variables.items() if v.dtype is str]
+                self.data = _open_dataset(store, "store", dropped=self._texts)
+
+    def with_text(self) -> xr.Dataset:
+        """`data` and the file's variables of text, such as `expver`, as coordinates.
+
+        HDF5 crashes once a handle that has read text is closed while another has the same file
+        open. So text is read through a handle of its own kind, which shares nothing.
+        """
+        if not self._texts:
+            return self.data
+        with netCDF4.Dataset("in memory", memory=_mapped(self._file.on_disk()[0])) as file:
+            texts = {
+                name: (file[name].dimensions, np.asarray(file[name][...], str), file[name].__dict__)
+                for name in self._texts
+            }
+        return self.data.assign_coords(xr.Coordinates(texts, indexes={}))
 
     def _open_zarr(self) -> xr.Dataset:
         """In Zarr 2, xarray takes the fill value to mean missing, but 0 is there by default."""
