@@ -389,3 +389,15 @@ def test_numbers_for_names_do_not_become_new_classes(out, tmp_path):
         append(ImageFolder(later), out)
     append(ImageFolder(later, classes=out), out)
     assert [stored_files(out)[key][0] for key in ("0/00", "1/10")] == ["cat", "dog"]
+
+
+def test_an_image_is_not_added_again_when_a_namesake_changes_its_key(photos, out):
+    namesake = photos / "cat" / "cat0.png"
+    shutil.copy(photos / "cat" / "cat1.jpg", namesake)
+    with pytest.raises(DataError, match=r"has the sample 'cat/cat0'.*another name"):
+        append(ImageFolder(photos), out)
+
+    shardkit.convert(ImageFolder(photos), out, overwrite=True, workers=1)
+    namesake.rename(photos / "cat" / "other.png")
+    with pytest.raises(DataError, match=r"has the sample 'cat/cat0.jpg'"):
+        append(ImageFolder(photos), out)

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardkit.base.errors import UsageError
+from shardkit.base.errors import DataError, UsageError
+from shardkit.base.messages import quoted
 from shardkit.base.randomness import Indices
-from shardkit.core.key_hashes import ABSENT, KeyHashes, KeyIndex, all_hashes
+from shardkit.core.fields import Image
+from shardkit.core.key_hashes import ABSENT, KeyHashes, KeyIndex, all_hashes, hashes_of, keys_at
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, as_source
 from shardkit.operations.convert.appending.sides import Held, Offer
+from shardkit.storage.naming import without_suffix
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Matching:
     """The links of every stored split. A sample stays in its split, wherever it is offered now."""
 
     def __init__(self, held: Mapping[str, Held], offers: Mapping[str, Offer]) -> None:
-        self._offers = offers
+        self._held, self._offers = held, offers
         self._keys_cross_splits = _are_distinct([*held.values()]) and _are_distinct(
             [*offers.values()]
         )
@@ -64,6 +67,34 @@ class Matching:
             if link.offer is offer:
                 is_new[link.places] = False
         return np.flatnonzero(is_new)
+
+    def require_same_keys_for_files(self, offer: Offer) -> None:
+        """Raise if a stored image would be added again, under a key with or without its suffix.
+
+        `a.jpg` has the key "a" until there is an `a.png`, and from then on it has "a.jpg".
+        """
+        if not offer.recipe.call or Image() not in offer.source.schema.values():
+            return
+        new, other_keys = self.unmatched(offer), {}
+        for place, key in zip(new.tolist(), keys_at(offer.candidates, new), strict=True):
+            file = offer.candidates.describe_sample(place)
+            suffix = file.removeprefix(without_suffix(file))
+            if key and suffix:
+                other = key.removesuffix(suffix) if key.endswith(suffix) else key + suffix
+                other_keys[other] = file
+        hashes = hashes_of(other_keys)
+        for split in self._held.values():
+            if offer in self._offers_for(split):
+                is_lost = (split.index.find(hashes) != ABSENT) & (
+                    offer.index.find(hashes) == ABSENT
+                )
+                for key, file in itertools.compress(other_keys.items(), is_lost):
+                    raise DataError(
+                        f"{split.folder} has the sample {quoted(key)}, and {file} may be that one "
+                        "under another key, since files keep their suffixes only while they share "
+                        "a name; give the newer file another name, or convert all the inputs "
+                        "with --overwrite"
+                    )
 
     def state_of(self, split: Held, keys: KeyHashes) -> str:
         """What the ledger would say of the offered samples with these keys. Empty if unknown."""

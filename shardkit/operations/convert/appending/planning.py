@@ -62,6 +62,8 @@ class Append:
         for offer in offers.values():
             offer.require_unique_keys()
         self._matching = Matching(held, offers)
+        for offer in offers.values():
+            self._matching.require_same_keys_for_files(offer)
         self._additions = self._plan_additions(held, offers, may_replace)
         self._drafts = {
             name: self._plan_new_split(offer)
