@@ -145,6 +145,8 @@ def common_attrs(parts: Sequence[Mapping[str, Any]], names: Sequence[str]) -> At
                 raise DataError(
                     f"{names[0]} and {name} cannot be joined: their {key!r} differ; {remedy}"
                 )
+    if provisional := [key for part in parts for key in part.get(PROVISIONAL, ())]:
+        shared[PROVISIONAL] = list(dict.fromkeys(provisional))
     scoped = [part.get(FIELD_ATTRS, {}) for part in parts]
     fields = dict.fromkeys(field for by_field in scoped for field in by_field)
     if fields:

@@ -22,7 +22,7 @@ Maker = TypeVar("Maker", bound=Callable[..., Any])
 CALL, OPAQUE, PAIRS = "$call", "$opaque", "$pairs"
 """The keys that mark a call, a value that JSON cannot hold, and a dict whose keys are not text."""
 
-PATH_ARGUMENTS = ("inputs", "labels", "masks", "images", "grid", "aoi")
+PATH_ARGUMENTS = ("inputs", "neighbours", "labels", "masks", "images", "grid", "aoi")
 NAMED_PATH_ARGUMENTS = ("layer",)
 """Those that map names to paths."""
 NO_EFFECT_ON_SAMPLES = ("on_error", "indexes", "streaming", "check", "cache_dir", "cache_size")
@@ -143,7 +143,7 @@ def recorded(make: Maker) -> Maker:
 
 def _look_in_archives(arguments: dict[str, Any]) -> None:
     """Give a file that lies in an input's archive its whole path, as for `labels="train.csv"`."""
-    for name in arguments.keys() - {"inputs"}:
+    for name in arguments.keys() - {"inputs", "neighbours"}:
         value = arguments[name]
         is_path = names_paths(name, value) or _is_path_of_classes(name, value)
         if is_path and value and "inputs" in arguments and not holds_xarray(arguments["inputs"]):
@@ -211,6 +211,11 @@ def _captured(value: Any) -> Any:
     if isinstance(value, list | tuple | range) and len(value) <= LONGEST_LIST:
         return [_captured(item) for item in value]
     return _Opaque(value, type(value).__name__, is_code=callable(value))
+
+
+def as_recorded(value: Any) -> Any:
+    """An argument as the JSON that a recorded call holds."""
+    return _to_json(_captured(value), hashed=False)
 
 
 def _in_plain_form(value: Any) -> Any:

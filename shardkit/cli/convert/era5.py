@@ -145,6 +145,8 @@ def era5(
     dtype: Literal["float32", "float16"],
     normalize: bool,
     stats: list[str] | None,
+    output: str,
+    append: bool,
     **options: Any,
 ) -> "Source | dict[str, Source]":
     """ERA5 in NetCDF, ZIP, GRIB or Zarr, with each time step stored once.
@@ -160,6 +162,9 @@ def era5(
       shardkit convert era5 era5.nc --targets t2m --lead 6h --format tfrecord -o pairs/
     """
     from shardkit import series
+    from shardkit.core.attrs import STORED
+    from shardkit.operations.convert.appending import changed_arguments, manifests_in
+    from shardkit.storage.paths import locate
 
     of_rollouts = ("forcings", "static", "residual", "init_hours")
     of_windows = ("targets", "history", "lead", "time_features", *of_rollouts)
@@ -170,15 +175,24 @@ def era5(
         raise click.BadParameter(
             "give one file with both, or MEAN_FILE,STD_FILE", param_hint="--stats"
         )
-    if normalize and not stats and split and "train" not in split:
+    # An append asks for these here, since the new inputs alone may make no source.
+    manifests = manifests_in(locate(output)) if append else []
+    stored = manifests[0].attrs.get(STORED) if manifests else None
+    if normalize and manifests and not (stats or stored):
+        raise click.UsageError(f"{output} is not stored normalised; leave --normalize out")
+    if normalize and not (stats or stored) and split and "train" not in split:
         raise click.UsageError("--normalize needs a split named train, or --stats")
 
-    source = sources.ERA5(**options)
+    source = sources.ERA5(**options, **changed_arguments("ERA5", options, manifests))
+    if manifests:
+        split = _with_steps(split, source)
     splits: dict[str, Source] = series.split_by_date(source, split) if split else {"train": source}
     figures = None
     if stats:
         channels = source.schema["data"].channels  # type: ignore[attr-defined]
         figures = series.Normalization.from_files(*stats, channels=channels)  # type: ignore[misc]
+    elif normalize and stored:
+        figures = series.Normalization(**stored)
     elif normalize:
         figures = series.Normalization.of(splits["train"])
     splits = {name: series.stored_as(each, dtype, figures) for name, each in splits.items()}
@@ -187,6 +201,18 @@ def era5(
             name: each.windows(**pairs, normalize=figures or False) for name, each in splits.items()
         }
     return splits if split else splits["train"]
+
+
+def _with_steps(ranges: _DateRanges, source: "Source") -> _DateRanges:
+    """The splits that get some of a source's steps; all of them if none does, which is an error."""
+    from shardkit.series.calendars import Calendar
+    from shardkit.series.selection import timeline
+    from shardkit.series.times import within
+
+    times, _ = timeline(source.for_writing(None))
+    calendar = Calendar.of(source)
+    used = {name: dates for name, dates in ranges.items() if within(times, *dates, calendar).any()}
+    return used or ranges
 
 
 convert.add_command(era5, "gridded")

@@ -13,9 +13,10 @@ from typing_extensions import override
 from shardkit.base.errors import DataError, UsageError
 from shardkit.base.limits import require_within
 from shardkit.base.version import __version__
-from shardkit.core.attrs import Attrs
+from shardkit.core.attrs import PROVISIONAL, Attrs
 from shardkit.core.extra_statistics import ExtraStatistics
 from shardkit.core.fields import Array
+from shardkit.core.keys import readable_keys
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, digest
 from shardkit.core.stats import Stats, merge_all
@@ -57,7 +58,7 @@ class Draft(Work):
             schema=source.schema,
             names={},
             shards=[],
-            attrs=dict(source.attrs),
+            attrs=_own_attrs(source, candidates),
             compressed=compressed_fields(source.schema, options.compression),
             static_checksum=checksum(self.static) if self.static else None,
             options={
@@ -148,6 +149,15 @@ class Draft(Work):
         for name, found in differences.items():
             stats[name] = stats.get(name, {}) | found
         return dataclasses.replace(manifest, stats=stats)
+
+
+def _own_attrs(source: Source, candidates: Source) -> Attrs:
+    """A source's attrs, without the provisional keys of samples that it does not have."""
+    attrs = dict(source.attrs)
+    listed = attrs.pop(PROVISIONAL, None)
+    present = set(readable_keys(candidates)) if listed else set()
+    own = [key for key in listed or () if key in present]
+    return attrs | {PROVISIONAL: own} if own else attrs
 
 
 def _packed_static(source: Source) -> bytes:

@@ -17,8 +17,10 @@ from shardkit.formats.compression import Compression
 from shardkit.operations.convert.appending import (
     Append,
     aimed_at_whole,
+    continued,
     finished_splits,
     inherited_options,
+    manifests_in,
 )
 from shardkit.operations.convert.draft import Draft
 from shardkit.operations.convert.forecast import Forecast
@@ -73,7 +75,8 @@ class Request:
         defaults: Mapping[str, Any] = {}
         if append:
             folder, sources = aimed_at_whole(folder, sources)
-            defaults = inherited_options(folder)
+            defaults, manifests = inherited_options(folder), manifests_in(folder)
+            sources = {name: continued(each, manifests) for name, each in sources.items()}
         if shard_size is None and shard_samples is None:
             shard_size, shard_samples = defaults.get("shard_size"), defaults.get("shard_samples")
         most_bytes, most_samples = shard_limits(shard_size, shard_samples)

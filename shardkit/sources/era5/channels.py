@@ -60,9 +60,14 @@ def choose_channels(
     if levels and all(channel.level is None for channel in chosen):
         raise UsageError("levels were given, but none of the chosen variables has levels")
     for channel in chosen:
-        _require_alike(channel, "units", _plain_units)
-        _require_alike(channel, "kinds of level", lambda piece: piece.level_kind)
+        require_alike_pieces(channel)
     return [_of_one_step_type(channel, step_type) for channel in dict.fromkeys(chosen)]
+
+
+def require_alike_pieces(channel: Channel) -> None:
+    """Raise if a channel's pieces mean different things."""
+    _require_alike(channel, "units", _plain_units)
+    _require_alike(channel, "kinds of level", lambda piece: piece.level_kind)
 
 
 def _of_one_step_type(channel: Channel, wanted: StepType | None) -> Channel:

@@ -55,10 +55,26 @@ def _in_files(
     files, others = find_files(inputs)
     if others:
         notes.append(f"Passed over {plural(len(others), 'other file')}, such as {others[0]}")
+    return [piece for _, pieces in _scans(files, grid, known) for piece in pieces]
+
+
+def pieces_by_path(
+    inputs: paths.Inputs, grid: paths.PathLike | None
+) -> dict[str, list[Piece | Unusable]]:
+    """The pieces of each file, store or ZIP among some inputs."""
+    known = KnownGrids(None if grid is None else _read_grid(grid))
+    found: dict[str, list[Piece | Unusable]] = {}
+    for file, pieces in _scans(find_files(inputs)[0], grid, known):
+        found.setdefault(file.path, []).extend(pieces)
+    return found
+
+
+def _scans(
+    files: Sequence[InputFile], grid: paths.PathLike | None, known: KnownGrids
+) -> list[tuple[InputFile, list[Piece | Unusable]]]:
     opened: ProcessCache[OpenedFile] = ProcessCache(_OPEN_FILES)
     grid_path = None if grid is None else paths.absolute(grid)
-    data_files = [file for file in files if file.path != grid_path]
-    return [piece for file in data_files for piece in _scan(file, opened, known)]
+    return [(file, _scan(file, opened, known)) for file in files if file.path != grid_path]
 
 
 def _scan(

@@ -63,6 +63,8 @@ class Piece(ABC):
     """None if the file does not say."""
     precision: float
     """How far packing may have moved a value."""
+    is_neighbour: bool = False
+    """Whether it only completes the samples that other pieces give."""
     may_lack_chunks: bool = False
     """Whether it is in a Zarr store, where an absent chunk is no error."""
     note: str = ""

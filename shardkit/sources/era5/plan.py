@@ -27,7 +27,8 @@ from shardkit.sources.era5.terms import Terms
 from shardkit.sources.era5.timing import TimeChoice, choose_times
 from shardkit.sources.era5.tracks import Track, find_tracks
 
-_MARGIN = 3 * DAY
+MARGIN = 3 * DAY
+"""How far beyond the chosen times the input may be read, unless a step is longer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,7 @@ def plan_frames(
     calendar = calendar_of(channels)
     first, last = date_range(choice.start, choice.end, calendar)
     # The first sum reaches back before the start, and a few hours alone show no running total.
-    span = first - max(choice.step or 0, _MARGIN), last + _MARGIN
+    span = first - max(choice.step or 0, MARGIN), last + MARGIN
     _require_chosen(channels, runs, periods)
     tracks = find_tracks(channels, members, span, runs)
     timeline = choose_times(tracks, choice, calendar, notes)
@@ -125,7 +126,7 @@ def plan_frames(
         units = channel.pieces[0].units
         planned.append(ChannelPlan(channel.name, units, tracks[channel], terms, period))
     plan = FramePlan(planned, members, timeline.times, timeline.step, calendar)
-    plan = _with_whole_sums(plan, notes)
+    plan = _with_whole_sums(_without_neighbours_own(plan), notes)
     notes += accumulations.notes
     _check_repeated_times(plan, placements, notes)
     return plan
@@ -143,6 +144,14 @@ def _require_chosen(channels: Sequence[Channel], runs: RunChoice, periods: Perio
     if not runs.allows(present).any():
         hours = ", ".join(f"{lead / 3600:g}" for lead in present) or "none"
         raise UsageError(f"no value has the chosen forecast hours; the inputs have {hours:.200}")
+
+
+def _without_neighbours_own(plan: FramePlan) -> FramePlan:
+    """The plan of the times whose samples owe something to the inputs themselves."""
+    is_own = plan.any_record(lambda records: ~records.is_neighbour)
+    if not is_own.any():
+        raise DataError("the inputs give no step within the chosen times; only their neighbours do")
+    return plan.at(is_own)
 
 
 def _with_whole_sums(plan: FramePlan, notes: list[str]) -> FramePlan:

@@ -29,6 +29,7 @@ class Records:
     leads: Indices
     periods: Indices
     is_provisional: NDArray[np.bool_]
+    is_neighbour: NDArray[np.bool_]
 
     @classmethod
     def of(cls, pieces: Sequence[Piece], first: int, last: int) -> "Records":
@@ -38,8 +39,9 @@ class Records:
         least_important_first = [
             found.periods,
             found.leads,
-            found.periods == 0,  # A run's total at its own start says nothing.
             found.is_provisional,
+            found.is_neighbour,
+            found.periods == 0,  # A run's total at its own start says nothing.
             found.times,
         ]
         return found._reordered(np.lexsort(least_important_first))
@@ -82,4 +84,5 @@ def _columns(piece: Piece, number: int, first: int, last: int) -> list[NDArray[A
         at_places(piece.leads, UNKNOWN),
         at_places(piece.periods, UNKNOWN),
         at_places(piece.is_provisional, False),
+        np.full(len(places), piece.is_neighbour),
     ]

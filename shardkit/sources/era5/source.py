@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from shardkit.base.errors import DataError, UsageError
-from shardkit.core.attrs import INPUT_NAMES
+from shardkit.core.attrs import INPUT_NAMES, STORED
 from shardkit.core.origins import recorded
 from shardkit.core.views import Filtered
 from shardkit.series.names import variable_and_level
@@ -18,6 +18,7 @@ from shardkit.sources.era5.channels import Channel, choose_channels
 from shardkit.sources.era5.frames import Frames
 from shardkit.sources.era5.holes import check_chunks, static_chunk_notes
 from shardkit.sources.era5.inputs import Inputs, find_pieces, without_staggered
+from shardkit.sources.era5.neighbours import needed_neighbours, with_neighbours
 from shardkit.sources.era5.periods import PeriodChoice
 from shardkit.sources.era5.pieces import Piece, Unusable
 from shardkit.sources.era5.placement import Region, check_region, place_all
@@ -61,6 +62,8 @@ class ERA5(Filtered):
         runs: "latest" takes a time that several forecast runs have from the latest of them.
         step_type: Which to keep of a variable that comes in several: "instant", "accum", "avg",
             "max" or "min".
+        neighbours: Other inputs, which only complete the sums at the ends of these. An append
+            finds them by itself, among the dataset's earlier inputs.
     """
 
     @recorded
@@ -84,6 +87,7 @@ class ERA5(Filtered):
         forecast_hours: float | str | Sequence[float | str] | None = None,
         runs: Runs | None = None,
         step_type: StepType | None = None,
+        neighbours: Inputs | None = None,
     ) -> None:
         if accumulate not in (None, "sum", "sample") or nan_steps not in ("keep", "gap"):
             raise UsageError("accumulate is 'sum' or 'sample', and nan_steps is 'keep' or 'gap'")
@@ -99,7 +103,7 @@ class ERA5(Filtered):
             found = without_staggered(found)
             notes += _unusable_notes(found)
         channels = choose_channels(found, _listed(vars), _listed(levels), step_type)
-        pieces = list(dict.fromkeys(itertools.chain(*(channel.pieces for channel in channels))))
+        pieces = _pieces_of(channels)
         placements = place_all(pieces, region)
         read = functools.partial(read_placed, placements)
         static = find_static(channels, read)
@@ -112,6 +116,10 @@ class ERA5(Filtered):
 
         first = placements[pieces[0]]
         chosen, of_plan = _members(dynamic, _listed(members)), list[str]()
+        if neighbours is not None:
+            around = find_pieces(neighbours, grid, notes=[])
+            dynamic = [with_neighbours(channel, around) for channel in dynamic]
+            placements = place_all(_pieces_of([*channels, *dynamic]), region)
         plan = plan_frames(dynamic, chosen, choice, run_choice, periods, placements, of_plan)
         plan = check_chunks(plan, placements, nan_steps == "gap", of_plan)
         frames = Frames(plan, placements, omits_empty=nan_steps == "gap")
@@ -130,6 +138,30 @@ class ERA5(Filtered):
         ]
         figures = Normalization.of(frames) if normalize is True else normalize or None
         super().__init__(stored_as(frames, dtype, figures), may_omit=nan_steps == "gap")
+
+    @staticmethod
+    def arguments_for_append(
+        arguments: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]], attrs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The arguments that `convert` changes for an append: `neighbours` and `normalize`.
+
+        Args:
+            arguments: Those of the call that is appended.
+            earlier: Those of the calls that made the dataset, as its manifest records them.
+            attrs: The dataset's attrs.
+        """
+        changes: dict[str, Any] = {}
+        if arguments.get("normalize") is True and STORED in attrs:
+            changes["normalize"] = Normalization(**attrs[STORED])
+        recorded = [call.get("inputs") for call in earlier]
+        files = [path for inputs in recorded if isinstance(inputs, list) for path in inputs]
+        if arguments.get("neighbours") is None and (needed := needed_neighbours(arguments, files)):
+            changes["neighbours"] = needed
+        return changes
+
+
+def _pieces_of(channels: Sequence[Channel]) -> list[Piece]:
+    return list(dict.fromkeys(itertools.chain(*(channel.pieces for channel in channels))))
 
 
 def _listed(given: Any) -> list[Any] | None:

@@ -67,6 +67,7 @@ def _is_outranked(records: Records, pairs: Indices, runs: RunChoice) -> NDArray[
     is_longer_total = differ(records.periods) & is_stated & ~is_other_run
     return np.asarray(
         differ(records.is_provisional)
+        | differ(records.is_neighbour)
         | differ(records.periods == 0)
         | is_longer_total
         | (is_other_run & runs.takes_latest)

@@ -117,12 +117,12 @@ def _is_settled(
     place = link.places[np.searchsorted(link.rows, mismatch.row)]
     stored_is_final = not split.is_provisional[mismatch.row]
     offered_is_final = not link.offer.is_provisional[place]
-    if stored_is_final == offered_is_final:
+    if stored_is_final and offered_is_final:
         return False
-    if offered_is_final:
-        found.replaced.append(mismatch.row)
-    else:
+    if stored_is_final:
         found.outdated += 1
+    else:  # Even by a provisional one, such as a sum of which some hours are now final.
+        found.replaced.append(mismatch.row)
     return True
 
 

@@ -162,4 +162,6 @@ def _other_meaning(name: str, offered: Attrs, stored: Attrs, folder: object) -> 
     )
     if name == STORED:
         remedy = f"pass --normalize, or normalize=Normalization.in_attrs(dataset, {STORED!r})"
+    if name == "accumulated_hours":
+        remedy += ", and if the input does not show what its totals cover, pass --period"
     return DataError(f"the input and {folder} differ in their {name!r}; {remedy}")
