@@ -401,3 +401,10 @@ def test_an_image_is_not_added_again_when_a_namesake_changes_its_key(photos, out
     namesake.rename(photos / "cat" / "other.png")
     with pytest.raises(DataError, match=r"has the sample 'cat/cat0.jpg'"):
         append(ImageFolder(photos), out)
+
+
+def test_the_summary_and_the_manifest_say_which_labels_were_renumbered(out, tmp_path):
+    summary = str(append(ImageFolder(add_photos(tmp_path / "later", ant=1, bee=1)), out))
+    line = "Changed the input's labels to the dataset's numbers: ant from 0 to 2, bee from 1 to 3"
+    assert line in summary
+    assert line in json.loads((out / "manifest.json").read_text())["notes"]

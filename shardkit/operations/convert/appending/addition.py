@@ -199,7 +199,7 @@ class Addition(Work):
     @property
     @override
     def notes(self) -> list[str]:
-        notes = list(self._offer.source.notes) if self._offer else []
+        notes = self._source_notes() if self._offer else []
         outdated, replaced = self._review.outdated, len(self._review.replaced)
         if outdated:
             notes.append(f"Kept {plural(outdated, 'final sample')} in place of provisional ones")
@@ -210,6 +210,9 @@ class Addition(Work):
             )
             notes.append(f"{plural(len(rewritten), 'stored shard')} to write again, with {why}")
         return notes
+
+    def _source_notes(self) -> list[str]:
+        return list(Fitted(self.source, self.blank.schema, self.blank.attrs).notes)
 
     def _shards_in_order(self, results: Sequence[ShardResult]) -> Iterator[Shard]:
         remaining = iter(results)
@@ -282,7 +285,7 @@ class Addition(Work):
         skipped = [*self.source.faults, *(message for each in results for message in each.skipped)]
         return dataclasses.replace(
             manifest,
-            notes=list(dict.fromkeys([*earlier.notes, *self.source.notes])),
+            notes=list(dict.fromkeys([*earlier.notes, *self._source_notes()])),
             omitted=dict(sorted(omitted.items())),
             skipped=list(dict.fromkeys([*earlier.skipped, *skipped])),
         )

@@ -16,6 +16,7 @@ from shardkit.core.attrs import Attrs, label_fields
 from shardkit.core.schema import Schema
 
 CLASSES, CATEGORY_IDS, IGNORE = "classes", "category_ids", "ignore"
+CLASSES_SHOWN = 5
 
 _UNUSED = ""  # The name of a number that no class has, as between COCO's category ids.
 
@@ -123,6 +124,22 @@ def renumbered_fields(
     first = int(stored.get("first_label", 0))
     numbers = [place.get(name, number) for number, name in enumerate(theirs)]
     return dict.fromkeys(fields, Renumbering(first, first + np.array(numbers, np.int64)))
+
+
+def renumbering_notes(
+    schema: Schema, offered: Mapping[str, Any], stored: Mapping[str, Any]
+) -> list[str]:
+    """A line to follow a source's own notes, which give its labels as they were before."""
+    for renumbering in renumbered_fields(schema, offered, stored).values():
+        numbered = enumerate(
+            zip(offered[CLASSES], renumbering.numbers, strict=True), renumbering.first
+        )
+        moved = [f"{name} from {old} to {new}" for old, (name, new) in numbered if old != new]
+        if moved:
+            more = ", ..." if len(moved) > CLASSES_SHOWN else ""
+            listed = ", ".join(moved[:CLASSES_SHOWN])
+            return [f"Changed the input's labels to the dataset's numbers: {listed}{more}"]
+    return []
 
 
 def _numbered_otherwise(obstacle: str) -> DataError:

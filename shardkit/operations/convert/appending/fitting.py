@@ -26,6 +26,7 @@ from shardkit.core.view import FieldView
 from shardkit.operations.convert.appending.classes import (
     CLASSES,
     renumbered_fields,
+    renumbering_notes,
     require_known_classes,
     require_names_of_one_kind,
     shared_ignore,
@@ -57,7 +58,8 @@ class Fitted(FieldView):
     @override
     def _derive_description(self) -> Description:
         described = super()._derive_description().with_fields(self._schema, self.passed)
-        return dataclasses.replace(described, attrs=self._attrs)
+        changed = renumbering_notes(self.parent.schema, self.parent.attrs, self._attrs)
+        return dataclasses.replace(described, attrs=self._attrs, notes=(*described.notes, *changed))
 
     @override
     def read_into(self, indices: Indices, columns: Columns, slots: Indices) -> None:
@@ -92,7 +94,8 @@ class Fitted(FieldView):
                 column[row] = field.check(value)
             except DataError as error:
                 raise DataError(
-                    f"its {name!r} does not fit the dataset's {field}: {error}"
+                    f"its {name!r} does not fit the dataset's {field}: {error}. An append keeps "
+                    "the fields; to change one, convert all the inputs with --overwrite"
                 ) from None
             if value is not None and name in self._unnamed_labels:
                 require_known_classes(name, np.asarray(value), self._attrs)

@@ -10,12 +10,10 @@ from typing_extensions import override
 from shardkit.base.units import format_size, plural
 from shardkit.core.attrs import PROVISIONAL
 from shardkit.datasets.manifest import Manifest, to_plain_json
-from shardkit.operations.convert.appending.classes import CLASSES
+from shardkit.operations.convert.appending.classes import CLASSES, CLASSES_SHOWN
 from shardkit.operations.convert.job import ShardResult
 from shardkit.operations.convert.summary import Outcome, left_out
 from shardkit.storage.paths import Location
-
-_CLASSES_SHOWN = 5
 
 
 @dataclass(kw_only=True)
@@ -79,8 +77,8 @@ class Appended(Outcome):
         classes = enumerate(new.get(CLASSES, ()), first)
         added = [f"{name} ({number})" for number, name in classes if name and name not in known]
         if added:
-            more = ", ..." if len(added) > _CLASSES_SHOWN else ""
-            yield f"New classes: {', '.join(added[:_CLASSES_SHOWN])}{more}"
+            more = ", ..." if len(added) > CLASSES_SHOWN else ""
+            yield f"New classes: {', '.join(added[:CLASSES_SHOWN])}{more}"
         dropped = sorted(old.keys() - new.keys() - {PROVISIONAL})
         if dropped:
             yield f"Dropped the attrs {', '.join(dropped)}, in which the new samples differ"
