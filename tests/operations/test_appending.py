@@ -408,3 +408,16 @@ def test_the_summary_and_the_manifest_say_which_labels_were_renumbered(out, tmp_
     line = "Changed the input's labels to the dataset's numbers: ant from 0 to 2, bee from 1 to 3"
     assert line in summary
     assert line in json.loads((out / "manifest.json").read_text())["notes"]
+
+
+def test_a_split_that_only_gains_class_names_still_agrees_with_its_source(photos, tmp_path):
+    out = tmp_path / "out"
+    others = add_photos(tmp_path / "others", bee=1)
+    classes = ["bee", "cat", "dog"]
+    splits = {
+        "train": ImageFolder(photos, classes=classes),
+        "val": ImageFolder(others, classes=classes),
+    }
+    shardkit.convert(splits, out, workers=1)
+    append(ImageFolder(add_photos(tmp_path / "later", ant=1)), out / "train")
+    assert faults(out / "val") == []

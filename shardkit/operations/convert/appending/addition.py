@@ -26,7 +26,7 @@ from shardkit.datasets.manifest import Manifest, Shard, to_plain_json
 from shardkit.datasets.shards import Folder
 from shardkit.operations.convert.appending.changes import Arrivals, Review
 from shardkit.operations.convert.appending.fitting import Fitted
-from shardkit.operations.convert.appending.history import Step, with_step
+from shardkit.operations.convert.appending.history import Step, as_history, steps_of, with_step
 from shardkit.operations.convert.appending.layout import Stretch, lay_out
 from shardkit.operations.convert.appending.matching import Link
 from shardkit.operations.convert.appending.report import Appended
@@ -298,5 +298,7 @@ class Addition(Work):
         """The manifest's `source` from now on."""
         calls = {offer.name: origin_of(offer.source).to_json() for offer in self._offers}
         if not calls:
-            return self.blank.source
+            # With other splits' new classes, it is no longer just what its source gives.
+            is_as_before = self.blank.attrs == self.held.manifest.attrs
+            return self.blank.source if is_as_before else as_history(steps_of(self.blank.source))
         return with_step(None if self._is_covered else self.blank.source, calls, self.split)

@@ -31,4 +31,9 @@ def with_step(recorded: Step | None, calls: Mapping[str, Step], split: str) -> S
     """A history with one more step. With no earlier one, that step gives all the samples."""
     step = to_plain_json(calls[split] if list(calls) == [split] else dict(calls))
     earlier = [] if recorded is None else [each for each in steps_of(recorded) if each != step]
-    return {CALL: _APPEND, "arguments": {"sources": [*earlier, step]}}
+    return as_history([*earlier, step])
+
+
+def as_history(steps: list[Step]) -> Step:
+    """The `source` of a manifest that these steps made."""
+    return {CALL: _APPEND, "arguments": {"sources": steps}}
