@@ -27,7 +27,10 @@ _Opened = TypeVar("_Opened")
 
 _log = logging.getLogger(__name__)
 
-RESTORE = "copy it again, or delete it and run the same `shardkit convert` again"
+_CONVERT_AGAIN = (
+    "run the same `shardkit convert` again (after an append, with all the inputs and --overwrite)"
+)
+RESTORE = f"copy it again, or delete it and {_CONVERT_AGAIN}"
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class ShardFile:
             if self.pin and self.pin.stamps:
                 raise ChangedFileError.of(self.path, "is missing: it was removed") from None
             raise ShardError(
-                f"{self.path} is missing; copy it again, or run the same `shardkit convert` again"
+                f"{self.path} is missing; copy it again, or {_CONVERT_AGAIN}"
             ) from None
         if file.size != self.entry.size:
             raise ShardError(

@@ -95,7 +95,9 @@ class Job:
     has_own_code: bool
     """Whether a user's code gives the samples, of which the identity may not see all."""
     stored_names: Mapping[str, str] | None = None
-    """What the fields are called inside the shards, if other shards have settled that."""
+    """What the fields are called inside the shards, if other shards have fixed that."""
+    is_resumable: bool = True
+    """Whether the same call would keep the shards that this one has finished."""
 
     @cached_property
     def form(self) -> StoredForm:
@@ -205,9 +207,10 @@ class Job:
             return
         error = sample_error(self.source, index, cause)
         if self.on_error == "fail":
+            kept = " Finished shards are kept." if self.is_resumable else ""
             raise type(error)(
                 f"{error}\nMend it and run the same command again, or pass --on-error skip to "
-                "leave such samples out. Finished shards are kept."
+                f"leave such samples out.{kept}"
             ) from cause
         result.skipped.append(str(error))
         result.skipped_at.append(index - plan.start)

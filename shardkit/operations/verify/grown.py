@@ -24,7 +24,7 @@ class OtherFields(Exception):
 
 
 class HistoryComparison:
-    """The comparison so far. A sample is settled by the first source that `add` finds it in."""
+    """The comparison so far. Each sample is compared with the first source that has its key."""
 
     def __init__(self, data: Dataset, run: Run) -> None:
         self._data, self._run = data, functools.partial(run, "Comparing")

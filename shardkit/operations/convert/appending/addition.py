@@ -143,6 +143,7 @@ class Addition(Work):
             identity=digest(__version__, checksum(self.blank.to_bytes()), made_by),
             has_own_code=any(origin.has_own_code for origin in origins),
             stored_names=self.blank.names,
+            is_resumable=not self.options.fresh,
         )
 
     def _plan_stretches(self) -> list[list[list[ShardPlan]]]:
