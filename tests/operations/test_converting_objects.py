@@ -130,6 +130,11 @@ def test_torch_datasets_of_tensors(out, tmp_path):
     assert (tmp_path / "streamed" / shard).read_bytes() == (out / shard).read_bytes()
 
 
+def test_a_sparse_tensor_is_stored_dense(out):
+    torch = pytest.importorskip("torch")
+    assert column(converted([{"x": torch.eye(2).to_sparse()}], out), "x") == [[[1, 0], [0, 1]]]
+
+
 def test_a_sample_that_inference_did_not_see_gives_the_schema_to_edit(out):
     class Ragged:
         def __len__(self):

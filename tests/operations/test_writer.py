@@ -239,6 +239,11 @@ def test_memory_stays_flat(out):
     assert peak < 100 * frame.nbytes
 
 
+def test_repeated_keys_are_reported(out):
+    with pytest.warns(UserWarning, match="2 samples repeated an earlier key"):
+        write(out, numbered(0, 3) + numbered(1, 4), shard_samples=2)
+
+
 def test_shuffling(out):
     values = [sample["value"] for sample in write(out, numbered(0, 20), shuffle=True)]
     assert values != sorted(values) == list(range(20))

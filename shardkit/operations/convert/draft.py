@@ -16,6 +16,7 @@ from shardkit.base.version import __version__
 from shardkit.core.attrs import PROVISIONAL, Attrs
 from shardkit.core.extra_statistics import ExtraStatistics
 from shardkit.core.fields import Array
+from shardkit.core.key_hashes import KeyIndex, unpacked
 from shardkit.core.keys import readable_keys
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source, digest
@@ -79,6 +80,7 @@ class Draft(Work):
             of_neighbours=None if shuffle else self.extra_statistics,
             identity=identity,
             has_own_code=origin.has_own_code,
+            is_resumable=not options.fresh,
         )
         self.sample_size = estimate_sample_size(self.job)
         self.tasks = plan_tasks(
@@ -100,7 +102,9 @@ class Draft(Work):
             manifest = self._with_differences(
                 self.job.of_neighbours, manifest, output.target, results
             )
-        return self.outcome(manifest, results)
+        keys = np.concatenate([unpacked(result.keys) for result in results])
+        repeats = len(KeyIndex(keys).repeats())
+        return dataclasses.replace(self.outcome(manifest, results), repeated_keys=repeats)
 
     def shared_attrs(self, written: Manifest) -> Attrs:
         """What every split takes over from this one, if it is the training split."""

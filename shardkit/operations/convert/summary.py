@@ -33,6 +33,8 @@ class Outcome:
     was_finished: bool = False
     outdated: Sequence[str] = ()
     """What a finished dataset says of its samples that this release would not."""
+    repeated_keys: int = 0
+    """How many samples have the key of an earlier one."""
     entries: Sequence[Entry] = ()
     """For the ledger, what the shards were made from."""
 
@@ -48,12 +50,17 @@ class Outcome:
         return f"Nothing to do: {path} is already up to date, with {samples} in {size}"
 
     def doubts(self) -> Iterator[str]:
-        """Warnings about what was kept, and cannot be proved to be up to date."""
+        """Warnings: of repeated keys, and of what was kept but may not be up to date."""
         if self.is_in_doubt:
             yield (
                 "What shardkit can see of your code and its inputs is as before, but it cannot "
                 "tell whether anything else that the code reads has changed; "
                 "to start afresh, pass fresh=True"
+            )
+        if self.repeated_keys:
+            yield (
+                f"{plural(self.repeated_keys, 'sample')} repeated an earlier key, which merge and "
+                "append will refuse; `shardkit verify` names those keys"
             )
         if self.outdated:
             yield (

@@ -43,7 +43,7 @@ def _plain_value(value: Any) -> Any:
     if torch and isinstance(value, torch.Tensor):
         # NumPy has no bfloat16, and float32 holds each of its values.
         wide = value.float() if value.dtype == torch.bfloat16 else value
-        return wide.detach().cpu().numpy()
+        return wide.detach().to_dense().cpu().numpy()
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if isinstance(value, dict) and value.keys() == {"bytes", "path"} and value["bytes"]:

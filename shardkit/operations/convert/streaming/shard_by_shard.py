@@ -72,8 +72,7 @@ class ShardByShard:
             self._learn_size(result.shard.size)
         spool.faults += result.skipped
         spool.clear()
-        # Hashes of the keys would take memory for every sample.
-        return _Written(draft, dataclasses.replace(result, skipped=[], keys=""))
+        return _Written(draft, dataclasses.replace(result, skipped=[]))
 
     def finish(self) -> Outcome:
         """Write the last shard, and return the manifest for the commit."""

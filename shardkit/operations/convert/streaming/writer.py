@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import TracebackType
 from typing import Any, Self
 
+from shardkit.base.callers import warn_user
 from shardkit.base.errors import StorageError, UsageError
 from shardkit.base.on_error import OnError
 from shardkit.core.fields import Field
@@ -140,6 +141,9 @@ class Writer:
                 self._let_go()
                 seconds = time.perf_counter() - self._started
                 self.result = Conversion(self._request.folder, outcomes, seconds)
+                for outcome in outcomes.values():  # Few programs print a writer's result.
+                    for doubt in outcome.doubts():
+                        warn_user(f"{self._request.folder}: {doubt}")
             return self.result
 
     def _commit(self) -> dict[str, Outcome]:
