@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable
+from itertools import repeat
 
 import numpy as np
 import xxhash
@@ -23,7 +24,8 @@ KEYS_AT_ONCE = 4096
 
 def hashes_of(keys: Iterable[str]) -> KeyHashes:
     """The hash of each key."""
-    encoded = (key.encode(errors="surrogatepass") for key in keys)
+    # With no Python call for each key, which would slow the writing of thumbnails.
+    encoded = map(str.encode, keys, repeat("utf-8"), repeat("surrogatepass"))
     return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64)
 
 
@@ -42,7 +44,7 @@ def keys_at(source: Source, indices: Indices) -> list[str | None]:
 def hashes_at(source: Source, indices: Indices) -> KeyHashes:
     """The hashes of these samples' keys."""
     keys = keys_at(source, indices)
-    hashes = hashes_of(key or "" for key in keys)
+    hashes = hashes_of([key or "" for key in keys])
     if None in keys:
         hashes[[key is None for key in keys]] = UNREADABLE
     return hashes

@@ -182,7 +182,8 @@ class Labelling:
         """The classes of some files as JSON, which stays the same when further classes come."""
         labels, identity = self.labels[indices].tolist(), self.numbering.identity
         if not self._is_multi:
-            return list(map(identity, labels))
+            identities = {label: identity(label) for label in set(labels)}
+            return [identities[label] for label in labels]
         return [None if each is None else sorted(map(identity, each), key=str) for each in labels]
 
     def counts(self) -> Counter[int]:
