@@ -16,6 +16,7 @@ from shardkit.datasets.content import fingerprint_by_content
 from shardkit.loaders.agreement import Agreement
 from shardkit.loaders.groups import as_group, ranks_of_job, whole_job
 from shardkit.loaders.lightning_progress import lightning_overfits
+from shardkit.loaders.open_loops import closed_in_time
 from shardkit.order import Dealer, LastBatch, Order, Shuffle, Step, choose_ranks
 from shardkit.storage.checksums import checksum
 
@@ -250,16 +251,13 @@ class Schedule:
         if not self._agreement.is_offered:
             self._compare_with_other_ranks()
         produced = produce(order, self.dealer.steps(order, self._position))
-        try:
+        with closed_in_time(produced):
             for number, (step, batch) in enumerate(produced, 1):
                 if number.bit_count() == 1:  # Ever more rarely, as a rank may never come.
                     self._agreement.look()
                 if self._pass is this_pass:
                     self._position = step.position
                 yield batch
-        finally:
-            if hasattr(produced, "close"):
-                produced.close()
         if self._pass is this_pass:
             self._go_to(self._epoch + 1)
         self._agreement.look()
