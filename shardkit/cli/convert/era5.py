@@ -54,11 +54,15 @@ def _periods(
 
 
 @source_command
-@click.option("--vars", type=CommaList(), help="Variables, such as t2m,z.  [default: all]")
-@click.option("--levels", type=CommaList(float), help="Levels, such as 500,850.  [default: all]")
-@click.option("--members", type=CommaList(int), help="Ensemble members.  [default: all]")
-@click.option("--start", metavar="DATE", help="The first time, in UTC.")
-@click.option("--end", metavar="DATE", help="The last time; a date includes its whole day.")
+@click.option(
+    "--vars", type=CommaList(), help="Keep these variables, such as t2m,z.  [default: all]"
+)
+@click.option(
+    "--levels", type=CommaList(float), help="Keep these levels, such as 500,850.  [default: all]"
+)
+@click.option("--members", type=CommaList(int), help="Keep these ensemble members.  [default: all]")
+@click.option("--start", metavar="DATE", help="Begin at this time, in UTC.")
+@click.option("--end", metavar="DATE", help="End at this time; a date includes its whole day.")
 @click.option("--step", metavar="6h", help="Keep one time in each such step.")
 @click.option(
     "--accumulate",
@@ -86,7 +90,7 @@ def _periods(
     help="Keep this kind of a variable that comes in several.",
 )
 @click.option(
-    "--region", type=CommaList(float), metavar="N,W,S,E", help="An area, as CDS takes it."
+    "--region", type=CommaList(float), metavar="N,W,S,E", help="Cut out this area, as CDS does."
 )
 @click.option(
     "--grid", metavar="FILE", help="Take coordinates from this file, for inputs that have none."
@@ -103,10 +107,14 @@ def _periods(
     multiple=True,
     callback=_date_ranges,
     metavar="NAME=START..END",
-    help="A split by dates; repeat it. Either end may be left open.",
+    help="Make a split by dates; repeat it. Either end may be left open.",
 )
 @click.option(
-    "--dtype", type=click.Choice(["float32", "float16"]), default="float32", show_default=True
+    "--dtype",
+    type=click.Choice(["float32", "float16"]),
+    default="float32",
+    show_default=True,
+    help="Store the values in this precision.",
 )
 @click.option(
     "--normalize", is_flag=True, help="Store normalised, by the train split's statistics."
@@ -117,12 +125,20 @@ def _periods(
 @click.option(
     "--inputs", "input_channels", type=CommaList(), help="Write forecast pairs with these inputs."
 )
-@click.option("--targets", type=CommaList(), help="The pairs' targets.  [default: all]")
 @click.option(
-    "--history", metavar="6h,0h", callback=_durations, help="The inputs' times.  [default: 0h]"
+    "--targets", type=CommaList(), help="Take these as the pairs' targets.  [default: all]"
 )
 @click.option(
-    "--lead", metavar="6h", callback=_durations, help="The targets' times.  [default: 6h]"
+    "--history",
+    metavar="6h,0h",
+    callback=_durations,
+    help="Take the inputs this long before.  [default: 0h]",
+)
+@click.option(
+    "--lead",
+    metavar="6h",
+    callback=_durations,
+    help="Take the targets this long after.  [default: 6h]",
 )
 @click.option(
     "--time-features", is_flag=True, default=None, help="Add time of day and year to the pairs."
