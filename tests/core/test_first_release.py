@@ -3,16 +3,18 @@
 import json
 
 import pytest
+import xarray as xr
 
 import shardkit
 from shardkit import Source, UsageError
 from shardkit.core.joins import Concatenation
 from shardkit.loaders import Loader
-from shardkit.sources import GeoTiffs
+from shardkit.sources import ERA5, GeoTiffs
 from tests.core import models
 from tests.core.leaves import LEAVES, write_inputs
 from tests.support import scenes
 from tests.support.sources import folder_bytes
+from tests.support.weather import LATITUDE, LONGITUDE, hours, saved, weather
 
 # As commit 88fdbd6 put them into loader states.
 FINGERPRINTS = [
@@ -71,4 +73,37 @@ def test_a_mapped_dataset_that_kept_its_units_is_left_with_a_warning(inputs, tmp
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     summary = str(shardkit.convert(mapped, tmp_path, workers=1))
     assert summary.startswith("Nothing to do")
-    assert "It still has units, which map() may have made untrue" in summary
+    assert "It still has units, which this release would not claim" in summary
+
+
+def test_a_period_that_was_guessed_is_left_with_a_warning(tmp_path):
+    data = weather()
+    path, out = saved(data.assign(tp=data.t2m % 1), tmp_path / "a.nc"), tmp_path / "out"
+    shardkit.convert(ERA5(path), out, workers=1)
+    manifest = json.loads((out / "manifest.json").read_text())
+    manifest["attrs"]["accumulated_hours"] = {"tp": 1.0}
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    summary = str(shardkit.convert(ERA5(path), out, workers=1))
+    assert summary.startswith("Nothing to do")
+    assert "It still has accumulated_hours" in summary
+
+
+def test_a_forecast_without_its_start_and_lead_is_up_to_date_and_grows(tmp_path):
+    def forecast(start):
+        valid = hours(6, start).reshape(2, 3)
+        times = {"time": valid[:, 0], "valid_time": (("time", "step"), valid)}
+        values = weather().t2m.values.reshape(2, 3, 4, 6)
+        data = xr.Dataset({"t2m": (("time", "step", "lat", "lon"), values)}, times)
+        return ERA5(
+            saved(data.assign_coords(lat=LATITUDE, lon=LONGITUDE), tmp_path / f"{start}.nc")
+        )
+
+    source, out = forecast("2020-01-01"), tmp_path / "out"
+    as_then = source.select("data", "time")
+    as_then.origin = source.origin
+    shardkit.convert(as_then, out, workers=1)
+
+    assert str(shardkit.convert(source, out, workers=1)).startswith("Nothing to do")
+    shardkit.convert(forecast("2020-02-01"), out, append=True, workers=1)
+    assert (len(shardkit.open(out)), list(shardkit.open(out).schema)) == (12, ["data", "time"])
+    assert shardkit.verify(out, against_source=True, workers=1).findings == []

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardkit.base.errors import StorageError, UsageError
-from shardkit.core.attrs import INPUT_NAMES, MAPPED_SINCE_STORED, MEANINGS, PROVISIONAL
+from shardkit.core.attrs import MAPPED_SINCE_STORED, MEANINGS
 from shardkit.core.origins import OPAQUE, origin_of
 from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import STATIC_NAME, Manifest, Shard, to_plain_json
@@ -25,6 +25,7 @@ from shardkit.operations.convert.ledger import write_ledger
 from shardkit.operations.convert.output import Output
 from shardkit.operations.convert.summary import Outcome
 from shardkit.operations.convert.task import ShardTask, files_of, lost_among
+from shardkit.operations.first_release import GUESSED_ATTRS, LATER_ATTRS
 from shardkit.storage.checksums import checksum
 from shardkit.storage.derived import CacheEntry
 from shardkit.storage.paths import MANIFEST_NAME, Location
@@ -79,7 +80,7 @@ def require_same_settings(draft: Draft, folder: Location, manifest: Manifest) ->
     from_training = draft.extra_statistics.shared_names if draft.extra_statistics else ()
     # The mark only stands in for an attr that is compared itself.
     ignored = [*from_training, MAPPED_SINCE_STORED]
-    ignored += {INPUT_NAMES, PROVISIONAL} - manifest.attrs.keys()  # The first release had neither.
+    ignored += LATER_ATTRS - manifest.attrs.keys()
     differing = _differing_settings(draft.blank, manifest, ignored)
     outdated = [name for name in _outdated_attrs(draft, manifest) if name in differing]
     if len(differing) > len(outdated):
@@ -110,12 +111,15 @@ def _differing_settings(ours: Manifest, theirs: Manifest, ignored: Collection[st
 
 
 def _outdated_attrs(draft: Draft, manifest: Manifest) -> list[str]:
-    """What the first release kept under `map`, and the same call now drops."""
-    if not (
-        origin_of(draft.source).calls("map") and _is_same_call(manifest.source, _call_of(draft))
-    ):
+    """What the first release guessed or kept under `map`, and the same call now drops."""
+    if not _is_same_call(manifest.source, _call_of(draft)):
         return []
-    dropped = sorted(MEANINGS.keys() & manifest.attrs.keys() - draft.blank.attrs.keys())
+    guessed = sorted(GUESSED_ATTRS & manifest.attrs.keys())
+    if not origin_of(draft.source).calls("map"):
+        return guessed
+    dropped = sorted(
+        {*guessed, *(MEANINGS.keys() & manifest.attrs.keys() - draft.blank.attrs.keys())}
+    )
     if manifest.static_checksum and not draft.static:
         dropped.append(_STATIC)
     return dropped

@@ -11,6 +11,7 @@ from shardkit.base.on_error import OnError
 from shardkit.base.units import whole_number
 from shardkit.core.origins import origin_of
 from shardkit.core.source import Source
+from shardkit.datasets.manifest import Manifest
 from shardkit.execution.scheduler import Scheduler
 from shardkit.formats import get_format
 from shardkit.formats.compression import Compression
@@ -33,7 +34,8 @@ from shardkit.operations.convert.repeating import (
     require_same_settings,
 )
 from shardkit.operations.convert.summary import Outcome
-from shardkit.storage.paths import Location
+from shardkit.operations.first_release import LATER_FIELDS, without_later_fields
+from shardkit.storage.paths import MANIFEST_NAME, Location
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Request:
             folder, sources = aimed_at_whole(folder, sources)
             defaults, manifests = inherited_options(folder), manifests_in(folder)
             sources = {name: continued(each, manifests) for name, each in sources.items()}
+        if not overwrite:
+            sources = {name: _as_stored_in(folder / name, each) for name, each in sources.items()}
         if shard_size is None and shard_samples is None:
             shard_size, shard_samples = defaults.get("shard_size"), defaults.get("shard_samples")
         most_bytes, most_samples = shard_limits(shard_size, shard_samples)
@@ -188,6 +192,13 @@ class Request:
         for name, outcome in outcomes.items():
             remember_inputs(outputs[name], outcome)
         return outcomes
+
+
+def _as_stored_in(folder: Location, source: Source) -> Source:
+    fields = getattr(source, "schema", ())  # A stream has none until its first sample.
+    if LATER_FIELDS.issubset(fields) and (folder / MANIFEST_NAME).exists():
+        return without_later_fields(source, Manifest.read(folder).schema)
+    return source
 
 
 def _require_compatible(overwrite: bool, append: bool, replace: bool) -> None:

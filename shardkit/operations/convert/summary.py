@@ -64,7 +64,7 @@ class Outcome:
             )
         if self.outdated:
             yield (
-                f"It still has {', '.join(self.outdated)}, which map() may have made untrue; "
+                f"It still has {', '.join(self.outdated)}, which this release would not claim; "
                 "to drop them, pass overwrite=True"
             )
 

@@ -12,6 +12,7 @@ from shardkit.datasets.dataset import Dataset
 from shardkit.datasets.manifest import Manifest, to_plain_json
 from shardkit.operations.comparing import Mismatch, Pairing, first_readable_key
 from shardkit.operations.convert.appending.history import Step, calls_in, is_grown, steps_of
+from shardkit.operations.first_release import without_later_fields
 from shardkit.operations.verify.decoding import Run
 from shardkit.operations.verify.findings import Finding, capped
 from shardkit.operations.verify.grown import HistoryComparison, OtherFields
@@ -49,6 +50,7 @@ def _remade(manifest: Manifest, origin: Source | Step, seed: int | None) -> tupl
     """A given or a recorded source, and its candidates."""
     try:
         source = origin if isinstance(origin, Source) else replay(origin, manifest.samples)
+        source = without_later_fields(source, manifest.schema)
         candidates = source.for_writing(seed)
         surplus = len(candidates) - manifest.samples - _excused(manifest, len(source.faults))
     except (NotRecorded, StorageError):
