@@ -16,10 +16,8 @@ import shardkit
 from shardkit.loaders import Loader
 from shardkit.transforms import RandomResizedCrop
 
-rng = np.random.default_rng(0)
 
-
-def waves(*shape):
+def waves(rng, *shape):
     """A smooth field between -1 and 1."""
     return np.sin(
         sum(axis * rng.uniform(0.02, 0.1) for axis in np.indices(shape)) + rng.random() * 6
@@ -27,9 +25,10 @@ def waves(*shape):
 
 
 def make_photos(folder):
+    rng = np.random.default_rng(0)
     for number in range(60):
         channel = number % 3
-        pixels = np.stack([80 + 60 * waves(120, 140 + number) for _ in range(3)], -1)
+        pixels = np.stack([80 + 60 * waves(rng, 120, 140 + number) for _ in range(3)], -1)
         pixels[..., channel] += 100
         path = folder / ("red", "green", "blue")[channel] / f"{number:02}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -37,18 +36,23 @@ def make_photos(folder):
 
 
 def make_scene(path):
+    rng = np.random.default_rng(0)
     grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 400_000, 0, -10, 5_800_000)}
     with rasterio.open(path, "w", "GTiff", 512, 384, 4, dtype="uint16", **grid) as scene:
-        scene.write((3000 + 2000 * waves(4, 384, 512)).astype("uint16"))
+        scene.write((3000 + 2000 * waves(rng, 4, 384, 512)).astype("uint16"))
 
 
 def make_weather(path):
+    rng = np.random.default_rng(0)
     coordinates = {
         "valid_time": np.datetime64("2020-01-01", "ns") + np.arange(40) * np.timedelta64(6, "h"),
         "latitude": np.linspace(90, -90, 37),
         "longitude": np.arange(0.0, 360, 5),
     }
-    fields = {"t2m": 280 + 20 * waves(40, 37, 72), "msl": 101_000 + 900 * waves(40, 37, 72)}
+    fields = {
+        "t2m": 280 + 20 * waves(rng, 40, 37, 72),
+        "msl": 101_000 + 900 * waves(rng, 40, 37, 72),
+    }
     variables = {
         name: (list(coordinates), field.astype("float32")) for name, field in fields.items()
     }
