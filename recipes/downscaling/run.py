@@ -46,10 +46,8 @@ def coarse_and_fine(fine, folder):
     """Two datasets of the same area, converted apart, as data from two providers would be."""
     _, rows, columns = fine.schema["data"].shape
     fine = fine.crop(rows=slice(rows - rows % FACTOR), columns=slice(columns - columns % FACTOR))
-    folder.mkdir(parents=True, exist_ok=True)
     means = fine.to_xarray().coarsen(latitude=FACTOR, longitude=FACTOR).mean()
-    means.to_netcdf(folder / "coarse.nc")
-    for name, source in {"coarse": ERA5(folder / "coarse.nc"), "fine": fine}.items():
+    for name, source in {"coarse": ERA5(means), "fine": fine}.items():
         shardkit.convert(source, folder / name, overwrite=True)
     return {name: shardkit.open(folder / name) for name in ("coarse", "fine")}
 
