@@ -18,6 +18,8 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo",
     TF_CPP_MIN_LOG_LEVEL="2",
 )
+# Tests already run on every core, where OpenMP's waiting threads would only spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 if importlib.util.find_spec("hypothesis"):  # The GPU tests run with pytest alone.
     from hypothesis import HealthCheck, settings

@@ -79,7 +79,7 @@ def test_patches_go_back_together(tmp_path, options):
     assert {name: data.schema[name] for name in PLACE} == PLACE
     assert np.array_equal(data[5]["QA"], data[5]["B2"].astype("uint8"))
     assert_makes_the_image(data, image, tmp_path)
-    assert shardkit.verify(tmp_path / "out", against_source=True, workers=1)
+    assert shardkit.verify(tmp_path / "out", against_source=True, workers=1).ok
 
 
 def test_the_place_goes_by_the_files_numbers(tmp_path):

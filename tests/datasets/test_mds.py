@@ -68,7 +68,7 @@ def test_every_encoding(written):
     }
     assert {name: data.schema[name] for name in expected} == expected
     assert next(iter(Loader(data, 3)))["pil"].shape == (3, 5, 7, 3)
-    assert shardkit.verify(written / "every", deep=True, strict=True, workers=1)
+    assert shardkit.verify(written / "every", deep=True, strict=True, workers=1).ok
 
 
 def test_converting_keeps_the_values_and_the_bytes_of_jpegs(written, tmp_path, format):
@@ -76,7 +76,7 @@ def test_converting_keeps_the_values_and_the_bytes_of_jpegs(written, tmp_path, f
     assert_as_theirs(shardkit.open(tmp_path / "out"), written)
     stored = (tmp_path / f"out/shard-000000.{format}").read_bytes()
     assert stored.count((written / "1.jpg").read_bytes()) == 1
-    assert shardkit.verify(tmp_path / "out", against_source=True, workers=1)
+    assert shardkit.verify(tmp_path / "out", against_source=True, workers=1).ok
 
 
 def test_raw_and_a_schema_choose_the_form(written):
@@ -94,7 +94,7 @@ def test_raw_and_a_schema_choose_the_form(written):
 def test_nothing_is_unpickled_and_losses_are_noted(written, tmp_path):
     data = shardkit.open(written / "odd")
     summary = str(shardkit.convert(data, tmp_path / "out", workers=1))
-    assert shardkit.verify(written / "odd", deep=True, workers=1)
+    assert shardkit.verify(written / "odd", deep=True, workers=1).ok
     assert data[0]["__key__"] == "a/1"
     assert data[0]["object"] == pickle.dumps(mosaicml.Trap(written / "unpickled"))
     assert not (written / "unpickled").exists()

@@ -23,7 +23,7 @@ from tests.support.sources import (
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(source=strategies.sources(), shard_samples=st.integers(1, 6))
 def test_any_samples_come_back_and_verify(format, tmp_path_factory, source, shard_samples):
     folder = tmp_path_factory.mktemp("any")

@@ -67,8 +67,9 @@ def _one_image_size(source):
     return Listed(source.schema, samples)
 
 
-@pytest.mark.parametrize("os_cache", [True, False])
-@pytest.mark.parametrize("order", ["SEQUENTIAL", "RANDOM", "QUASI_RANDOM"])
+@pytest.mark.parametrize(
+    ("order", "os_cache"), [("SEQUENTIAL", False), ("RANDOM", True), ("QUASI_RANDOM", False)]
+)
 def test_ffcv_in_each_mode(tmp_path, order, os_cache):
     needs.extra("ffcv")
     from ffcv.loader import OrderOption

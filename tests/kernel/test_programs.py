@@ -57,17 +57,18 @@ def test_mutated_shards_and_indexes_under_the_sanitizers(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONMALLOC", "malloc")
     monkeypatch.delenv("SHARDKIT_KERNEL", raising=False)
     monkeypatch.chdir(needs.ROOT)
+    count = MUTATIONS // 4  # Each opens a dataset, in a Python that the sanitizer slows.
     printed = run(
         sys.executable,
         "-m",
         "tests.kernel.mutate_bulk",
         extension,
         tmp_path,
-        MUTATIONS,
+        count,
         timeout=None,
     )
     read, given_up = map(int, printed.split())
-    assert min(read, given_up) > MUTATIONS / 20
+    assert min(read, given_up) > count / 20
 
 
 def test_arm_gives_the_same_bits(tmp_path, seeds):

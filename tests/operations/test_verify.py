@@ -246,7 +246,7 @@ def test_against_images_that_change(format, tmp_path):
         "-o",
         tmp_path / "out",
     )
-    assert shardkit.verify(tmp_path / "out", against_source=True).findings == []
+    assert shardkit.verify(tmp_path / "out", against_source=True, workers=1).findings == []
     shutil.copy(photos / "red/00.jpg", photos / "red/03.jpg")
     (finding,) = shardkit.verify(tmp_path / "out", against_source=True, workers=1).findings
     assert (finding.key, "photos/red/03.jpg" in finding.cause) == ("red/03", True)

@@ -84,7 +84,7 @@ def test_an_archive_gives_the_shards_of_its_folder(tmp_path, name):
     assert source.attrs == {"classes": ["cat", "dog", "emu"]}
     assert source.notes == unpacked.notes
     assert shards(source, tmp_path / "a") == shards(unpacked, tmp_path / "b") != {}
-    assert shardkit.verify(tmp_path / "a", against_source=True).ok
+    assert shardkit.verify(tmp_path / "a", against_source=True, workers=1).ok
 
 
 CLASSES = {"n02": FLAT, "n01": pictures("5.jpg", "4.jpg"), "n01-b": pictures("6.jpg")}
