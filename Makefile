@@ -3,19 +3,35 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OVERLAY := .venv-gpu-check
 C_SOURCES := $(wildcard shardkit/*/*/*.[ch])
+PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
+# Quick tests of each layer.
+QUICK := tests/pixels tests/series tests/storage tests/transforms tests/sources/labelling \
+	$(wildcard tests/core/test_[!c]*.py) tests/core/test_cropping.py tests/core/test_curating.py \
+	tests/datasets/test_manifest.py tests/loaders/test_loader.py tests/test_version_1.py \
+	tests/operations/test_appending.py tests/operations/test_writer.py \
+	tests/sources/test_documented_layouts.py tests/sources/test_geotiff_layouts.py \
+	tests/sources/test_gridded_periods.py
 # The tests of what the C extensions do, which run again on the library path.
-ON_BOTH_PATHS := tests/pixels tests/formats tests/transforms tests/test_version_1.py \
+ON_BOTH_PATHS := tests/pixels tests/transforms tests/test_version_1.py \
+	tests/formats/test_bulk.py tests/formats/test_conformance.py \
 	tests/loaders/test_loader.py tests/loaders/test_array_crops.py \
 	tests/sources/test_images.py tests/sources/test_coco.py
 
-.PHONY: demo test gpu-check lint warnings ffcv seaweedfs mosaicml clean
+.PHONY: demo test quick compiled gpu-check lint warnings ffcv seaweedfs mosaicml clean
 
 demo: $(VENV)/.base
 	$(BIN)/python recipes/demo/run.py demo
 
-test: lint ffcv seaweedfs mosaicml
-	$(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS)
-	SHARDKIT_KERNEL=0 $(BIN)/pytest --numprocesses 2 $(PYTEST_ARGS) $(ON_BOTH_PATHS)
+test: lint compiled ffcv seaweedfs mosaicml
+	$(PYTEST)
+	SHARDKIT_KERNEL=0 $(PYTEST) $(ON_BOTH_PATHS)
+
+quick: lint compiled
+	$(PYTEST) $(QUICK)
+
+# Tests start hundreds of interpreters. Under PYTHONDONTWRITEBYTECODE each would compile the package.
+compiled: $(VENV)/.test
+	$(BIN)/python -m compileall -q shardkit tests/support
 
 # It uses the torch and DALI of $(PYTHON), and never installs into that environment.
 gpu-check:
