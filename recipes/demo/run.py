@@ -35,15 +35,15 @@ def make_photos(folder):
         PIL.Image.fromarray(pixels.astype("uint8")).save(path)
 
 
-def make_scene(path):
-    rng = np.random.default_rng(0)
+def make_scene(path, seed=0):
+    rng = np.random.default_rng(seed)
     grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 400_000, 0, -10, 5_800_000)}
     with rasterio.open(path, "w", "GTiff", 512, 384, 4, dtype="uint16", **grid) as scene:
         scene.write((3000 + 2000 * waves(rng, 4, 384, 512)).astype("uint16"))
 
 
-def make_weather(path):
-    rng = np.random.default_rng(0)
+def make_weather(path, seed=0):
+    rng = np.random.default_rng(seed)
     coordinates = {
         "valid_time": np.datetime64("2020-01-01", "ns") + np.arange(40) * np.timedelta64(6, "h"),
         "latitude": np.linspace(90, -90, 37),

@@ -274,8 +274,8 @@ def test_against_scenes_and_weather(tmp_path, command):
         shardkit.verify(tmp_path / "out", against_source=True, deep=True, workers=1).findings == []
     )
     (tmp_path / "era5.nc").unlink()
-    demo.make_scene(tmp_path / "scene.tif")
-    demo.make_weather(tmp_path / "era5.nc")
+    demo.make_scene(tmp_path / "scene.tif", seed=1)
+    demo.make_weather(tmp_path / "era5.nc", seed=1)
     assert (
         "differs from"
         in shardkit.verify(tmp_path / "out", against_source=True, workers=1).findings[0].cause

@@ -201,11 +201,12 @@ def test_ranks_download_their_share_once(bucket, proxy, large, tmp_path):
 
 
 def test_the_first_batch_comes_early_and_no_thread_stays(bucket, proxy, large):
-    url = bucket.upload(large)
+    url, before = bucket.upload(large), set(threading.enumerate())
     for _ in Loader(shardkit.open(url), 8):
         assert proxy.downloaded(".tar") < 0.5 * shardkit.open(large).size
         break
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("shardkit")]
+    started = set(threading.enumerate()) - before
+    assert not [thread for thread in started if thread.name.startswith("shardkit")]
 
 
 RANK = """
