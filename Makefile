@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 OVERLAY := .venv-gpu-check
 C_SOURCES := $(wildcard shardkit/*/*/*.[ch])
 PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
+# It starts every peer's loader and writer, which takes minutes.
+BENCHMARK_TEST := tests/operations/test_bench.py::test_the_quick_suite_runs_every_row
 # Quick tests of each layer.
 QUICK := tests/pixels tests/series tests/storage tests/transforms tests/sources/labelling \
 	$(wildcard tests/core/test_[!c]*.py) tests/core/test_cropping.py tests/core/test_curating.py \
@@ -17,14 +19,17 @@ ON_BOTH_PATHS := tests/pixels tests/transforms tests/test_version_1.py \
 	tests/loaders/test_loader.py tests/loaders/test_array_crops.py \
 	tests/sources/test_images.py tests/sources/test_coco.py
 
-.PHONY: demo test quick compiled gpu-check lint warnings ffcv seaweedfs mosaicml clean
+.PHONY: demo test benchmark-test quick compiled gpu-check lint warnings ffcv seaweedfs mosaicml clean
 
 demo: $(VENV)/.base
 	$(BIN)/python recipes/demo/run.py demo
 
 test: lint compiled ffcv seaweedfs mosaicml
-	$(PYTEST)
+	$(PYTEST) --deselect $(BENCHMARK_TEST)
 	SHARDKIT_KERNEL=0 $(PYTEST) $(ON_BOTH_PATHS)
+
+benchmark-test: compiled ffcv
+	$(BIN)/pytest $(PYTEST_ARGS) $(BENCHMARK_TEST)
 
 quick: lint compiled
 	$(PYTEST) $(QUICK)
