@@ -18,7 +18,6 @@ from shardkit.operations.convert.appending.planning import Append
 from shardkit.operations.convert.appending.target import (
     aimed_at_whole,
     finished_splits,
-    first_manifest,
     inherited_options,
 )
 
@@ -28,7 +27,6 @@ __all__ = [
     "changed_arguments",
     "continued",
     "finished_splits",
-    "first_manifest",
     "inherited_options",
     "manifests_in",
 ]

@@ -70,7 +70,7 @@ def review(
         found.is_same[link.rows] = True
         for mismatch in _mismatches(split, link, attrs, is_trusted, has_same_classes, options):
             found.is_same[mismatch.row] = False
-            if not _is_settled(mismatch, split, link, found, options):
+            if not _resolves_itself(mismatch, split, link, found, options):
                 conflicts.append(mismatch)
     if conflicts and not may_replace:
         raise _conflict(split, conflicts)
@@ -102,7 +102,7 @@ def _mismatches(
     return [mismatch for mismatches in by_shard for mismatch in mismatches]
 
 
-def _is_settled(
+def _resolves_itself(
     mismatch: Mismatch, split: Held, link: Link, found: Review, options: Options
 ) -> bool:
     """Deal with a mismatch that needs no decision of the user's, and tell whether this is one."""

@@ -7,9 +7,10 @@ from typing import Any
 
 from shardkit.base.errors import UsageError
 from shardkit.core.source import Source
-from shardkit.datasets.manifest import Manifest, is_dataset, split_folders, splits_beside
+from shardkit.datasets.manifest import Manifest, is_dataset, splits_beside
 from shardkit.datasets.manifest_checks import SPLIT_NAME
 from shardkit.datasets.recognising import can_be_listed
+from shardkit.operations.convert.appending.continuing import manifests_in
 from shardkit.operations.convert.appending.layout import is_in_time_order
 from shardkit.operations.convert.options import Options
 from shardkit.operations.convert.output import Output
@@ -48,17 +49,10 @@ def _splits_to_join(new: Location) -> list[str]:
 
 def inherited_options(folder: Location) -> dict[str, Any]:
     """The arguments of `convert` that a dataset was made with; none if there is none yet."""
-    manifest = first_manifest(folder)
+    manifest = next(iter(manifests_in(folder)), None)
     if manifest is None:
         return {}
     return {**manifest.options, "format": manifest.format, "compression": _compression(manifest)}
-
-
-def first_manifest(folder: Location) -> Manifest | None:
-    """The manifest of a dataset or of its first finished split, if there is one."""
-    places = [folder, *split_folders(folder)]
-    finished = next((place for place in places if (place / MANIFEST_NAME).exists()), None)
-    return None if finished is None else Manifest.read(finished)
 
 
 def _compression(manifest: Manifest) -> str | None:
