@@ -9,7 +9,7 @@ from pathlib import Path
 import shardkit
 from shardkit.sources import ImageFolder
 
-RUNS = 5
+RUNS = 3
 PHOTOS = 30_000
 
 
