@@ -155,9 +155,10 @@ def _by_band(rasters: Sequence[Raster], named: Sequence[str]) -> dict[str, dict[
 
 
 def _scene_name(name: str, bands: Iterable[str], named: Sequence[str]) -> str:
-    """Stored keys of Landsat scenes end in _SR, unless the user's band names start with it."""
-    has_prefix = [any(band.startswith("SR_B") for band in each) for each in (bands, named)]
-    return f"{name}_SR" if has_prefix == [True, False] else name
+    """A scene's name, with the _SR that Landsat's stored keys have unless the user's bands do."""
+    has_reflectance = any(band.startswith("SR_B") for band in bands)
+    is_in_band_names = any(band.startswith("SR_B") for band in named)
+    return f"{name}_SR" if has_reflectance and not is_in_band_names else name
 
 
 def _name_with(bands: str) -> re.Pattern[str]:
