@@ -44,8 +44,8 @@ def accepted(
 ) -> Source | Stream:
     """What a user gave as samples: a source if it has an index, and otherwise a stream."""
     is_path = isinstance(given, str | bytes | os.PathLike)
-    if hasattr(given, "schema") or is_hugging_face(given) or is_path:
-        source = from_hugging_face(given) if is_hugging_face(given) else as_source(given)
+    if _has_own_fields(given) or is_path:
+        source = _with_own_fields(given)
         if names or schema:
             raise UsageError(
                 f"a {type(given).__name__} has its own fields, so leave out fields= and schema=; "
@@ -62,13 +62,21 @@ def accepted(
 
 def in_form_of_dataset(given: Any, dataset: Source) -> Source:
     """Samples to compare with a dataset. Those that come with no fields take the dataset's."""
-    if hasattr(given, "schema") or is_hugging_face(given):
-        return from_hugging_face(given) if is_hugging_face(given) else as_source(given)
+    if _has_own_fields(given):
+        return _with_own_fields(given)
     source = accepted(given, list(dataset.schema), dataset.schema)
     if isinstance(source, Stream):
         raise UsageError("an iterable has no index to compare by; pass a list or a Source")
     source.attrs = {**dataset.attrs, **source.attrs}
     return source
+
+
+def _has_own_fields(given: object) -> bool:
+    return hasattr(given, "schema") or is_hugging_face(given)
+
+
+def _with_own_fields(given: object) -> Source:
+    return from_hugging_face(given) if is_hugging_face(given) else as_source(given)
 
 
 def _has_index(given: object) -> bool:
